@@ -1,0 +1,1 @@
+"""The representations that the stages exchange: graphs, loops, programs and targets."""

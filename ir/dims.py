@@ -1,0 +1,226 @@
+"""Dimensions: integers, or canonical polynomials over symbols.
+
+Two dimensions compare equal only if they are equal for every value of their symbols. Unequal
+means "not known to be equal", never "known to differ". Symbols are non-negative.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Symbol:
+    name: str
+
+    def __str__(self) -> str:
+        return self.name if self.name.isidentifier() else repr(self.name)
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A function of two dimensions that no polynomial can express."""
+
+    function: Literal["floordiv", "min", "max", "broadcast"]
+    left: Dim
+    right: Dim
+
+    def __str__(self) -> str:
+        return f"{self.function}({self.left}, {self.right})"
+
+
+Monomial = tuple[Symbol | Opaque, ...]
+
+
+@dataclass(frozen=True)
+class Symbolic:
+    """A sum of coefficient * monomial that mentions at least one symbol."""
+
+    terms: tuple[tuple[Monomial, int], ...]
+
+    def __add__(self, other: Dim) -> Dim:
+        return _polynomial([*self.terms, *_terms(other)])
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _polynomial((m + n, c * d) for m, c in self.terms for n, d in _terms(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floordiv(other, self)
+
+    def __str__(self) -> str:
+        def term(monomial: Monomial, coefficient: int) -> str:
+            factors = [] if coefficient == 1 and monomial else [str(coefficient)]
+            return "*".join([*factors, *map(str, monomial)])
+
+        return " + ".join(term(*pair) for pair in self.terms).replace("+ -", "- ")
+
+
+Dim = int | Symbolic
+Shape = tuple[Dim, ...]
+
+
+def symbol(name: str) -> Symbolic:
+    return _atom(Symbol(name))
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def at_least(a: Dim, b: Dim) -> bool:
+    """Whether a >= b is certain."""
+    return all(c >= 0 and all(map(_non_negative, m)) for m, c in _terms(a - b))
+
+
+def differ(a: Dim, b: Dim) -> bool:
+    """Whether a != b is certain."""
+    gap = a - b
+    return isinstance(gap, int) and gap != 0
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return b if at_least(a, b) else a if at_least(b, a) else _commutative("min", a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return a if at_least(a, b) else b if at_least(b, a) else _commutative("max", a, b)
+
+
+def broadcast(a: Dim, b: Dim) -> Dim:
+    """The extent of a broadcast axis; ValueError if the two can never be broadcast."""
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if isinstance(a, int) and isinstance(b, int):
+        raise ValueError(f"dimensions {a} and {b} cannot be broadcast together")
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
+    parts = sorted(_broadcast_parts(a) | _broadcast_parts(b), key=str)
+    result = parts[0]
+    for part in parts[1:]:
+        result = _atom(Opaque("broadcast", result, part))
+    return result
+
+
+def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
+    """`dim` with the named symbols replaced."""
+
+    def factor(atom: Symbol | Opaque) -> Dim:
+        if isinstance(atom, Symbol):
+            return values.get(atom.name, _atom(atom))
+        return FUNCTIONS[atom.function](
+            substitute(atom.left, values), substitute(atom.right, values)
+        )
+
+    if isinstance(dim, int):
+        return dim
+    return sum((c * product(map(factor, m)) for m, c in dim.terms), start=0)
+
+
+def symbols(dim: Dim) -> set[str]:
+    names: set[str] = set()
+    for monomial, _ in _terms(dim):
+        for atom in monomial:
+            names |= (
+                {atom.name}
+                if isinstance(atom, Symbol)
+                else symbols(atom.left) | symbols(atom.right)
+            )
+    return names
+
+
+def sole_atom(dim: Dim) -> Symbol | Opaque | None:
+    """The atom that `dim` consists of, if it is nothing more."""
+    match _terms(dim):
+        case (((atom,), 1),):
+            return atom
+    return None
+
+
+def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
+    return dim.terms if isinstance(dim, Symbolic) else (((), int(dim)),)
+
+
+def _atom(atom: Symbol | Opaque) -> Symbolic:
+    return Symbolic((((atom,), 1),))
+
+
+def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    total: Counter[Monomial] = Counter()
+    for monomial, coefficient in terms:
+        total[tuple(sorted(monomial, key=str))] += coefficient
+    kept = [(m, c) for m, c in total.items() if c]
+    if not any(m for m, _ in kept):
+        return total[()]
+    return Symbolic(tuple(sorted(kept, key=lambda t: (-len(t[0]), [*map(str, t[0])]))))
+
+
+def _commutative(function: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
+    return _atom(Opaque(function, *sorted((a, b), key=str)))
+
+
+def _broadcast_parts(dim: Dim) -> set[Dim]:
+    atom = sole_atom(dim)
+    if isinstance(atom, Opaque) and atom.function == "broadcast":
+        return _broadcast_parts(atom.left) | _broadcast_parts(atom.right)
+    return {dim}
+
+
+def _non_negative(atom: Symbol | Opaque) -> bool:
+    if isinstance(atom, Symbol) or atom.function == "broadcast":
+        return True
+    sides = at_least(atom.left, 0), at_least(atom.right, 0)
+    return any(sides) if atom.function == "max" else all(sides)
+
+
+def _floordiv(a: Dim, b: Dim) -> Dim:
+    if isinstance(b, int):
+        whole = _polynomial((m, c // b) for m, c in _terms(a) if c % b == 0)
+        rest = a - whole * b
+        return whole + (rest // b if isinstance(rest, int) else _atom(Opaque("floordiv", rest, b)))
+    quotient = _exact_quotient(a, b)
+    return _atom(Opaque("floordiv", a, b)) if quotient is None else quotient
+
+
+def _exact_quotient(a: Dim, b: Symbolic) -> Dim | None:
+    """Polynomial long division; terms are sorted with the highest degree first."""
+    divisor, scale = b.terms[0]
+    quotient: Dim = 0
+    while a != 0:
+        monomial, coefficient = _terms(a)[0]
+        if coefficient % scale or Counter(divisor) - Counter(monomial):
+            return None
+        left = tuple((Counter(monomial) - Counter(divisor)).elements())
+        step = _polynomial([(left, coefficient // scale)])
+        quotient, a = quotient + step, a - step * b
+    return quotient
+
+
+FUNCTIONS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
+    "floordiv": lambda a, b: a // b,
+    "min": minimum,
+    "max": maximum,
+    "broadcast": broadcast,
+}

@@ -1,0 +1,144 @@
+"""The graph IR: immutable, typed nodes that each apply one operator.
+
+Nodes are interned, so equal expressions are one object: common subexpressions never exist, and
+dead code is whatever the outputs do not reach.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from satura.ir.dims import Shape, Symbolic
+from satura.ir.dtypes import DType
+from satura.ir.errors import InvalidIRError
+from satura.ir.types import TensorType, Type
+
+
+class Op:
+    """An operator. Subclasses are frozen dataclasses whose fields are its attributes.
+
+    The class name is also the constructor's name in the rule language, where the operands come
+    first and the fields follow.
+    """
+
+    #: The operands' types to the result's type; raises InvalidIRError.
+    infer: Callable[..., Type]
+    #: The reference semantics over NumPy arrays. The caller converts to the inferred type.
+    evaluate: Callable[..., Any]
+
+    #: Whether constant operands make a constant result.
+    foldable: ClassVar[bool] = True
+    #: Whether operands may be tuples or foreign values.
+    takes_any_type: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def __call__(self, *inputs: Node) -> Node:
+        """The node that applies this operator to `inputs`."""
+        key = (self, inputs)
+        with _INTERNING:
+            node = _NODES.get(key)
+            if node is None:
+                node = _NODES[key] = Node(self, inputs, self.result_type(*(x.type for x in inputs)))
+        return node
+
+    def result_type(self, *operands: Type) -> Type:
+        if not self.takes_any_type and not all(isinstance(x, TensorType) for x in operands):
+            raise InvalidIRError(f"{self.name} takes tensors of known rank and element type")
+        return self.infer(*operands)
+
+
+class Node:
+    """One value. Make it by calling an operator: `Transpose((1, 0))(x)`."""
+
+    __slots__ = ("__weakref__", "inputs", "is_constant", "op", "type")
+
+    def __init__(self, op: Op, inputs: tuple[Node, ...], type: Type) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.type = type
+        #: Whether the value can be computed now, with no input and no symbol bound.
+        self.is_constant: bool = (
+            op.foldable
+            and all(x.is_constant for x in inputs)
+            and isinstance(type, TensorType)
+            and type.is_static
+            and not any(map(_is_symbolic, vars(op).values()))
+        )
+
+    @property
+    def tensor(self) -> TensorType:
+        if not isinstance(self.type, TensorType):
+            raise InvalidIRError(f"expected a tensor, found {self.type}")
+        return self.type
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.tensor.shape
+
+    @property
+    def rank(self) -> int:
+        return self.tensor.rank
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name}: {self.type}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    output_names: tuple[str, ...]
+    #: Other nodes known to equal a value, such as the ONNX node that it was expanded from.
+    spellings: Mapping[Node, tuple[Node, ...]] = field(default_factory=dict)
+    #: The names of the ONNX nodes that a value came from.
+    origins: Mapping[Node, tuple[str, ...]] = field(default_factory=dict)
+
+    def nodes(self) -> list[Node]:
+        """Every node that the outputs need, operands first."""
+        return postorder(self.outputs)
+
+
+def postorder(
+    roots: Iterable[Node], operands: Callable[[Node], Iterable[Node]] = lambda node: node.inputs
+) -> list[Node]:
+    """The nodes reachable from `roots`, operands first. Iterative, since graphs are deep."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(operands(root)))]
+        while stack:
+            node, pending = stack[-1]
+            following = next((x for x in pending if x not in seen), None)
+            if following is None:
+                order.append(node)
+                stack.pop()
+            else:
+                seen.add(following)
+                stack.append((following, iter(operands(following))))
+    return order
+
+
+def _is_symbolic(attribute: object) -> bool:
+    if isinstance(attribute, tuple):
+        return any(map(_is_symbolic, attribute))
+    return isinstance(attribute, Symbolic)
+
+
+_NODES: weakref.WeakValueDictionary[tuple[Op, tuple[Node, ...]], Node] = (
+    weakref.WeakValueDictionary()
+)
+_INTERNING = threading.RLock()

@@ -1,0 +1,1 @@
+"""The loop IR: kernels as explicit loop nests over buffers, and programs that call them."""

@@ -1,0 +1,102 @@
+"""A program: kernel calls in order, over inputs, outputs, weights and one arena."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from satura.ir.graph import Node
+from satura.ir.loops.syntax import Kernel
+from satura.ir.types import TensorType
+
+
+class Space(StrEnum):
+    INPUT = "input"
+    OUTPUT = "output"
+    WEIGHT = "weight"
+    ARENA = "arena"
+
+
+@dataclass(frozen=True)
+class Place:
+    """`position` is a byte offset in the arena, and otherwise a number in the program's list."""
+
+    space: Space
+    position: int
+
+
+@dataclass(frozen=True)
+class Work:
+    """What the cost model expects of a call."""
+
+    microseconds: float = 0.0
+    flops: int = 0
+    bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Call:
+    kernel: Kernel
+    arguments: tuple[Place, ...]
+    #: The names of the ONNX nodes that it computes. They are users' text.
+    origins: tuple[str, ...] = ()
+    work: Work = Work()
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Runs one of two lists of steps, by the bool at `condition`."""
+
+    condition: Place
+    then: tuple[Step, ...]
+    otherwise: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Runs `body` for as long as the bool at `condition` holds."""
+
+    condition: Place
+    body: tuple[Step, ...]
+
+
+Step = Call | Branch | Repeat
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A range of the arena, live from call `first` to call `last` in the order of `calls()`."""
+
+    offset: int
+    bytes: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Program:
+    inputs: tuple[tuple[str, TensorType], ...]
+    outputs: tuple[tuple[str, TensorType], ...]
+    #: Constant nodes, not yet evaluated. Each is passed by its own pointer, so that programs
+    #: for different shapes can share the ones that they have in common.
+    weights: tuple[Node, ...]
+    steps: tuple[Step, ...]
+    arena_bytes: int
+    allocations: tuple[Allocation, ...] = ()
+
+    def calls(self) -> list[Call]:
+        """Every call, in the order in which it is written."""
+        return list(_calls(self.steps))
+
+    def kernels(self) -> list[Kernel]:
+        """The distinct kernels. Their names are distinct, and hold only letters, digits and _."""
+        return list(dict.fromkeys(call.kernel for call in self.calls()))
+
+
+def _calls(steps: tuple[Step, ...]) -> Iterator[Call]:
+    for step in steps:
+        if isinstance(step, Call):
+            yield step
+        else:
+            yield from _calls(step.then + step.otherwise if isinstance(step, Branch) else step.body)

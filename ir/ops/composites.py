@@ -1,0 +1,109 @@
+"""Operators that equal a pattern of simpler ones, and that have a kernel or an ONNX node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from satura.ir.dtypes import Array, widened
+from satura.ir.graph import Op
+from satura.ir.ops.linear import MatMul
+from satura.ir.types import (
+    TensorType,
+    agreed,
+    broadcast_shapes,
+    require,
+    require_axis,
+    require_same_dtype,
+)
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_axis(self.axis, x)
+        require(x.dtype.is_float, "Softmax needs floats")
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        x = widened(x)
+        powers = np.exp(x - x.max(self.axis, keepdims=True, initial=-np.inf))
+        return powers / powers.sum(self.axis, keepdims=True)
+
+
+@dataclass(frozen=True)
+class LayerNorm(Op):
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, over `axis` and every later axis.
+
+    `scale` and `bias` have the rank of `x`, and broadcast to it.
+    """
+
+    axis: int
+    epsilon: float
+
+    def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
+        require_axis(self.axis, x)
+        return _with_broadcast(x, scale, bias)
+
+    def evaluate(self, x: Array, scale: Array, bias: Array) -> Array:
+        x = widened(x)
+        centred = x - _mean(x, self.axis)
+        return RMSNorm(self.axis, self.epsilon).evaluate(centred, scale) + widened(bias)
+
+
+@dataclass(frozen=True)
+class RMSNorm(Op):
+    """x / sqrt(mean(x * x) + epsilon) * scale, with axes and broadcasting as in LayerNorm."""
+
+    axis: int
+    epsilon: float
+
+    def infer(self, x: TensorType, scale: TensorType) -> TensorType:
+        require_axis(self.axis, x)
+        return _with_broadcast(x, scale)
+
+    def evaluate(self, x: Array, scale: Array) -> Array:
+        x = widened(x)
+        return x / np.sqrt(_mean(x * x, self.axis) + self.epsilon) * widened(scale)
+
+
+@dataclass(frozen=True)
+class Attention(Op):
+    """Softmax(q @ keys * scale + mask) @ values, over the last axis.
+
+    The operands have one rank: q[..., S, D], keys[..., D, T], values[..., T, E], and a mask that
+    broadcasts to [..., S, T]. With `zero_nan`, weights that are NaN (a row masked whole) become 0.
+    """
+
+    scale: float
+    zero_nan: bool
+
+    def infer(
+        self, q: TensorType, keys: TensorType, values: TensorType, mask: TensorType
+    ) -> TensorType:
+        require(q.rank == keys.rank == values.rank, "the operands must have one rank")
+        return MatMul().infer(_with_broadcast(MatMul().infer(q, keys), mask), values)
+
+    def evaluate(self, q: Array, keys: Array, values: Array, mask: Array) -> Array:
+        weights = Softmax(q.ndim - 1).evaluate(
+            MatMul().evaluate(q, keys) * self.scale + widened(mask)
+        )
+        if self.zero_nan:
+            weights = np.where(np.isnan(weights), 0, weights)
+        return MatMul().evaluate(weights, values)
+
+
+def _with_broadcast(x: TensorType, *others: TensorType) -> TensorType:
+    require_same_dtype(x, *others)
+    require(x.dtype.is_float, f"expected floats, found {x.dtype}")
+    for have, want in zip(broadcast_shapes(x.shape, *(other.shape for other in others)), x.shape):
+        agreed(have, want)
+    return x
+
+
+def _mean(x: Array, axis: int) -> Array:
+    total = x.sum(tuple(range(axis, x.ndim)), keepdims=True)
+    return total / x.dtype.type(np.prod(x.shape[axis:]))

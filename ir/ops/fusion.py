@@ -1,0 +1,31 @@
+"""Markers that bound a fused kernel. Neither changes a value.
+
+A kernel is a `Store` and every node below it, down to the `Load`s. A node outside any such
+region is a kernel by itself.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from satura.ir.dtypes import Array
+from satura.ir.graph import Op
+from satura.ir.types import TensorType
+
+
+class _Marker(Op):
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return x
+
+
+@dataclass(frozen=True)
+class Load(_Marker):
+    """Reads a tensor from memory into a kernel."""
+
+
+@dataclass(frozen=True)
+class Store(_Marker):
+    """Writes a kernel's value to memory."""

@@ -1,0 +1,111 @@
+"""The types of graph values."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import cast
+
+from satura.ir import dims
+from satura.ir.dims import Dim, Shape
+from satura.ir.dtypes import DType
+from satura.ir.errors import InvalidIRError
+
+Ints = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """A dense, row-major tensor. Layout is never implicit: another layout is another tensor."""
+
+    dtype: DType
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(dim, int) for dim in self.shape)
+
+    @property
+    def extents(self) -> Ints:
+        """The shape, which must hold no symbol."""
+        if not self.is_static:
+            raise InvalidIRError(f"{self} has a dimension that is not fixed")
+        return cast(Ints, self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.extents)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.bytes
+
+    def with_shape(self, shape: Shape) -> TensorType:
+        return TensorType(self.dtype, shape)
+
+    def with_dim(self, axis: int, dim: Dim) -> TensorType:
+        return TensorType(self.dtype, (*self.shape[:axis], dim, *self.shape[axis + 1 :]))
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class TupleType:
+    """The results of a node that has several; only `Result` reads it."""
+
+    items: tuple[Type, ...]
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self.items))})"
+
+
+@dataclass(frozen=True)
+class ForeignType:
+    """What only opaque nodes can hold: strings, maps, tensors of unknown rank and so on."""
+
+    description: str
+
+    def __str__(self) -> str:
+        return f"foreign<{self.description}>"
+
+
+Type = TensorType | TupleType | ForeignType
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InvalidIRError(message)
+
+
+def require_axis(axis: int, x: TensorType) -> None:
+    if not 0 <= axis < x.rank:
+        raise InvalidIRError(f"axis {axis} is out of range for {x}")
+
+
+def require_same_dtype(*types: TensorType) -> None:
+    if any(other.dtype is not types[0].dtype for other in types):
+        raise InvalidIRError(f"element types differ: {', '.join(map(str, types))}")
+
+
+def agreed(a: Dim, b: Dim) -> Dim:
+    """The better known of two dimensions that must be equal."""
+    if dims.differ(a, b):
+        raise InvalidIRError(f"dimensions {a} and {b} must be equal")
+    return b if isinstance(b, int) else a
+
+
+def broadcast_shapes(first: Shape, *others: Shape) -> Shape:
+    """The common shape of operands of one rank."""
+    for other in others:
+        if len(other) != len(first):
+            raise InvalidIRError(f"ranks {len(first)} and {len(other)} must be equal")
+        try:
+            first = tuple(map(dims.broadcast, first, other))
+        except ValueError as error:
+            raise InvalidIRError(str(error)) from None
+    return first

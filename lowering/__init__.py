@@ -1,0 +1,1 @@
+"""Graph to loop IR: kernel schedules, their costs, and memory planning."""

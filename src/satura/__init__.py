@@ -1,0 +1,1 @@
+"""satura: an equality-saturation compiler for ONNX models."""
