@@ -1,1 +1,57 @@
-"""satura: an equality-saturation compiler for ONNX models."""
+"""satura: an equality-saturation compiler for ONNX models.
+
+Names are imported on first use, so that running a saved result never loads the compiler.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from satura.ir.errors import (
+    Error,
+    InputError,
+    LimitError,
+    LoadError,
+    ModelError,
+    OptionError,
+    RuleError,
+    UnsupportedError,
+    VerificationError,
+)
+
+if TYPE_CHECKING:
+    from satura._pipeline.optimize import optimize
+    from satura._pipeline.result import Result, load
+    from satura._pipeline.session import Session
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Error",
+    "InputError",
+    "LimitError",
+    "LoadError",
+    "ModelError",
+    "OptionError",
+    "Result",
+    "RuleError",
+    "Session",
+    "UnsupportedError",
+    "VerificationError",
+    "__version__",
+    "load",
+    "optimize",
+]
+
+_HOMES = {"optimize": "optimize", "load": "result", "Result": "result", "Session": "session"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'satura' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"satura._pipeline.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Connects the stages: optimizing, verifying, running and saving a model."""

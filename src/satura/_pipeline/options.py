@@ -1,0 +1,77 @@
+"""The options of a job, validated."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from satura.ir.errors import OptionError
+
+
+def _one_or_many(value: Any) -> Any:
+    return (value,) if isinstance(value, str | os.PathLike) else value or ()
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Extent = Annotated[int, Field(ge=0, lt=2**63)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class RemoteOptions(BaseModel):
+    """The options that name no path, and so are safe to accept over HTTP."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    shapes: dict[str, tuple[Extent, ...]] | None = None
+    """Fixes the dynamic dimensions of the named inputs."""
+    target: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]*$")] = "host"
+    """`host` or the name of a preset."""
+    math: Literal["strict", "relaxed", "fast"] = "relaxed"
+    """How far rules may change floating-point results."""
+    precision: Literal["f32", "bf16"] = "f32"
+    """The type in which native code may multiply float32 matrices."""
+    disable: Annotated[tuple[str, ...], BeforeValidator(_one_or_many)] = ()
+    """Names of rules or rule sets to leave out."""
+    fallback: bool = True
+    """Whether an operator with no native code runs in ONNX Runtime, or is an error."""
+    native: bool = True
+    """Whether to make native code as well as the portable model."""
+    verify: bool = True
+    """Whether to compare the results with the original model."""
+    tolerance: Positive | None = None
+    """The largest error that verification accepts; by default it follows the model's types."""
+    sample_shapes: dict[str, tuple[Extent, ...]] | None = None
+    """Shapes to verify with. Unlike `shapes`, they leave the dimensions dynamic."""
+    external_data: bool = False
+    """Whether to save the weights in `model.onnx.data` even under 2 GB."""
+    max_iterations: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """The most iterations of each phase of saturation."""
+    max_enodes: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    """The size of e-graph at which saturation stops."""
+    max_seconds: Annotated[Positive, Field(le=86_400)] | None = None
+    """The backstop on the clock, for saturation and for extraction each."""
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """The validated options; OptionError names each one that is wrong."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise OptionError(f"invalid option {'; '.join(problems)}") from None
+
+
+class Options(RemoteOptions):
+    """All options, with those that only a local caller may give."""
+
+    target: Annotated[str, BeforeValidator(_path_as_text)] = "host"
+    """`host`, the name of a preset, or a target file."""
+    rules: Annotated[tuple[Path, ...], BeforeValidator(_one_or_many)] = ()
+    """Extra `.egg` files, or folders of them."""
