@@ -1,0 +1,155 @@
+"""What a converter can ask about the ONNX node that it converts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from onnx import NodeProto
+
+from satura.ir import folding
+from satura.ir.dims import Shape
+from satura.ir.dtypes import Array, DType
+from satura.ir.graph import Graph, Node
+from satura.ir.types import Ints, Type, require
+from satura.onnx_io import schemas, tensors
+
+if TYPE_CHECKING:
+    from satura.onnx_io.importer import Scope
+
+
+class Declined(Exception):
+    """Raised by a converter, with the reason: the node stays as it was written."""
+
+
+class ValueNeeded(Declined):
+    """The expansion depends on the value of `node`, which is known only at run time."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__("its shape depends on a value that is known only at run time")
+        self.node = node
+
+
+@dataclass(frozen=True)
+class Context:
+    """One ONNX node and its operands.
+
+    A converter raises `Declined` for a valid node that it cannot expand. For a node that is not
+    valid it raises InvalidIRError (see `require`), which reaches the user with the node's name.
+    """
+
+    scope: Scope
+    proto: NodeProto
+    #: None stands for an optional input that was left out.
+    inputs: tuple[Node | None, ...]
+    #: The outer values that the node's subgraphs read, by name.
+    outer: Mapping[str, Node]
+
+    @property
+    def op_type(self) -> str:
+        return self.proto.op_type
+
+    @property
+    def opset(self) -> int:
+        """The version of the node's domain that the model imports."""
+        return self.scope.opset(self.proto.domain)
+
+    # Inputs and outputs
+
+    def input(self, index: int) -> Node:
+        node = self.optional(index)
+        require(node is not None, f"input {index} is missing")
+        assert node is not None
+        return node
+
+    def optional(self, index: int) -> Node | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    @property
+    def operands(self) -> list[Node]:
+        """The inputs that were given."""
+        return [x for x in self.inputs if x is not None]
+
+    @property
+    def output_count(self) -> int:
+        return len(self.proto.output)
+
+    def wants(self, index: int) -> bool:
+        """Whether the node names its output `index`."""
+        return index < self.output_count and bool(self.proto.output[index])
+
+    # Attributes
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        """The node's value, else the schema's default, else `default`.
+
+        Lists come as tuples, strings as `str`, tensors as arrays and graphs as GraphProto.
+        """
+        for attribute in self.proto.attribute:
+            if attribute.name == name:
+                return self.scope.attribute_value(attribute)
+        return schemas.defaults(self.proto.domain, self.op_type, self.opset).get(name, default)
+
+    def dtype_attribute(self, name: str, default: DType | None = None) -> DType:
+        """An attribute that names an element type."""
+        code = self.attribute(name)
+        if not code and default is not None:
+            return default
+        require(code, f"attribute {name!r} is missing")
+        if code not in tensors.DTYPES:
+            raise Declined(f"element type {tensors.type_name(code)} is not supported")
+        return tensors.DTYPES[code]
+
+    def ints_argument(self, name: str, index: int) -> Ints | None:
+        """Integers that older opsets give as attribute `name`, and newer ones as input `index`."""
+        node = self.optional(index)
+        return self.attribute(name) if node is None else self.ints(node)
+
+    # Values. These work for any node, also one just built, and raise ValueNeeded.
+
+    def array(self, node: Node) -> Array:
+        return self.scope.value_of(node)
+
+    def number(self, node: Node) -> Any:
+        """The one element of `node` as a Python number."""
+        value = self.array(node)
+        require(value.size == 1, f"expected one element, found {node.type}")
+        return value.item()
+
+    def ints(self, node: Node) -> Ints:
+        return tuple(int(value) for value in self.array(node).flat)
+
+    def dims(self, node: Node) -> Shape:
+        """Like `ints`, but an element may be symbolic."""
+        known = folding.known_dims(node)
+        return self.ints(node) if known is None else tuple(known.flat)
+
+    # Subgraphs
+
+    def inline(self, attribute: str, arguments: Sequence[Node] = ()) -> list[Node]:
+        """The outputs of a subgraph, built into the current graph."""
+        return self.scope.inline(self.attribute(attribute), arguments)
+
+    @property
+    def captured(self) -> list[Node]:
+        """The outer values that each `body` of this node takes after its own inputs."""
+        return list(dict.fromkeys(x for x in self.outer.values() if not folding.is_known(x)))
+
+    def body(self, attribute: str, types: Sequence[Type] = ()) -> Graph:
+        """A subgraph as a closed graph: its inputs have `types`, then those of `captured`."""
+        return self.scope.close(self.attribute(attribute), types, self.outer, self.captured)
+
+    # Other values
+
+    def identity(self) -> int:
+        """A number for `ops.Random` that no other call in this import gives."""
+        return self.scope.identity()
+
+    def sequence(self, items: Sequence[Node], dtype: DType) -> Node:
+        """A sequence of static length."""
+        return self.scope.sequence(items, dtype)
+
+    def items(self, sequence: Node) -> tuple[Node, ...]:
+        """The tensors of a value that `sequence` made."""
+        return self.scope.items(sequence)

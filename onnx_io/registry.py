@@ -1,0 +1,53 @@
+"""The table from ONNX operators to the functions that convert them."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from satura.ir.graph import Node
+from satura.onnx_io import operators
+
+if TYPE_CHECKING:
+    from satura.onnx_io.context import Context
+
+#: One value per output, in order. An output that the node does not ask for may be None or left off.
+Outputs = Node | Sequence[Node | None]
+Convert = TypeVar("Convert", bound=Callable[..., Outputs])
+
+
+@dataclass(frozen=True)
+class Converter:
+    convert: Callable[[Context], Outputs]
+    #: Whether operands may be sequences, optionals or other values that are not plain tensors.
+    takes_any_type: bool
+
+
+_CONVERTERS: dict[tuple[str, str], Converter] = {}
+
+
+def converter(
+    *op_types: str, domain: str = "", takes_any_type: bool = False
+) -> Callable[[Convert], Convert]:
+    """Registers a function as the expansion of the named operators, in every opset."""
+
+    def register(convert: Convert) -> Convert:
+        for op_type in op_types:
+            if (domain, op_type) in _CONVERTERS:
+                raise ValueError(f"{op_type} has two converters")
+            _CONVERTERS[domain, op_type] = Converter(convert, takes_any_type)
+        return convert
+
+    return register
+
+
+@functools.cache
+def converters() -> Mapping[tuple[str, str], Converter]:
+    """Every converter, by domain and operator."""
+    for module in pkgutil.iter_modules(operators.__path__):
+        importlib.import_module(f"{operators.__name__}.{module.name}")
+    return _CONVERTERS
