@@ -46,6 +46,7 @@ class Fn(StrEnum):
     FLOOR = "floor"
     CEIL = "ceil"
     ROUND = "round"  # ties to even
+    SCALE = "scale"  # float32 a * 2**b, for a whole b within +-252; a NaN in `a` comes through
     AND = "and"
     OR = "or"
     XOR = "xor"

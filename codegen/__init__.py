@@ -1,0 +1,5 @@
+"""Loop IR to machine code, through LLVM."""
+
+from satura.codegen.program import assembly_text, compile_program, llvm_text
+
+__all__ = ["assembly_text", "compile_program", "llvm_text"]

@@ -1,0 +1,75 @@
+"""A program's entry function, which passes each kernel its arguments and follows the steps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import count
+
+from satura.codegen import ssa
+from satura.codegen.ssa import I8, I32, PTR, VOID, Function, Value, constant
+from satura.ir.loops.program import Branch, Call, Place, Program, Repeat, Space, Step
+from satura.ir.loops.syntax import Kernel
+from satura.ir.native import ENTRY
+
+
+def emit_entry(program: Program, symbols: Mapping[Kernel, str]) -> str:
+    return ssa.module([_Entry(program, symbols).function])
+
+
+class _Entry:
+    def __init__(self, program: Program, symbols: Mapping[Kernel, str]) -> None:
+        names = "context", "inputs", "outputs", "weights"
+        f = self.function = Function(ENTRY, I32, dict.fromkeys(names, PTR))
+        self._context, *tables = f.parameters
+        self._tables = dict(zip((Space.INPUT, Space.OUTPUT, Space.WEIGHT), tables))
+        self._symbols, self._numbers = symbols, count()
+        most = max((len(call.arguments) for call in program.calls()), default=0)
+        self._arguments = f.effect(PTR, f"alloca [{most} x ptr], align 64")
+        self._arena = f.call("satura_begin", PTR, self._context)
+        self._steps(program.steps)
+        f.do("ret i32 0")
+
+    def _steps(self, steps: tuple[Step, ...]) -> None:
+        f = self.function
+        for step in steps:
+            match step:
+                case Call():
+                    self._call(step)
+                case Branch(place, then_steps, otherwise_steps):
+                    condition = self._condition(place)
+                    with f.region() as then:
+                        self._steps(then_steps)
+                    with f.region() as otherwise:
+                        self._steps(otherwise_steps)
+                    f.branch(condition, then, otherwise)
+                case Repeat(place, body_steps):
+                    with f.region() as test:
+                        condition = self._condition(place)
+                    with f.region() as body:
+                        self._steps(body_steps)
+                    f.repeat(test, condition, body)
+
+    def _call(self, call: Call) -> None:
+        f, symbol = self.function, self._symbols[call.kernel]
+        f.declarations.add(f"declare hidden {VOID} @{symbol}(ptr, ptr, ptr)")
+        for number, place in enumerate(call.arguments):
+            f.do(f"store {self._address(place)}, {self._at(self._arguments, 8 * number)}")
+        operands = Value(PTR, f"@{symbol}"), self._arguments, constant(I32, next(self._numbers))
+        fault = f.call("satura_call", I32, self._context, *operands)
+        with f.region() as failed:
+            f.leave(fault)
+        f.branch(f.binary("icmp ne", fault, 0), failed)
+
+    def _condition(self, place: Place) -> Value:
+        f = self.function
+        return f.binary("icmp ne", f.effect(I8, f"load i8, {self._address(place)}"), 0)
+
+    def _address(self, place: Place) -> Value:
+        if place.space is Space.ARENA:
+            return self._at(self._arena, place.position)
+        entry = self._at(self._tables[place.space], 8 * place.position)
+        return self.function.effect(PTR, f"load ptr, {entry}")
+
+    def _at(self, base: Value, offset: int) -> Value:
+        """Computed anew at each use: a reused address would stay live for the whole program."""
+        return self.function.effect(PTR, f"getelementptr i8, {base}, i64 {offset}")

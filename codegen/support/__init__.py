@@ -1,0 +1,16 @@
+"""The hand-written LLVM IR that goes into every image: the context and the thread pool."""
+
+from __future__ import annotations
+
+from importlib.resources import files
+
+from satura.ir.features import Architecture
+from satura.ir.target import Target
+
+
+def source(*names: str) -> str:
+    return "".join(files(__name__).joinpath(f"{name}.ll").read_text() for name in names)
+
+
+def support_module(target: Target) -> str:
+    return source("types", "context", "pool", Architecture.of(target.triple))

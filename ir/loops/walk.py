@@ -1,0 +1,17 @@
+"""Traversals of a kernel's statements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from satura.ir.loops.syntax import Block, For, Statement, When
+
+
+def statements(block: Block) -> Iterator[Statement]:
+    """Every statement at any depth, in the order in which it is written."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, For):
+            yield from statements(statement.body)
+        elif isinstance(statement, When):
+            yield from statements(statement.then + statement.otherwise)

@@ -1,0 +1,70 @@
+"""Compiled code as plain data, and the conventions by which it is called."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from satura.ir.loops.program import Work
+from satura.ir.loops.syntax import Fault
+from satura.ir.target import Target
+from satura.ir.types import TensorType
+
+#: Covers the stored files, and the layout of contexts and pools: see codegen/support/.
+FORMAT_VERSION = 1
+
+#: int32 ENTRY(context *, void **inputs, void **outputs, void **weights) returns 0 or a fault's code.
+ENTRY = "satura_main"
+FAULT_CODES = {fault: code for code, fault in enumerate(Fault, 1)}
+
+#: Of weights, arenas and scratch memory: one cache line.
+ALIGNMENT = 64
+#: The room that an image leaves for the jump to each function that it imports.
+STUB_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Image:
+    """Linked code and constants that run at any page boundary, and are never written to."""
+
+    code: bytes
+    #: The offset of each function.
+    symbols: Mapping[str, int]
+    #: For each function of the C library, the offset of the stub that its loader fills in.
+    imports: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class CallSite:
+    """What reports and errors need to know of a `Call`."""
+
+    kernel: str
+    origins: tuple[str, ...]
+    work: Work
+
+
+@dataclass(frozen=True)
+class NativeCode:
+    target: Target
+    image: Image
+    inputs: tuple[tuple[str, TensorType], ...]
+    outputs: tuple[tuple[str, TensorType], ...]
+    weights: tuple[TensorType, ...]
+    arena_bytes: int
+    #: For each thread.
+    scratch_bytes: int
+    #: In the order of `Program.calls()`.
+    calls: tuple[CallSite, ...]
+
+
+def aligned(size: int, alignment: int = ALIGNMENT) -> int:
+    return size + -size % alignment
+
+
+def pack(sizes: list[int]) -> tuple[list[int], int]:
+    """The offsets of aligned blocks laid end to end, and the size of them all."""
+    offsets, end = [], 0
+    for size in sizes:
+        offsets.append(end)
+        end += aligned(size)
+    return offsets, end

@@ -1,0 +1,37 @@
+"""Evaluates constant nodes into the memory from which native code reads them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from satura.ir.dtypes import Array
+from satura.ir.graph import Node
+from satura.ir.interpreter import evaluate
+from satura.ir.native import pack
+from satura.runtime.memory import allocate, tensor_at
+
+_PLACED: WeakValueDictionary[Node, Array] = WeakValueDictionary()
+_PLACING = threading.Lock()
+
+
+def place_weights(nodes: Sequence[Node]) -> list[Array]:
+    """The value of each node, aligned and read-only.
+
+    While anyone holds an array, every request for its node gets that same array: so the programs
+    for a model's several shapes share their weights.
+    """
+    with _PLACING:
+        values = {node: value for node in nodes if (value := _PLACED.get(node)) is not None}
+        missing = [node for node in dict.fromkeys(nodes) if node not in values]
+        offsets, size = pack([node.tensor.bytes for node in missing])
+        block = allocate(size)
+        for node, offset in zip(missing, offsets):
+            value = tensor_at(block, offset, node.tensor)
+            np.copyto(value, evaluate(node))
+            value.flags.writeable = False
+            values[node] = _PLACED[node] = value
+        return [values[node] for node in nodes]
