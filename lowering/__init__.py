@@ -1,1 +1,6 @@
 """Graph to loop IR: kernel schedules, their costs, and memory planning."""
+
+from satura.lowering.cost import NativeCost
+from satura.lowering.program import lower
+
+__all__ = ["NativeCost", "lower"]

@@ -1,5 +1,6 @@
 """The primitive operators, by family."""
 
+from satura.ir.ops.channels_last import LastConv, LastConvTranspose, LastPool
 from satura.ir.ops.composites import Attention, LayerNorm, RMSNorm, Softmax
 from satura.ir.ops.control import If, Loop
 from satura.ir.ops.elementwise import Binary, BinaryFn, Bitcast, Cast, Unary, UnaryFn, Where
@@ -8,9 +9,12 @@ from satura.ir.ops.indexing import ArgSort, Gather, Scatter, WrapIndex
 from satura.ir.ops.leaves import Const, Dims, Fill, Folded, Input, Iota, Random, constant
 from satura.ir.ops.linear import ByteMatMul, MatMul
 from satura.ir.ops.opaque import Onnx, Result
+from satura.ir.ops.packed import DepthwiseConv, FilterMatrix, PanelConv, PanelMatMul, Panels
 from satura.ir.ops.reductions import Combine, Cumulative, Reduce
+from satura.ir.ops.subpixel import PhaseConv, PhaseMatrix
 from satura.ir.ops.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from satura.ir.ops.windows import Conv, ConvTranspose, Pool, Window
+from satura.ir.ops.winograd import WinogradConv, WinogradFilters
 
 __all__ = [
     "ArgSort",
@@ -27,19 +31,29 @@ __all__ = [
     "Conv",
     "ConvTranspose",
     "Cumulative",
+    "DepthwiseConv",
     "Dims",
     "Fill",
+    "FilterMatrix",
     "Folded",
     "Gather",
     "If",
     "Input",
     "Iota",
+    "LastConv",
+    "LastConvTranspose",
+    "LastPool",
     "LayerNorm",
     "Load",
     "Loop",
     "MatMul",
     "Onnx",
     "Pad",
+    "PanelConv",
+    "PanelMatMul",
+    "Panels",
+    "PhaseConv",
+    "PhaseMatrix",
     "Pool",
     "RMSNorm",
     "Random",
@@ -55,6 +69,8 @@ __all__ = [
     "UnaryFn",
     "Where",
     "Window",
+    "WinogradConv",
+    "WinogradFilters",
     "WrapIndex",
     "constant",
 ]

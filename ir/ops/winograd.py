@@ -1,0 +1,88 @@
+"""Winograd's minimal filtering for 3x3 convolutions: F(tile x tile, 3x3)."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from satura.ir.dtypes import Array
+from satura.ir.graph import Op
+from satura.ir.ops.channels_last import LastConv
+from satura.ir.ops.packed import require_panels, unpacked
+from satura.ir.ops.windows import Window
+from satura.ir.types import TensorType, require
+
+# Besides 0 and infinity, each point is used with both signs. For F(4, 3), 5/8 and 3/2 give about a
+# third of the rounding error of the textbook 1 and 2.
+POINTS = {2: (Fraction(1),), 4: (Fraction(5, 8), Fraction(3, 2))}
+
+
+@dataclass(frozen=True)
+class Transforms:
+    """output = outputs @ ((filters @ taps) * (inputs @ patch)), along one axis."""
+
+    inputs: Array
+    filters: Array
+    outputs: Array
+
+
+@functools.cache
+def transforms(tile: int) -> Transforms:
+    """The Toom-Cook matrices, for the points 0, p, -p, ..., infinity in this order."""
+    points = [0.0, *(sign * float(p) for p in POINTS[tile] for sign in (1, -1))]
+    others = [[q for q in points if q != p] for p in points]
+
+    def evaluation(terms: int) -> Array:
+        return np.array([*([p**i for i in range(terms)] for p in points), np.eye(terms)[-1]])
+
+    basis = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(points)[::-1]]
+    scales = [np.prod([p - q for q in roots]) for p, roots in zip(points, others)] + [1]
+    return Transforms(
+        np.array(basis), evaluation(3) / np.array(scales)[:, None], evaluation(tile).T
+    )
+
+
+def _spread(tile: int) -> Array:
+    filters = transforms(tile).filters
+    return np.kron(filters, filters)
+
+
+@dataclass(frozen=True)
+class WinogradFilters(Op):
+    """Conv weights [M, C, 3, 3] as one matrix per point of the patch: [(tile + 2)^2, C, M]."""
+
+    tile: int
+
+    def infer(self, w: TensorType) -> TensorType:
+        require(w.shape[2:] == (3, 3) and self.tile in POINTS, f"no such transform of {w}")
+        return w.with_shape(((self.tile + 2) ** 2, w.shape[1], w.shape[0]))
+
+    def evaluate(self, w: Array) -> Array:
+        taps = w.transpose(2, 3, 1, 0).reshape(9, -1).astype(np.float64)
+        return (_spread(self.tile) @ taps).reshape(-1, w.shape[1], w.shape[0])
+
+
+@dataclass(frozen=True)
+class WinogradConv(Op):
+    """Ungrouped `LastConv` to this many channels, given `Panels` of its `WinogradFilters`."""
+
+    window: Window
+    tile: int
+    channels: int
+
+    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+        dense = self.window.strides == self.window.dilations == (1, 1)
+        require(dense and self.window.kernel == (3, 3), "the window must be a dense 3x3")
+        require_panels(panels, ((self.tile + 2) ** 2,), x.extents[-1], self.channels)
+        return LastConv(self.window, 1).infer(
+            x, panels.with_shape((self.channels, x.shape[-1], 3, 3))
+        )
+
+    def evaluate(self, x: Array, panels: Array) -> Array:
+        points = unpacked(panels, x.shape[-1], self.channels)
+        taps = np.tensordot(np.linalg.pinv(_spread(self.tile)), points, 1).astype(x.dtype)
+        w = taps.reshape(3, 3, *points.shape[1:]).transpose(3, 2, 0, 1)
+        return LastConv(self.window, 1).evaluate(x, w)

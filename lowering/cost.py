@@ -1,0 +1,112 @@
+"""Predicts the time of native code from a target's description.
+
+A kernel costs its loads, its operators and its store. Inside a fused kernel each of those is a
+node with a price of its own, and an operator that stands alone pays for all three.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+
+from satura.ir import ops
+from satura.ir.cost import Value
+from satura.ir.graph import Op, postorder
+from satura.ir.loops.program import Work
+from satura.ir.target import Target
+from satura.ir.types import TensorType, Type
+from satura.lowering import arithmetic
+from satura.lowering.regions import Region
+
+_CALL_MICROSECONDS = 0.05
+_FORK_MICROSECONDS = 0.5
+#: The share of a constant's time from memory that is charged for keeping it. The kernels that
+#: stream weights price that themselves, and a table that is only indexed is never read whole.
+_KEEPING = 0.02
+#: Kernels whose own prediction includes reading their constant operand.
+_STREAM_WEIGHTS = (ops.PanelMatMul, ops.PanelConv, ops.PhaseConv, ops.WinogradConv)
+#: These read a part of their first operand only.
+_READ_PART = (ops.Gather, ops.Slice)
+
+
+@dataclass(frozen=True)
+class NativeCost:
+    target: Target
+
+    def operator(self, op: Op, operands: tuple[Value, ...], result: Value) -> float:
+        if isinstance(op, ops.Input | ops.Result):
+            return 0.0
+        if isinstance(op, ops.If | ops.Loop):
+            return _CALL_MICROSECONDS  # their bodies are extracted on their own
+        if not all(_is_static(x.type) for x in (*operands, result)):
+            return math.inf
+        return _price(self, op, operands, result)
+
+    def constant(self, type: TensorType) -> float:
+        return _KEEPING * self._from_memory(type.bytes)
+
+    def work(self, region: Region) -> Work:
+        nodes = [node for node in postorder([region.body]) if node.inputs]
+        weights = {x for x, stored in zip(region.parameters, region.operands) if stored.is_constant}
+        time, flops = self._store(region.body.tensor), 0
+        time += sum(self._move(x.tensor.bytes) for x in region.parameters if x not in weights)
+        touched = {x: x.tensor.bytes for x in region.parameters}
+        for node in nodes:
+            operands = tuple(Value(x.type, x in weights) for x in node.inputs)
+            time += self._compute(node.op, operands, node.tensor)
+            flops += arithmetic.flops(node.op, _types(operands), node.tensor)
+            if isinstance(node.op, _READ_PART) and node.inputs[0] in touched:
+                touched[node.inputs[0]] = node.tensor.bytes
+        return Work(time, flops, region.body.tensor.bytes + sum(touched.values()))
+
+    def _compute(self, op: Op, operands: tuple[Value, ...], result: TensorType) -> float:
+        time = arithmetic.predict(self.target, op, _types(operands), result)
+        if not isinstance(op, _STREAM_WEIGHTS):
+            sizes = [type.bytes for type, x in zip(_types(operands), operands) if x.is_constant]
+            time += sum(
+                self._from_memory(min(size, result.bytes) if isinstance(op, _READ_PART) else size)
+                for size in sizes
+            )
+        return time
+
+    def _store(self, type: TensorType) -> float:
+        threaded = type.bytes > self.target.l1_bytes and self.target.cores > 1
+        return _CALL_MICROSECONDS + _FORK_MICROSECONDS * threaded + self._move(type.bytes)
+
+    def _move(self, bytes: int) -> float:
+        """The time to read or to write a tensor, in the cache that it is likely to be in."""
+        target = self.target
+        cores = min(target.cores, 1 + bytes // target.l1_bytes)
+        if bytes > target.l3_bytes // 2:
+            return self._from_memory(bytes)
+        near = bytes <= cores * target.l2_bytes // 4
+        return bytes / ((target.l2_bandwidth if near else target.l3_bandwidth) * cores * 1e3)
+
+    def _from_memory(self, bytes: int) -> float:
+        return bytes / (self.target.memory_bandwidth * 1e3)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _price(cost: NativeCost, op: Op, operands: tuple[Value, ...], result: Value) -> float:
+    type = result.type
+    assert isinstance(type, TensorType)
+    if isinstance(op, ops.Load):
+        return 0.0 if operands[0].is_constant else cost._move(type.bytes)
+    if isinstance(op, ops.Store):
+        return cost._store(type)
+    if isinstance(op, ops.Reshape) and not result.is_fused:
+        return 0.0
+    time = cost._compute(op, operands, type)
+    if result.is_fused:
+        return time
+    loads = (x.bytes for x, value in zip(_types(operands), operands) if not value.is_constant)
+    return time + sum(map(cost._move, loads)) + cost._store(type)
+
+
+def _is_static(type: Type) -> bool:
+    return isinstance(type, TensorType) and type.is_static
+
+
+def _types(operands: tuple[Value, ...]) -> tuple[TensorType, ...]:
+    return tuple(x.type for x in operands if isinstance(x.type, TensorType))

@@ -1,0 +1,194 @@
+"""Attention, one strip of queries at a time: its scores never leave the thread's cache."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from satura.ir import ops
+from satura.ir.graph import Node
+from satura.ir.loops import expressions as ex
+from satura.ir.loops.index import Index, unflatten
+from satura.ir.loops.syntax import Buffer, Expr
+from satura.ir.target import Target
+from satura.ir.types import TensorType
+from satura.lowering.kernels import positions
+from satura.lowering.kernels.context import KernelBuilder, lanes_of
+from satura.lowering.kernels.epilogue import Dense, Epilogue
+from satura.lowering.kernels.maps import copy_box
+from satura.lowering.kernels.microkernel import RowTiles, Tile, most_rows, step_cycles
+from satura.lowering.kernels.rows import CYCLES, Element, Row, exponentiate
+from satura.lowering.kernels.streams import Reader, cast
+from satura.lowering.kernels.tasks import microseconds
+from satura.lowering.kernels.vectors import Coordinates, lanes_below, literal, masked_vectors, share
+
+#: Tiles of queries that meet one panel of keys while it is in L1.
+_STRIP_TILES = 4
+_PACKING_CYCLES_PER_VECTOR = 5
+
+
+@dataclass(frozen=True)
+class Plan:
+    tiles: RowTiles
+    #: Vectors per panel of keys, and per panel of values.
+    key_vectors: int
+    value_vectors: int
+    #: Tasks per head; each packs the head's keys and values for itself.
+    parts: int
+    microseconds: float
+
+
+def plan(target: Target, keys: TensorType, result: TensorType) -> Plan:
+    *leading, queries, features = result.extents
+    (depth, length), heads, lanes = keys.extents[-2:], math.prod(leading), lanes_of(target)
+    widths = range(4 if target.vector_registers >= 32 else 2, 0, -1)
+    options = []
+    for key_vectors in widths:
+        for value_vectors in widths:
+            tiles = RowTiles.of(queries, most_rows(target, max(key_vectors, value_vectors)))
+            height = queries / tiles.count
+            tile = CYCLES[ops.Softmax] * height * (math.ceil(length / lanes) + 3)
+            for vectors, columns, steps in (
+                (key_vectors, length, depth),
+                (value_vectors, features, length),
+            ):
+                panels = math.ceil(columns / (vectors * lanes))
+                tile += panels * (steps * step_cycles(height, vectors) + height * vectors + 15)
+            packing = _PACKING_CYCLES_PER_VECTOR * length * (depth + features) / lanes
+            for parts in range(1, min(tiles.count, target.cores) + 1):
+                task = packing + math.ceil(tiles.count / parts) * tile
+                time = microseconds(target, task * math.ceil(heads * parts / target.cores))
+                options.append(Plan(tiles, key_vectors, value_vectors, parts, time))
+    return min(options, key=lambda option: option.microseconds)
+
+
+def build_attention(b: KernelBuilder, node: Node, op: ops.Attention, epilogue: Epilogue) -> None:
+    keys, values = (cast(x, node.dtype.arithmetic) for x in node.inputs[1:3])
+    chosen, leading = plan(b.target, keys.tensor, node.tensor), node.tensor.extents[:-2]
+    strips = math.ceil(chosen.tiles.count / chosen.parts / _STRIP_TILES) * chosen.parts
+    with b.parallel("task", math.prod(leading) * chosen.parts) as task:
+        *where, part = unflatten(task, (*leading, chosen.parts))
+        head = _Head(
+            b,
+            node,
+            op,
+            chosen,
+            tuple(where),
+            _panels(b, "keys", keys, where, chosen.key_vectors * b.lanes),
+            _panels(b, "values", values, where, chosen.value_vectors * b.lanes),
+        )
+        with b.loop("strip", strips // chosen.parts) as step:
+            strip = part * (strips // chosen.parts) + step
+            head.attend(
+                *(share(strip + i, strips, chosen.tiles.count) for i in (0, 1)), epilogue=epilogue
+            )
+
+
+def _panels(b: KernelBuilder, hint: str, x: Node, head: list[Index], width: int) -> Buffer:
+    """One head's matrix, packed. The columns past its end are zero."""
+    depth, columns = x.tensor.extents[-2:]
+    count, leading = math.ceil(columns / width), positions.broadcast(head, x.tensor.extents[:-2])
+    packed = b.scratch(hint, x.dtype, (count, depth, width))
+    if columns % width:
+        with b.loop("i", depth) as i, masked_vectors(b, width, b.lanes) as (column, _):
+            b.write(
+                packed, ((count - 1) * depth + i) * width + column, literal(0, x.dtype, b.lanes)
+            )
+    for first, panels, size in (0, columns // width, width), (count - 1, 1, columns % width):
+        if panels and size:
+            with b.loop("panel", panels) as step:
+                panel, ones = step + first, (1,) * len(leading)
+                origin = (*leading, Index(), panel * width)
+                to = Dense(packed, (*ones, depth, width), (*leading, panel * -depth, panel * width))
+                copy_box(b, x, origin, (*ones, depth, size), to)
+    return packed
+
+
+@dataclass(frozen=True)
+class _Head:
+    b: KernelBuilder
+    node: Node
+    op: ops.Attention
+    plan: Plan
+    position: Coordinates
+    keys: Buffer
+    values: Buffer
+
+    def attend(self, first_tile: Index, last_tile: Index, epilogue: Epilogue) -> None:
+        b, tiles, dtype = self.b, self.plan.tiles, self.keys.dtype
+        first, last = tiles.start(first_tile), tiles.start(last_tile)
+        panels, depth, width = self.keys.extents
+        height = _STRIP_TILES * tiles.tallest
+        # An odd number of vectors per row spreads the rows over the sets of the cache.
+        queries = b.scratch("queries", dtype, (height, (math.ceil(depth / b.lanes) | 1) * b.lanes))
+        scores = b.scratch("scores", dtype, (height, (panels * width // b.lanes | 1) * b.lanes))
+        factors = b.scratch("factors", dtype, (height,))
+        sums = b.scratch("sums", dtype, (height, self.values.extents[2]))
+
+        with b.loop("query", last, first) as query, masked_vectors(b, depth, b.lanes) as (at, mask):
+            scaled = ex.mul(self._read(0, query, at, mask), self.op.scale)
+            b.write(queries, (query - first) * queries.extents[1] + at, scaled)
+        with b.loop("panel", panels) as panel:
+            self._multiply(first_tile, last_tile, queries, self.keys, panel, scores, panel * width)
+        with b.loop("query", last, first) as query:
+            self._weigh(query, query - first, scores, factors)
+        panels, _, width = self.values.extents
+        with b.loop("panel", panels) as panel:
+            self._multiply(first_tile, last_tile, scores, self.values, panel, sums, Index())
+            with b.loop("query", last, first) as query, b.unroll("j", width // b.lanes) as vector:
+                at = vector * b.lanes + Index.lane(b.lanes)
+                total = ex.read(sums, (query - first) * width + at, b.lanes)
+                value = ex.mul(total, ex.read(factors, query - first, b.lanes))
+                mask = lanes_below(b, panel * width + at, self.node.tensor.extents[-1], b.lanes)
+                epilogue.put((*self.position, query, panel * width + at), value, mask)
+
+    def _read(self, operand: int, row: Index, column: Index, mask: Expr | None) -> Expr:
+        x = self.node.inputs[operand]
+        position = positions.broadcast((*self.position, row, column), x.tensor.extents)
+        return Reader(self.b, self.b.lanes, mask).widened(x, position)
+
+    def _multiply(
+        self,
+        first_tile: Index,
+        last_tile: Index,
+        left: Buffer,
+        right: Buffer,
+        panel: Index,
+        out: Buffer,
+        column: Index,
+    ) -> None:
+        b, tiles = self.b, self.plan.tiles
+        _, steps, width = right.extents
+        with b.loop("tile", last_tile, first_tile) as tile:
+            row = tiles.start(tile) - tiles.start(first_tile)
+            for height in tiles.heights(b, tile):
+                sums = Tile(b, height, width // b.lanes, out.dtype)
+                sums.accumulate(
+                    lambda i, k: ex.read(left, (row + i) * left.extents[1] + k),
+                    right,
+                    panel * steps * width,
+                    steps,
+                )
+                sums.save(out, row * out.extents[1] + column, out.extents[1])
+
+    def _weigh(self, query: Index, row: Index, scores: Buffer, factors: Buffer) -> None:
+        """Turns a row of scores into weights, but for a factor that the sums get instead."""
+        b, base, mask = self.b, row * scores.extents[1], self.node.inputs[3]
+        unmasked = isinstance(mask.op, ops.Const) and not mask.op.value.any()
+        elements = Row(b, (self.values.extents[1],), (0,), (Index(),))
+
+        def masked(e: Element) -> Expr:
+            score = ex.read(scores, base + e.offset, b.lanes)
+            if not unmasked:
+                score = b.let(ex.add(score, self._read(3, query, e.position[0], e.mask)))
+                b.write(scores, base + e.offset, score)
+            return score
+
+        totals = exponentiate(elements, scores, base, masked)
+        total = b.let(ex.shuffle(totals, totals, [0]))
+        b.write(factors, row, ex.div(1, total))
+        if self.op.zero_nan:
+            with b.when(ex.unequal(total, total)):
+                b.write(factors, row, literal(0, scores.dtype))
+                for e in elements.elements():
+                    b.write(scores, base + e.offset, literal(0, scores.dtype, b.lanes))

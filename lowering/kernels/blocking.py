@@ -1,0 +1,141 @@
+"""Chooses how a product is cut into tasks, by the time that each way is predicted to take."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from satura.ir.loops.index import Index, unflatten
+from satura.ir.target import Target
+from satura.lowering.kernels.context import KernelBuilder
+from satura.lowering.kernels.microkernel import RowTiles, most_rows, step_cycles
+from satura.lowering.kernels.tasks import microseconds
+from satura.lowering.kernels.vectors import share
+
+_TASK_CYCLES = 150
+_FORK_MICROSECONDS = 0.6
+#: Cycles per accumulator to start a tile and to put it away.
+_TILE_CYCLES = 1.2
+#: The share of cache traffic that arithmetic does not hide.
+_EXPOSED_TRAFFIC = 0.25
+#: The share of one task that the other threads are expected to wait at the end.
+_STRAGGLING = 0.1
+
+
+@dataclass(frozen=True)
+class Product:
+    """`batch` products, each of `rows` rows by `panels` panels of `vectors` vectors."""
+
+    batch: int
+    rows: int
+    steps: int
+    panels: int
+    vectors: int
+    #: The bytes of all distinct panels.
+    weight_bytes: int
+    #: What a task reads again for each of its panels, per row.
+    row_bytes: float
+    #: What a task spends on its left operand before its first panel.
+    staging_cycles_per_row: float = 0.0
+    #: How many times a tile's sums are put away in the course of the steps.
+    passes: int = 1
+    #: The time of a step, relative to one in float32.
+    slowdown: float = 1.0
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """A task is one product's block of row tiles, against one group of panels."""
+
+    product: Product
+    tiles: RowTiles
+    blocks: int
+    groups: int
+    microseconds: float
+
+    @property
+    def block_tiles(self) -> int:
+        return math.ceil(self.tiles.count / self.blocks)
+
+    @property
+    def block_rows(self) -> int:
+        """The most rows in a block."""
+        return math.ceil(self.block_tiles * self.tiles.rows / self.tiles.count)
+
+
+@dataclass(frozen=True)
+class Task:
+    batch: Index
+    first_tile: Index
+    last_tile: Index  # one past
+    first_panel: Index
+    last_panel: Index
+
+
+def choose(b: KernelBuilder, product: Product) -> Blocking:
+    ranked = blockings(b.target, product)
+    return ranked[min(b.choice, len(ranked) - 1)]
+
+
+@contextmanager
+def parallel_tasks(b: KernelBuilder, blocking: Blocking) -> Iterator[Task]:
+    product, blocks, groups = blocking.product, blocking.blocks, blocking.groups
+    with b.parallel("task", product.batch * blocks * groups) as task:
+        batch, block, group = unflatten(task, (product.batch, blocks, groups))
+        tiles = [share(block + i, blocks, blocking.tiles.count) for i in (0, 1)]
+        panels = [share(group + i, groups, product.panels) for i in (0, 1)]
+        yield Task(batch, *tiles, *panels)
+
+
+@functools.lru_cache(maxsize=4096)
+def blockings(target: Target, product: Product) -> tuple[Blocking, ...]:
+    """The ways to cut `product`, fastest first."""
+    tiles = RowTiles.of(product.rows, most_rows(target, product.vectors))
+    options = [
+        Blocking(product, tiles, blocks, groups, _predict(target, product, tiles, blocks, groups))
+        for blocks in _part_counts(tiles.count, target.cores)
+        for groups in _part_counts(product.panels, target.cores)
+    ]
+    return tuple(sorted(options, key=lambda option: option.microseconds))
+
+
+def _part_counts(total: int, cores: int) -> list[int]:
+    counts = {1, total}
+    for base in cores, 3 * cores, 2:
+        counts |= {base << shift for shift in range(total.bit_length())}
+    return sorted(count for count in counts if count <= total)
+
+
+def _predict(target: Target, product: Product, tiles: RowTiles, blocks: int, groups: int) -> float:
+    tasks = product.batch * blocks * groups
+    cores = min(tasks, target.cores)
+    height, rows, panels = tiles.rows / tiles.count, tiles.rows / blocks, product.panels / groups
+    tile = product.steps * step_cycles(height, product.vectors) * product.slowdown
+    tile += product.passes * (_TILE_CYCLES * height * product.vectors + 15)
+    task = (
+        tile * tiles.count / blocks * panels + product.staging_cycles_per_row * rows + _TASK_CYCLES
+    )
+    # Tasks differ when they do not divide evenly, and the largest may come last.
+    unevenness = math.ceil(tiles.count / blocks) * math.ceil(panels) * blocks / tiles.count / panels
+    turns = math.ceil(tasks / cores) + (unevenness - 1 + _STRAGGLING) * (cores > 1)
+    arithmetic = microseconds(target, task * turns)
+
+    # Bytes that one core brings into its L2.
+    left = rows * product.row_bytes
+    visits = math.ceil(product.batch * blocks / cores)
+    panel_bytes = product.steps * product.vectors * target.vector_bytes
+    weights = panel_bytes * panels * tasks / cores
+    if product.weight_bytes + left < target.l2_bytes * 0.6:
+        weights = min(weights, product.weight_bytes)
+    overflow = min(max(left / target.l2_bytes - 0.4, 0) / 0.5, 1)
+    traffic = weights + left * (visits + overflow * panels * tasks / cores)
+    cache = traffic / (target.l3_bandwidth * 1e3)
+    # Weights are taken to come from memory, of whose rate one core can draw only a part.
+    passes = visits if product.weight_bytes > target.l3_bytes / 2 and product.batch == 1 else 1
+    rate = target.memory_bandwidth * min(1, 0.5 + cores / target.cores / 2)
+    memory = passes * product.weight_bytes / (rate * 1e3)
+    fork = _FORK_MICROSECONDS * (cores > 1)
+    return (arithmetic**4 + max(cache, memory) ** 4) ** 0.25 + _EXPOSED_TRAFFIC * cache + fork

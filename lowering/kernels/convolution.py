@@ -1,0 +1,156 @@
+"""Direct channels-last convolution: a product whose rows are the output's pixels.
+
+A task copies the input rows that it needs, with their padding, so that no tap tests a bound.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from satura.ir import ops
+from satura.ir.graph import Node, Op
+from satura.ir.loops import expressions as ex
+from satura.ir.loops.index import Index, unflatten
+from satura.ir.loops.syntax import Expr
+from satura.ir.ops.packed import dot_group
+from satura.ir.ops.subpixel import phase_kernel
+from satura.ir.target import Target
+from satura.ir.types import Ints, TensorType
+from satura.lowering.kernels.blocking import Blocking, Product, Task, choose, parallel_tasks
+from satura.lowering.kernels.context import KernelBuilder, lanes_of
+from satura.lowering.kernels.epilogue import Epilogue
+from satura.lowering.kernels.maps import stage
+from satura.lowering.kernels.matmul import slowdown
+from satura.lowering.kernels.microkernel import UNROLL
+from satura.lowering.kernels.products import Left, Output, multiply
+from satura.lowering.kernels.streams import Reader, contiguous_axis
+from satura.lowering.kernels.vectors import Coordinates
+
+_STAGING_CYCLES_PER_VECTOR = 3
+
+
+@dataclass(frozen=True)
+class _Geometry:
+    """One ordinary convolution per matrix of weights: a group, or a phase of a transposed one."""
+
+    window: ops.Window
+    #: The extents over which the window slides.
+    pixels: Ints
+    #: Input channels per matrix.
+    inner: int
+    #: For a transposed convolution, the first of the strides that reach the result.
+    first: Ints = ()
+
+
+def _geometry(op: Op, x: TensorType, result: TensorType) -> _Geometry:
+    if isinstance(op, ops.PanelConv):
+        return _Geometry(op.window, result.extents[1:-1], x.extents[-1] // op.groups)
+    assert isinstance(op, ops.PhaseConv)
+    kernel, ones = phase_kernel(op.window), (1,) * (x.rank - 2)
+    axes = list(zip(op.window.before, result.extents[1:-1], op.window.strides))
+    first = tuple(crop // stride for crop, _, stride in axes)
+    pixels = tuple((crop + n - 1) // stride + 1 - crop // stride for crop, n, stride in axes)
+    before = tuple(k - 1 - start for k, start in zip(kernel, first))
+    return _Geometry(ops.Window(kernel, ones, ones, before, before), pixels, x.extents[-1], first)
+
+
+def describe(
+    target: Target, op: Op, x: TensorType, panels: TensorType, result: TensorType
+) -> Product:
+    geometry, lanes = _geometry(op, x, result), lanes_of(target)
+    matrices, count, steps, width, _ = panels.extents
+    per_pixel = geometry.inner * math.prod(geometry.window.strides)
+    return Product(
+        x.extents[0] * matrices,
+        math.prod(geometry.pixels),
+        steps,
+        count,
+        width // lanes,
+        panels.bytes,
+        per_pixel * x.dtype.bytes,
+        _STAGING_CYCLES_PER_VECTOR * per_pixel / lanes,
+        slowdown=slowdown(target, panels.dtype),
+    )
+
+
+def build_convolution(
+    b: KernelBuilder, node: Node, op: ops.PanelConv | ops.PhaseConv, epilogue: Epilogue
+) -> None:
+    x, panels = node.inputs
+    geometry, matrices = _geometry(op, x.tensor, node.tensor), panels.tensor.extents[0]
+    transposed = isinstance(op, ops.PhaseConv)
+    columns = op.channels if transposed else op.channels // matrices
+    blocking = choose(b, describe(b.target, op, x.tensor, panels.tensor, node.tensor))
+    with parallel_tasks(b, blocking) as task:
+        image, matrix = unflatten(task.batch, (x.tensor.extents[0], matrices))
+        group = Index() if transposed else matrix
+
+        def place(row: Index, column: Index) -> Coordinates:
+            pixel = unflatten(row, geometry.pixels)
+            if transposed:
+                strides = op.window.strides
+                axes = zip(
+                    pixel, geometry.first, strides, unflatten(matrix, strides), op.window.before
+                )
+                pixel = tuple((at + first) * s + phase - crop for at, first, s, phase, crop in axes)
+            return (image, *pixel, group * columns + column)
+
+        left = _patches(b, x, geometry, blocking, task, image, group * geometry.inner)
+        out = Output(columns, node.dtype, place, epilogue, overhangs=transposed)
+        multiply(b, blocking, task, left, b.buffers[panels], matrix, out)
+
+
+def _patches(
+    b: KernelBuilder,
+    x: Node,
+    geometry: _Geometry,
+    blocking: Blocking,
+    task: Task,
+    image: Index,
+    channel: Index,
+) -> Left:
+    """The task's input as the matrix of its pixels' patches."""
+    window, inner, group = geometry.window, geometry.inner, dot_group(x.dtype)
+    # Few channels that arrive in planes stay in planes, since a broadcast can read any layout.
+    planar = inner < b.lanes and group == 1 and contiguous_axis(b, x) != x.rank - 1
+    staged = None
+    if any(window.before + window.after) or not isinstance(x.op, ops.Input) or geometry.first:
+        line = math.prod(geometry.pixels[1:])
+        lines = min(geometry.pixels[0], math.ceil((blocking.block_rows - 1) / line) + 1)
+        counts = zip((lines, *geometry.pixels[1:]), window.strides, window.spans)
+        box = (1, *((n - 1) * stride + span for n, stride, span in counts), inner)
+        top = blocking.tiles.start(task.first_tile) // line * window.strides[0]
+        origin = (image, top, *[Index()] * (x.rank - 3), channel)
+        padded = _padded(x, window.before, [start.high + n for start, n in zip(origin, box)][1:-1])
+        order = (0, x.rank - 1, *range(1, x.rank - 1)) if planar else tuple(range(x.rank))
+        source = ops.Transpose(order)(padded)
+        staged = stage(b, "patch", source, [origin[i] for i in order], tuple(box[i] for i in order))
+
+    # A segment is a whole line of taps where those are adjacent in memory, or hold few channels.
+    whole_lines = inner < b.lanes or (window.dilations[-1] == 1 and inner == x.tensor.extents[-1])
+    outer = window.kernel[:-1] if whole_lines else window.kernel
+
+    def read(row: Index, segment: Index, step: Index) -> Expr:
+        tap, element = unflatten(segment, outer), step * group + Index.lane(group)
+        if whole_lines:
+            last, element = unflatten(element, (window.kernel[-1], inner))
+            tap = (*tap, last)
+        axes = zip(unflatten(row, geometry.pixels), window.strides, tap, window.dilations)
+        position = (image, *(at * s + t * d for at, s, t, d in axes), channel + element)
+        if staged is None:
+            return Reader(b, group).value(x, position)
+        return ex.read(*staged.address(tuple(position[i] for i in order)), group)
+
+    return Left(math.prod(outer), read, inner // group if inner < b.lanes else UNROLL)
+
+
+def _padded(x: Node, before: Ints, extents: list[int]) -> Node:
+    """`x` shifted by `before`, which may be negative, and with zeros up to these spatial extents."""
+    for axis, amount in enumerate(before, 1):
+        size = x.tensor.extents[axis]
+        if amount < 0:
+            x = ops.Slice(axis, min(-amount, size), max(size + amount, 0), 1)(x)
+    before = tuple(max(amount, 0) for amount in before)
+    after = (max(n - lo - size, 0) for n, lo, size in zip(extents, before, x.tensor.extents[1:]))
+    return ops.Pad((0, *before, 0), (0, *after, 0))(x, ops.constant(0, x.dtype))

@@ -1,0 +1,129 @@
+"""Builds the kernel for a region, by the schedule of its main operator."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+from dataclasses import dataclass
+
+from satura.ir import ops
+from satura.ir.errors import UnsupportedError
+from satura.ir.graph import Node, postorder
+from satura.ir.loops.syntax import Buffer, Kernel
+from satura.ir.target import Target
+from satura.ir.types import TensorType
+from satura.lowering.kernels import (
+    attention,
+    convolution,
+    maps,
+    matmul,
+    plain,
+    rows,
+    sequential,
+    sliding,
+    winograd,
+)
+from satura.lowering.kernels.context import KernelBuilder
+from satura.lowering.kernels.epilogue import Dense, Epilogue
+from satura.lowering.kernels.streams import STREAMED, VIEWS
+
+_NAMED_OPERATORS = 4
+
+
+@dataclass(frozen=True)
+class Built:
+    """The parameters are the region's operands, its result, and then `temporaries`."""
+
+    kernel: Kernel
+    temporaries: tuple[TensorType, ...]
+
+
+@functools.lru_cache(maxsize=2048)
+def build_kernel(body: Node, operands: tuple[Node, ...], target: Target, choice: int = 0) -> Built:
+    """Equal regions get the same kernel object, which is how they come to be compiled once."""
+    b = _builder(target, operands, choice)
+    out = b.parameter("out", body.dtype, body.tensor.extents)
+    _build(b, body, out)
+    return Built(b.finish(_name(body, choice)), tuple(b.temporaries))
+
+
+@functools.lru_cache(maxsize=256)
+def build_row_store(value: Node, row: Node, capacity: int, target: Target) -> Built:
+    b = _builder(target, (value, row), 0)
+    out = b.parameter("out", value.dtype, (capacity, *value.tensor.extents))
+    sequential.build_store_row(b, value, row, out)
+    return Built(b.finish(f"stack_{capacity}_{_name(value, 0)}"), ())
+
+
+def _builder(target: Target, operands: tuple[Node, ...], choice: int) -> KernelBuilder:
+    b = KernelBuilder(target, choice=choice)
+    for operand in operands:
+        assert isinstance(operand.op, ops.Input)
+        b.bind(operand, operand.op.label.split()[0])
+    return b
+
+
+def _build(b: KernelBuilder, body: Node, out: Buffer) -> None:
+    path = main_path(body)
+    if not path:
+        maps.build_map(b, body, out)
+        return
+    node, op = path[0], path[0].op
+    epilogue = Epilogue(b, path, Dense(out, body.tensor.extents))
+    match op:
+        case ops.MatMul() | ops.ByteMatMul():
+            matmul.build_matmul(b, node, epilogue)
+        case ops.PanelMatMul():
+            matmul.build_panel_matmul(b, node, epilogue)
+        case ops.PanelConv() | ops.PhaseConv():
+            convolution.build_convolution(b, node, op, epilogue)
+        case ops.WinogradConv():
+            winograd.build_winograd(b, node, op, epilogue)
+        case ops.DepthwiseConv() | ops.LastPool():
+            sliding.build_sliding(b, node, op, epilogue)
+        case ops.Conv() | ops.ConvTranspose() | ops.Pool():
+            plain.build_windowed(b, node, op, epilogue)
+        case ops.Attention():
+            attention.build_attention(b, node, op, epilogue)
+        case ops.Reduce():
+            rows.build_reduce(b, node, op, epilogue)
+        case ops.Softmax():
+            rows.build_softmax(b, node, op, epilogue)
+        case ops.LayerNorm() | ops.RMSNorm():
+            rows.build_norm(b, node, op, epilogue)
+        case ops.Cumulative() if node is body:
+            sequential.build_cumulative(b, node, op, out)
+        case ops.Scatter() if node is body:
+            sequential.build_scatter(b, node, op, out)
+        case ops.ArgSort() if node is body:
+            sequential.build_argsort(b, node, op, out)
+        case _:
+            raise UnsupportedError(f"{op.name} has no kernel in this place")
+
+
+def main_path(body: Node) -> tuple[Node, ...]:
+    """The way from the last operator that is no stream to the result; empty if all are."""
+    paths: dict[Node, tuple[Node, ...]] = {}
+    for node in postorder([body]):
+        if not isinstance(node.op, (*STREAMED, ops.Input, ops.Const)):
+            paths[node] = (node,)
+        elif through := next((x for x in node.inputs if x in paths), None):
+            paths[node] = (*paths[through], node)
+    return paths.get(body, ())
+
+
+def _name(body: Node, choice: int) -> str:
+    """What the kernel does, and a digest that tells it from every other one."""
+    nodes = postorder([body])
+    number = {node: i for i, node in enumerate(nodes)}
+    structure = [(node.op, node.type, [number[x] for x in node.inputs]) for node in nodes]
+    digest = hashlib.sha256(repr((structure, choice)).encode()).hexdigest()[:10]
+    working = [node for node in main_path(body) or nodes if node.inputs]
+    working = [node for node in working if not isinstance(node.op, VIEWS)] or working
+    words = [
+        node.op.fn if isinstance(node.op, ops.Unary | ops.Binary) else node.op.name
+        for node in working
+    ]
+    spelled = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", "_".join(words[:_NAMED_OPERATORS] or ["copy"]))
+    return f"{spelled.lower().replace('mat_mul', 'matmul')}_{digest}"

@@ -1,0 +1,227 @@
+"""Kernels that fold along axes: reductions, softmax and the norms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from satura.ir import ops
+from satura.ir.dtypes import DType
+from satura.ir.graph import Node
+from satura.ir.loops import expressions as ex
+from satura.ir.loops.index import Index, flatten
+from satura.ir.loops.syntax import Buffer, Expr, Fn
+from satura.ir.ops import Combine
+from satura.ir.target import Target
+from satura.ir.types import Ints, TensorType
+from satura.lowering import scalar
+from satura.lowering.kernels import positions
+from satura.lowering.kernels.context import KernelBuilder, lanes_of
+from satura.lowering.kernels.epilogue import Epilogue
+from satura.lowering.kernels.streams import Reader
+from satura.lowering.kernels.tasks import parallel_items
+from satura.lowering.kernels.vectors import (
+    Coordinates,
+    across_lanes,
+    combine,
+    lanes_below,
+    literal,
+    nest,
+    vectors,
+)
+
+#: Independent accumulators, enough to hide an addition's latency.
+_ACCUMULATORS = 4
+#: Cycles per vector, with the passes over a row in L1.
+CYCLES = {ops.Reduce: 1, ops.RMSNorm: 3, ops.LayerNorm: 4, ops.Softmax: 10}
+#: Cycles per row to fold across the lanes and to divide.
+_ROW_CYCLES = 30
+
+Folding = ops.Reduce | ops.Softmax | ops.LayerNorm | ops.RMSNorm
+
+
+@dataclass(frozen=True)
+class Element:
+    """A vector of a row."""
+
+    position: Coordinates
+    mask: Expr | None
+    #: Its place in a scratch copy of the row.
+    offset: Index
+    accumulator: Index
+
+
+@dataclass(frozen=True)
+class Row:
+    """The elements that are folded together.
+
+    If the last axis is among `axes`, the lanes run along the row. Otherwise each lane has a row
+    of its own, and `start` and `mask` say which.
+    """
+
+    b: KernelBuilder
+    extents: Ints
+    axes: Ints
+    start: Coordinates
+    mask: Expr | None = None
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.extents[axis] for axis in self.axes)
+
+    @property
+    def is_horizontal(self) -> bool:
+        return len(self.extents) - 1 in self.axes
+
+    def elements(self) -> Iterator[Element]:
+        lanes, outer = self.b.lanes, self._outer_extents()
+        with nest(self.b, "r", outer) as steps:
+            position = self.start
+            for axis, step in zip(self.axes, steps):
+                position = positions.replaced(position, axis, step)
+            base = flatten(steps, outer) * self._pitch()
+            if not self.is_horizontal:
+                yield Element(position, self.mask, base + Index.lane(lanes), Index())
+                return
+            for at, mask, slot in vectors(self.b, self.extents[-1], lanes, _ACCUMULATORS):
+                yield Element(positions.replaced(position, -1, at), mask, base + at, slot)
+
+    def fold(
+        self,
+        how: Combine,
+        dtype: DType,
+        term: Callable[[Element], Expr],
+        step: Callable[[Expr, Expr], Expr] | None = None,
+    ) -> Expr:
+        """The combination of every element's term, in each lane. `step` may stand in for `how`."""
+        b, count = self.b, _ACCUMULATORS if self.is_horizontal else 1
+        totals = b.local("total", literal(how.identity(dtype), dtype, b.lanes), count)
+        for element in self.elements():
+            total, value = totals[element.accumulator], b.let(term(element))
+            updated = step(total, value) if step else combine(b, how, total, value)
+            b.assign(total, ex.select(element.mask, updated, total) if element.mask else updated)
+        result: Expr = totals[0]
+        for slot in range(1, min(count, self.extents[-1] // b.lanes)):
+            result = b.let(combine(b, how, result, totals[slot]))
+        return across_lanes(b, how, result) if self.is_horizontal else b.let(result)
+
+    def scratch(self, dtype: DType) -> Buffer:
+        return self.b.scratch("row", dtype, (*self._outer_extents(), self._pitch()))
+
+    def _outer_extents(self) -> list[int]:
+        return [self.extents[axis] for axis in self.axes if axis != len(self.extents) - 1]
+
+    def _pitch(self) -> int:
+        lanes = self.b.lanes
+        return math.ceil(self.extents[-1] / lanes) * lanes if self.is_horizontal else lanes
+
+
+def build_reduce(b: KernelBuilder, node: Node, op: ops.Reduce, epilogue: Epilogue) -> None:
+    x, dtype = node.inputs[0], node.dtype.arithmetic
+    with _rows(b, op, x.tensor) as row:
+        total = row.fold(op.combine, dtype, lambda e: _read(b, x, e))
+        if op.combine is Combine.MEAN:
+            count = literal(row.length, dtype, b.lanes)
+            total = b.let(scalar.binary(b, ops.BinaryFn.DIV, total, count))
+        epilogue.put(
+            row.start, ex.shuffle(total, total, [0]) if row.is_horizontal else total, row.mask
+        )
+
+
+def build_softmax(b: KernelBuilder, node: Node, op: ops.Softmax, epilogue: Epilogue) -> None:
+    with _rows(b, op, node.tensor) as row:
+        copy = row.scratch(node.dtype.arithmetic)
+        total = exponentiate(row, copy, Index(), _keeping(b, node.inputs[0], copy))
+        factor = b.let(ex.div(1, total))
+        for e in row.elements():
+            epilogue.put(e.position, ex.mul(ex.read(copy, e.offset, b.lanes), factor), e.mask)
+
+
+def exponentiate(row: Row, copy: Buffer, base: Index, keep: Callable[[Element], Expr]) -> Expr:
+    """Leaves exp(x - max x) in `copy`, where `keep` puts each x, and gives their sum."""
+    b = row.b
+    # A NaN need not reach the maximum: it reaches the sum through its own exponential.
+    greatest = row.fold(Combine.GREATEST, copy.dtype, keep, ex.larger)
+
+    def power(e: Element) -> Expr:
+        shifted = b.let(ex.sub(ex.read(copy, base + e.offset, b.lanes), greatest))
+        value = b.let(scalar.exp_nonpositive(b, shifted))
+        b.write(copy, base + e.offset, value)
+        return value
+
+    return row.fold(Combine.SUM, copy.dtype, power)
+
+
+def build_norm(
+    b: KernelBuilder, node: Node, op: ops.LayerNorm | ops.RMSNorm, epilogue: Epilogue
+) -> None:
+    x, scale, *bias = node.inputs
+    dtype = node.dtype.arithmetic
+
+    def add_square(total: Expr, value: Expr) -> Expr:
+        return ex.fma(value, value, total)
+
+    with _rows(b, op, x.tensor) as row:
+        copy = row.scratch(dtype)
+        first = _keeping(b, x, copy)
+        mean = b.let(ex.div(row.fold(Combine.SUM, dtype, first), row.length)) if bias else None
+
+        def centred(e: Element) -> Expr:
+            value = ex.read(copy, e.offset, b.lanes)
+            return ex.sub(value, mean) if mean else value
+
+        squares = row.fold(Combine.SUM, dtype, centred if bias else first, add_square)
+        deviation = ex.apply(Fn.SQRT, ex.add(ex.div(squares, row.length), op.epsilon))
+        factor = b.let(ex.div(1, deviation))
+        for e in row.elements():
+            normal, gain = ex.mul(centred(e), factor), _read(b, scale, e)
+            value = ex.fma(normal, gain, _read(b, bias[0], e)) if bias else ex.mul(normal, gain)
+            epilogue.put(e.position, value, e.mask)
+
+
+def cycles(target: Target, op: Folding, x: TensorType) -> tuple[float, int]:
+    """The cycles of all rows, and how many rows there are to share out."""
+    lanes, rows = lanes_of(target), math.prod(_row_counts(target, op, x))
+    vectors = math.prod(x.extents[:-1]) * math.ceil(x.extents[-1] / lanes)
+    return CYCLES[type(op)] * vectors + _ROW_CYCLES * rows, rows
+
+
+def _axes(op: Folding, rank: int) -> Ints:
+    if isinstance(op, ops.Reduce):
+        return op.axes
+    return (op.axis,) if isinstance(op, ops.Softmax) else tuple(range(op.axis, rank))
+
+
+def _row_counts(target: Target, op: Folding, x: TensorType) -> list[int]:
+    counts = [1 if axis in _axes(op, x.rank) else extent for axis, extent in enumerate(x.extents)]
+    return [*counts[:-1], math.ceil(counts[-1] / lanes_of(target))]
+
+
+@contextmanager
+def _rows(b: KernelBuilder, op: Folding, x: TensorType) -> Iterator[Row]:
+    extents, axes = x.extents, _axes(op, x.rank)
+    total, rows = cycles(b.target, op, x)
+    with parallel_items(b, _row_counts(b.target, op, x), total / rows) as start:
+        if len(extents) - 1 in axes:
+            yield Row(b, extents, axes, start)
+        else:
+            last = start[-1] * b.lanes + Index.lane(b.lanes)
+            mask = lanes_below(b, last, extents[-1], b.lanes)
+            yield Row(b, extents, axes, positions.replaced(start, -1, last), mask)
+
+
+def _read(b: KernelBuilder, x: Node, e: Element) -> Expr:
+    return Reader(b, b.lanes, e.mask).widened(x, positions.broadcast(e.position, x.tensor.extents))
+
+
+def _keeping(b: KernelBuilder, x: Node, copy: Buffer) -> Callable[[Element], Expr]:
+    """Reads `x` and keeps it, so that later passes do not compute its stream again."""
+
+    def keep(e: Element) -> Expr:
+        value = _read(b, x, e)
+        b.write(copy, e.offset, value)
+        return value
+
+    return keep

@@ -1,0 +1,137 @@
+"""Vector idioms that the schedules share: loops with tails, folds across lanes, transposition."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from satura.ir.dtypes import DType
+from satura.ir.loops import expressions as ex
+from satura.ir.loops.builder import Builder
+from satura.ir.loops.index import Index, IndexLike, minimum
+from satura.ir.loops.syntax import Expr, Literal, VectorType
+from satura.ir.ops import BinaryFn, Combine
+from satura.lowering import scalar
+
+Coordinates = tuple[Index, ...]
+
+_BINARY = {
+    Combine.SUM: BinaryFn.ADD,
+    Combine.MEAN: BinaryFn.ADD,
+    Combine.PRODUCT: BinaryFn.MUL,
+    Combine.GREATEST: BinaryFn.MAX,
+    Combine.LEAST: BinaryFn.MIN,
+}
+
+
+def literal(value: float, dtype: DType, lanes: int = 1) -> Expr:
+    return Literal(value, VectorType(dtype, lanes))
+
+
+def combine(b: Builder, how: Combine, total: Expr, value: Expr) -> Expr:
+    return value if how is Combine.LAST else scalar.binary(b, _BINARY[how], total, value)
+
+
+def below(index: IndexLike, limit: IndexLike, lanes: int = 1) -> Expr:
+    """index < limit, in each lane."""
+    gap = Index.of(index) - limit
+    narrow = lanes > 1 and max(-gap.low, gap.high) < 2**31
+    return ex.less(ex.position(gap, lanes, DType.I32 if narrow else DType.I64), 0)
+
+
+def lanes_below(b: Builder, index: Index, limit: int, lanes: int) -> Expr | None:
+    """The mask of the lanes where index < limit, or None if that is all of them."""
+    return None if index.high < limit else b.let(below(index, limit, lanes), "mask")
+
+
+def inside(position: Sequence[Index], extents: Sequence[int], lanes: int = 1) -> Expr | None:
+    """Whether a position lies within the extents, or None if it always does."""
+    condition = None
+    for coordinate, extent in zip(position, extents, strict=True):
+        if coordinate.low < 0:
+            condition = ex.both(condition, below(-1, coordinate, lanes))
+        if coordinate.high >= extent:
+            condition = ex.both(condition, below(coordinate, extent, lanes))
+    return condition
+
+
+@contextmanager
+def provided(b: Builder, condition: Expr | None) -> Iterator[None]:
+    """A branch on `condition`, unless that is None."""
+    if condition is None:
+        yield
+    else:
+        with b.when(condition):
+            yield
+
+
+@contextmanager
+def nest(b: Builder, hint: str, extents: Sequence[int]) -> Iterator[Coordinates]:
+    with ExitStack() as loops:
+        yield tuple(loops.enter_context(b.loop(hint, extent)) for extent in extents)
+
+
+def vectors(
+    b: Builder, extent: int, lanes: int, unroll: int = 1
+) -> Iterator[tuple[Index, Expr | None, Index]]:
+    """Covers an axis with whole vectors and then a masked tail, emitting the body once for each.
+
+    Yields the coordinate, the mask, and a slot below `unroll` for independent accumulators.
+    """
+    lane, whole = Index.lane(lanes), extent // lanes
+    trips = whole // unroll
+    for first, count, width in (0, trips, unroll), (trips * unroll, 1, whole % unroll):
+        if count and width:
+            with b.loop("v", count) as trip, b.unroll("u", width) as slot:
+                yield (trip * width + slot + first) * lanes + lane, None, slot
+    if extent % lanes:
+        coordinate = lane + whole * lanes
+        yield coordinate, lanes_below(b, coordinate, extent, lanes), Index()
+
+
+@contextmanager
+def masked_vectors(b: Builder, extent: int, lanes: int) -> Iterator[tuple[Index, Expr | None]]:
+    """Covers an axis with one copy of a large body, which is masked throughout if it has a tail."""
+    with b.loop("v", math.ceil(extent / lanes)) as step:
+        coordinate = step * lanes + Index.lane(lanes)
+        yield coordinate, lanes_below(b, coordinate, extent, lanes)
+
+
+def chunk_start(chunk: Index, size: int, extent: int) -> Index:
+    """Where a chunk starts if the last one steps back to end with the axis."""
+    unit = math.gcd(size, extent)  # keeping it outside the minimum shows the alignment
+    return minimum(chunk * (size // unit), (extent - size) // unit) * unit
+
+
+def share(part: IndexLike, parts: int, total: int) -> Index:
+    """Where a part starts when `total` items are dealt into near-equal consecutive parts."""
+    common = math.gcd(parts, total)
+    return Index.of(part) * (total // common) // (parts // common)
+
+
+def across_lanes(b: Builder, how: Combine, x: Expr) -> Expr:
+    """The combination of all lanes, in every lane. The lanes are a power of two."""
+    lanes = x.type.lanes
+    distance = lanes // 2
+    while distance:
+        x = b.let(x)
+        x = combine(b, how, x, ex.shuffle(x, x, [lane ^ distance for lane in range(lanes)]))
+        distance //= 2
+    return b.let(x)
+
+
+def transposed(b: Builder, rows: Sequence[Expr]) -> list[Expr]:
+    """The columns of a square of vectors, by swapping ever smaller off-diagonal blocks."""
+    size, result = len(rows), list(rows)
+    block = size // 2
+    while block:
+        upper = [lane + size - block if lane & block else lane for lane in range(size)]
+        lower = [lane + size if lane & block else lane + block for lane in range(size)]
+        for row in range(size):
+            if not row & block:
+                pair = result[row], result[row + block]
+                result[row] = b.let(ex.shuffle(*pair, upper))
+                result[row + block] = b.let(ex.shuffle(*pair, lower))
+        block //= 2
+    return result

@@ -1,0 +1,211 @@
+"""Winograd convolution: transform patches, multiply per point, transform back.
+
+A task does all three for its block of patches, so what passes between them stays in its cache.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from satura.ir import ops
+from satura.ir.dtypes import Array
+from satura.ir.graph import Node
+from satura.ir.loops import expressions as ex
+from satura.ir.loops.index import Index, maximum, minimum, unflatten
+from satura.ir.loops.syntax import Buffer, Expr
+from satura.ir.ops.winograd import transforms
+from satura.ir.target import Target
+from satura.ir.types import Ints, TensorType
+from satura.lowering.kernels.blocking import Product, choose, parallel_tasks
+from satura.lowering.kernels.context import KernelBuilder, lanes_of
+from satura.lowering.kernels.epilogue import Epilogue
+from satura.lowering.kernels.microkernel import Lookahead, Tile
+from satura.lowering.kernels.streams import Reader
+from satura.lowering.kernels.vectors import inside, lanes_below, literal, masked_vectors, provided
+
+#: Cycles to transform one point of one vector, either way.
+TRANSFORM_CYCLES = 3.0
+
+
+def _grid(op: ops.WinogradConv, result: TensorType) -> Ints:
+    images, height, width, _ = result.extents
+    return images, math.ceil(height / op.tile), math.ceil(width / op.tile)
+
+
+def describe(
+    target: Target, op: ops.WinogradConv, panels: TensorType, result: TensorType
+) -> Product:
+    points, count, channels, width, _ = panels.extents
+    lanes = lanes_of(target)
+    return Product(
+        1,
+        math.prod(_grid(op, result)),
+        points * channels,
+        count,
+        width // lanes,
+        panels.bytes,
+        points * (channels + width) * panels.dtype.bytes,
+        TRANSFORM_CYCLES * points * math.ceil(channels / lanes),
+        passes=points * 2,
+    )
+
+
+@dataclass(frozen=True)
+class _Planes:
+    """Scratch with one matrix per point, whose rows are the task's patches."""
+
+    buffer: Buffer
+    pitch: int
+
+    @staticmethod
+    def of(b: KernelBuilder, hint: str, node: Node, points: int, rows: int, pitch: int) -> _Planes:
+        # An odd number of vectors per plane spreads the planes over the sets of the cache.
+        size = (rows * pitch // b.lanes | 1) * b.lanes
+        return _Planes(b.scratch(hint, node.dtype, (points, size)), pitch)
+
+    def at(self, point: Index | int, row: Index, column: Index) -> Index:
+        return row * self.pitch + column + point * self.buffer.extents[1]
+
+
+def build_winograd(b: KernelBuilder, node: Node, op: ops.WinogradConv, epilogue: Epilogue) -> None:
+    x, panels = node.inputs
+    points, count, channels, width, _ = panels.tensor.extents
+    blocking = choose(b, describe(b.target, op, panels.tensor, node.tensor))
+    tiles, grid = blocking.tiles, _grid(op, node.tensor)
+    with parallel_tasks(b, blocking) as task:
+        first, last = tiles.start(task.first_tile), tiles.start(task.last_tile)
+        pitch = math.ceil(channels / b.lanes) * b.lanes
+        inputs = _Planes.of(b, "inputs", node, points, blocking.block_rows, pitch)
+        sums = _Planes.of(b, "sums", node, points, blocking.block_rows, width)
+        with b.loop("patch", last, first) as patch:
+            _transform_input(b, op, x, unflatten(patch, grid), inputs, patch - first)
+        with b.loop("panel", task.last_panel, task.first_panel) as panel:
+            with (
+                b.loop("point", points) as point,
+                b.loop("tile", task.last_tile, task.first_tile) as tile,
+            ):
+                row, size = tiles.start(tile) - first, channels * width
+                next_panel, next_point = unflatten(
+                    (panel * points + point + 1) % (count * points), (count, points)
+                )
+                pace = math.ceil(width / max(1, tiles.count // blocking.blocks))
+                ahead = (next_point * count + next_panel) * size + (
+                    tile - task.first_tile
+                ) * channels * pace
+
+                def read(i: Index, step: Index, point: Index = point, row: Index = row) -> Expr:
+                    return ex.read(inputs.buffer, inputs.at(point, row + i, step))
+
+                for height in tiles.heights(b, tile):
+                    accumulators = Tile(b, height, width // b.lanes, node.dtype)
+                    base = (point * count + panel) * size
+                    accumulators.accumulate(
+                        read, b.buffers[panels], base, channels, ahead=Lookahead(ahead, pace)
+                    )
+                    accumulators.save(sums.buffer, sums.at(point, row, Index()), width)
+            with b.loop("patch", last, first) as patch:
+                _transform_output(
+                    b, node, op, unflatten(patch, grid), sums, patch - first, panel, epilogue
+                )
+
+
+def _transform_input(
+    b: KernelBuilder,
+    op: ops.WinogradConv,
+    x: Node,
+    patch: Sequence[Index],
+    planes: _Planes,
+    row: Index,
+) -> None:
+    side, (_, *spatial, channels) = op.tile + 2, x.tensor.extents
+    corner = [at * op.tile - before for at, before in zip(patch[1:], op.window.before)]
+    # Every read goes to the nearest real pixel, and padding is zeroed afterwards.
+    nearest = [
+        [minimum(maximum(at + i, 0), n - 1) for i in range(side)] for at, n in zip(corner, spatial)
+    ]
+    tests = [[inside([at + i], [n]) for i in range(side)] for at, n in zip(corner, spatial)]
+    real = [[test and b.let(ex.splat(test, b.lanes), "real") for test in axis] for axis in tests]
+
+    def zeroed(value: Expr, mask: Expr | None) -> Expr:
+        return b.let(ex.select(mask, value, 0)) if mask else value
+
+    with masked_vectors(b, channels, b.lanes) as (channel, mask):
+        reader, columns = Reader(b, b.lanes, mask), []
+        for j in range(side):
+            pixels = [
+                reader.value(x, (patch[0], down, nearest[1][j], channel)) for down in nearest[0]
+            ]
+            column = _spread(b, transforms(op.tile).inputs, list(map(zeroed, pixels, real[0])))
+            columns.append([zeroed(value, real[1][j]) for value in column])
+        for i, line in enumerate(zip(*columns)):
+            for j, value in enumerate(_spread(b, transforms(op.tile).inputs, line)):
+                b.write(planes.buffer, planes.at(i * side + j, row, channel), value)
+
+
+def _transform_output(
+    b: KernelBuilder,
+    node: Node,
+    op: ops.WinogradConv,
+    patch: Sequence[Index],
+    planes: _Planes,
+    row: Index,
+    panel: Index,
+    epilogue: Epilogue,
+) -> None:
+    side, matrix = op.tile + 2, transforms(op.tile).outputs
+    with masked_vectors(b, planes.pitch, b.lanes) as (column, _):
+        channel = panel * planes.pitch + column
+        mask = lanes_below(b, channel, op.channels, b.lanes)
+        halves = []
+        for j in range(side):
+            addresses = [planes.at(i * side + j, row, column) for i in range(side)]
+            halves.append(
+                _collect(
+                    b, matrix, [b.let(ex.read(planes.buffer, at, b.lanes)) for at in addresses]
+                )
+            )
+        pixels = b.local("pixels", literal(0, node.dtype, b.lanes), op.tile**2)
+        for i, line in enumerate(zip(*halves)):
+            for j, value in enumerate(_collect(b, matrix, line)):
+                b.assign(pixels[i * op.tile + j], value)
+        with b.unroll("y", op.tile) as i, b.unroll("x", op.tile) as j:
+            pixel = patch[1] * op.tile + i, patch[2] * op.tile + j
+            with provided(b, inside(pixel, node.tensor.extents[1:3])):
+                epilogue.put((patch[0], *pixel, channel), pixels[i * op.tile + j], mask)
+
+
+def _spread(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
+    """The input transform. The rows of the points p and -p are even + odd and even - odd."""
+    results = [_weighted(b, matrix[0], values)]
+    for row in matrix[1:-1:2]:
+        scale = row[1]
+        even, odd = (
+            _weighted(b, row[::2], values[::2]),
+            _weighted(b, row[1::2] / scale, values[1::2]),
+        )
+        results += [_weighted(b, (1, sign * scale), (even, odd)) for sign in (1, -1)]
+    return [*results, _weighted(b, matrix[-1], values)]
+
+
+def _collect(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
+    """The output transform. Even powers see the sum of the values at p and -p; odd, the gap."""
+    pairs = list(zip(values[1:-1:2], values[2:-1:2]))
+    paired = [[b.let(combine(*pair)) for pair in pairs] for combine in (ex.add, ex.sub)]
+    return [
+        _weighted(b, (row[0], *row[1:-1:2], row[-1]), (values[0], *paired[power % 2], values[-1]))
+        for power, row in enumerate(matrix)
+    ]
+
+
+def _weighted(b: KernelBuilder, weights: Sequence[float] | Array, values: Sequence[Expr]) -> Expr:
+    terms = [(float(weight), value) for weight, value in zip(weights, values) if weight]
+    (weight, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = total if weight == 1 else ex.mul(total, weight)
+    for weight, value in rest:
+        if abs(weight) == 1:
+            total = ex.add(total, value) if weight == 1 else ex.sub(total, value)
+        else:
+            total = ex.fma(value, weight, total)
+    return b.let(total)

@@ -1,0 +1,87 @@
+"""Finds what one kernel computes, in a form that does not depend on its place in the graph."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from satura.ir import ops
+from satura.ir.graph import Node, postorder
+from satura.ir.interpreter import evaluate
+
+#: With an empty operand these are sums of nothing.
+_PRODUCTS = (ops.MatMul, ops.ByteMatMul, ops.Attention)
+
+
+@dataclass(frozen=True)
+class Region:
+    #: The computation, over `parameters` and scalar constants, with no Load or Store.
+    body: Node
+    #: An Input for each of `operands`, labelled "weights n" for a constant and "x n" otherwise.
+    parameters: tuple[Node, ...]
+    #: The stored values of the graph that it reads.
+    operands: tuple[Node, ...]
+    #: The nodes of the graph that it computes.
+    members: tuple[Node, ...]
+
+
+def region_of(root: Node) -> Region:
+    """The kernel that stores `root`: all that is fused under a Store, or else one operator."""
+    operands: dict[Node, Node] = {}
+
+    def read(stored: Node) -> Node:
+        if (value := _literal(stored)) is not None:
+            return value
+        label = f"{'weights' if stored.is_constant else 'x'} {len(operands)}"
+        return operands.setdefault(stored, ops.Input(label, stored.type)())
+
+    if isinstance(root.op, ops.Store):
+        members = postorder(root.inputs, lambda node: () if _is_edge(node) else node.inputs)
+        rebuilt: dict[Node, Node] = {}
+        for node in members:
+            if _is_edge(node):
+                rebuilt[node] = read(node.inputs[0] if isinstance(node.op, ops.Load) else node)
+            else:
+                rebuilt[node] = _apply(node, [rebuilt[x] for x in node.inputs])
+        body, members = rebuilt[root.inputs[0]], [*(x for x in members if not _is_edge(x)), root]
+    else:
+        body, members = _apply(root, list(map(read, root.inputs))), [root]
+    return Region(body, tuple(operands.values()), tuple(operands), tuple(members))
+
+
+def copy_of(node: Node) -> Region:
+    parameter = ops.Input("x 0", node.type)()
+    return Region(parameter, (parameter,), (node,), ())
+
+
+def _apply(node: Node, operands: list[Node]) -> Node:
+    if isinstance(node.op, _PRODUCTS) and not all(x.tensor.size for x in operands):
+        return ops.Broadcast(node.shape)(ops.constant(np.zeros((1,) * node.rank), node.dtype))
+    return node.op(*operands)
+
+
+def _is_edge(node: Node) -> bool:
+    return isinstance(node.op, ops.Load) or node.is_constant
+
+
+def _literal(node: Node) -> Node | None:
+    """A constant that goes into the code, because it is plain and the same throughout.
+
+    Other scalars stay in memory, so that layers that differ only in a scale share their kernel.
+    """
+    if not node.is_constant or not node.tensor.size:
+        return None
+    source = node.op.expression if isinstance(node.op, ops.Folded) else node
+    if isinstance(source.op, ops.Fill):
+        value = evaluate(ops.Fill(source.op.value, node.dtype, (1,) * node.rank)())
+    elif node.tensor.size == 1:
+        value = evaluate(node)
+    else:
+        return None
+    number = float(value.item())
+    if node.dtype.is_float and math.isfinite(number) and not (2 * number).is_integer():
+        return None
+    scalar = ops.constant(value)
+    return scalar if node.tensor.size == 1 else ops.Broadcast(node.shape)(scalar)
