@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Literal
 
 
@@ -117,6 +118,8 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         raise ValueError(f"dimensions {a} and {b} cannot be broadcast together")
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
+    if _is_capped(a, b) or _is_capped(b, a):
+        return b if _is_capped(a, b) else a
     parts = sorted(_broadcast_parts(a) | _broadcast_parts(b), key=str)
     result = parts[0]
     for part in parts[1:]:
@@ -181,6 +184,14 @@ def _commutative(function: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
     return _atom(Opaque(function, *sorted((a, b), key=str)))
 
 
+def _is_capped(a: Dim, b: Dim) -> bool:
+    """Whether a is min(c, b) for a positive c. If that broadcasts with b at all, it gives b."""
+    atom = sole_atom(a)
+    if not isinstance(atom, Opaque) or atom.function != "min":
+        return False
+    return any(x == b and at_least(c, 1) for x, c in permutations((atom.left, atom.right)))
+
+
 def _broadcast_parts(dim: Dim) -> set[Dim]:
     atom = sole_atom(dim)
     if isinstance(atom, Opaque) and atom.function == "broadcast":
@@ -197,7 +208,8 @@ def _non_negative(atom: Symbol | Opaque) -> bool:
 
 def _floordiv(a: Dim, b: Dim) -> Dim:
     if isinstance(b, int):
-        whole = _polynomial((m, c // b) for m, c in _terms(a) if c % b == 0)
+        # The constant is reduced too, so that (n - 1) // 2 + 1 and (n + 1) // 2 are one dimension.
+        whole = _polynomial((m, c // b) for m, c in _terms(a) if c % b == 0 or not m)
         rest = a - whole * b
         return whole + (rest // b if isinstance(rest, int) else _atom(Opaque("floordiv", rest, b)))
     quotient = _exact_quotient(a, b)
