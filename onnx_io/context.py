@@ -6,17 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
-from satura.ir import folding
+from satura.ir import dims, folding, interpreter
 from satura.ir.dims import Shape
 from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Graph, Node
 from satura.ir.types import Ints, Type, require
-from satura.onnx_io import schemas, tensors
+from satura.onnx_io import literals, schemas, tensors
+from satura.onnx_io.subgraphs import label
 
 if TYPE_CHECKING:
-    from satura.onnx_io.importer import Scope
+    from satura.onnx_io.scope import Scope
 
 
 class Declined(Exception):
@@ -88,7 +89,8 @@ class Context:
         """
         for attribute in self.proto.attribute:
             if attribute.name == name:
-                return self.scope.attribute_value(attribute)
+                value = schemas.plain_value(attribute)
+                return tensors.to_array(value) if isinstance(value, TensorProto) else value
         return schemas.defaults(self.proto.domain, self.op_type, self.opset).get(name, default)
 
     def dtype_attribute(self, name: str, default: DType | None = None) -> DType:
@@ -109,7 +111,16 @@ class Context:
     # Values. These work for any node, also one just built, and raise ValueNeeded.
 
     def array(self, node: Node) -> Array:
-        return self.scope.value_of(node)
+        ledger = self.scope.ledger
+        if node.is_constant:
+            ledger.admit([node], label(self.proto))
+            return interpreter.evaluate(node)
+        if node in ledger.known:
+            return ledger.known[node]
+        value = literals.foreign_value(node, ledger.model)
+        if value is None:
+            raise ValueNeeded(node)
+        return value
 
     def number(self, node: Node) -> Any:
         """The one element of `node` as a Python number."""
@@ -124,6 +135,12 @@ class Context:
         """Like `ints`, but an element may be symbolic."""
         known = folding.known_dims(node)
         return self.ints(node) if known is None else tuple(known.flat)
+
+    def shape(self, node: Node) -> Shape:
+        """Like `dims`, for values that must not be negative."""
+        shape = self.dims(node)
+        require(not any(dims.at_least(-1, dim) for dim in shape), "a size is negative")
+        return shape
 
     # Subgraphs
 
@@ -144,12 +161,20 @@ class Context:
 
     def identity(self) -> int:
         """A number for `ops.Random` that no other call in this import gives."""
-        return self.scope.identity()
+        return self.scope.ledger.identity()
 
     def sequence(self, items: Sequence[Node], dtype: DType) -> Node:
         """A sequence of static length."""
-        return self.scope.sequence(items, dtype)
+        return literals.sequence(items, dtype, self.scope.ledger)
 
     def items(self, sequence: Node) -> tuple[Node, ...]:
         """The tensors of a value that `sequence` made."""
-        return self.scope.items(sequence)
+        items = literals.sequence_items(sequence)
+        if items is None:
+            raise Declined("it reads a sequence whose length is known only at run time")
+        return items
+
+    def spell(self, value: Node, alternative: Node) -> None:
+        """Offers extraction another way to compute `value`."""
+        if self.scope.spellings is not None:
+            self.scope.spellings.add(value, alternative)

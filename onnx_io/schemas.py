@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from onnx import AttributeProto, defs, helper
+from onnx import AttributeProto, NodeProto, OperatorSetIdProto, defs, helper
+
+from satura.ir.types import require
 
 
 def domain_of(name: str) -> str:
@@ -32,6 +34,29 @@ def defaults(domain: str, op_type: str, opset: int) -> Mapping[str, Any]:
     }
 
 
+def check(schema: defs.OpSchema, node: NodeProto) -> None:
+    """Raises InvalidIRError unless `node` has the inputs and attributes that `schema` asks for."""
+    inputs, outputs, attributes = _signature(schema.domain, schema.name, schema.since_version)
+    require(len(node.input) in inputs, f"it cannot have {len(node.input)} inputs")
+    require(len(node.output) in outputs, f"it cannot have {len(node.output)} outputs")
+    given = {attribute.name: attribute.type for attribute in node.attribute}
+    for name, (kind, required) in attributes.items():
+        require(name in given or not required, f"attribute {name!r} is missing")
+        require(given.get(name, kind) == kind, f"attribute {name!r} is of the wrong type")
+
+
+@functools.cache
+def _signature(
+    domain: str, op_type: str, version: int
+) -> tuple[range, range, dict[str, tuple[int, bool]]]:
+    schema = defs.get_schema(op_type, version, domain)
+    return (
+        range(schema.min_input, schema.max_input + 1),
+        range(schema.min_output, schema.max_output + 1),
+        {name: (x.type.value, x.required) for name, x in schema.attributes.items()},
+    )
+
+
 def plain_value(attribute: AttributeProto) -> Any:
     """An attribute's value, with tuples for lists and `str` for strings."""
 
@@ -40,3 +65,7 @@ def plain_value(attribute: AttributeProto) -> Any:
 
     value = helper.get_attribute_value(attribute)
     return tuple(map(decoded, value)) if isinstance(value, list) else decoded(value)
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in imports}

@@ -1,0 +1,75 @@
+"""Nodes for the values that a model writes out: weights, tensors and sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx import NodeProto, TensorProto, helper
+
+from satura.ir import ops
+from satura.ir.dtypes import Array, DType
+from satura.ir.graph import Node
+from satura.ir.types import Type
+from satura.onnx_io import tensors
+from satura.onnx_io.ledger import Ledger
+from satura.onnx_io.model import Model
+from satura.onnx_io.source import Source, source_of
+
+
+def weight(name: str, array: Array) -> Node:
+    """A weight of the main graph."""
+    code = tensors.code_of(array)
+    if code in tensors.DTYPES:
+        return ops.constant(array)
+    type = tensors.OnnxType.of(helper.make_tensor_type_proto(code, array.shape))
+    return ops.Onnx("Constant", Source(-1, 0, name, b"", reason=_unsupported(code)), type)()
+
+
+def tensor(proto: TensorProto, ledger: Ledger) -> Node:
+    """An initializer of a subgraph, or the value of a Constant node."""
+    if proto.data_type in tensors.DTYPES:
+        return ops.constant(tensors.to_array(proto))
+    type = tensors.OnnxType.of(helper.make_tensor_type_proto(proto.data_type, proto.dims))
+    node = helper.make_node("Constant", [], [proto.name or "constant"], value=proto)
+    return _written(node, (), type, _unsupported(proto.data_type), ledger)
+
+
+def foreign_value(node: Node, model: Model) -> Array | None:
+    """The value of a constant whose element type the IR does not have, such as int4."""
+    if not isinstance(node.op, ops.Onnx) or node.op.op_type != "Constant":
+        return None
+    source = source_of(node.op)
+    if source.is_weight:
+        return model.weights[source.name]
+    values = [x.t for x in source.proto.attribute if x.name == "value"]
+    return tensors.to_array(values[0]) if values else None
+
+
+def sequence(items: Sequence[Node], dtype: DType, ledger: Ledger) -> Node:
+    """A sequence of known tensors. It stays in the graph only if it is needed whole."""
+    element = helper.make_tensor_type_proto(tensors.CODES[dtype], None)
+    type = tensors.OnnxType.of(helper.make_sequence_type_proto(element))
+    if items:
+        node = helper.make_node("SequenceConstruct", ["item"] * len(items), ["sequence"])
+    else:
+        node = helper.make_node("SequenceEmpty", [], ["sequence"], dtype=tensors.CODES[dtype])
+    return _written(node, items, type, "its result is a sequence", ledger)
+
+
+def sequence_items(node: Node) -> tuple[Node, ...] | None:
+    is_literal = isinstance(node.op, ops.Onnx) and node.op.op_type in (
+        "SequenceConstruct",
+        "SequenceEmpty",
+    )
+    return node.inputs if is_literal else None
+
+
+def _written(
+    node: NodeProto, operands: Sequence[Node], type: Type, reason: str, ledger: Ledger
+) -> Node:
+    source = Source(ledger.index, 0, node.output[0], node.SerializeToString(), reason=reason)
+    return ops.Onnx(node.op_type, source, type)(*operands)
+
+
+def _unsupported(code: int) -> str:
+    return f"element type {tensors.type_name(code)} is not supported"

@@ -1,0 +1,130 @@
+"""Reads an ONNX model from a file, from bytes or from a ModelProto, and checks it."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from google.protobuf.message import DecodeError, Message
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, numpy_helper
+
+from satura.ir.dtypes import Array
+from satura.ir.errors import ModelError
+from satura.ir.folding import SMALL_ELEMENTS
+from satura.onnx_io import diagnosis, schemas, structure, tensors, weights, wire
+from satura.onnx_io.model import Limits, Model
+from satura.onnx_io.subgraphs import all_nodes, graphs_of
+
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
+
+
+def load_model(source: ModelSource, limits: Limits | None = None) -> Model:
+    """The model in `source`, which is left as it is."""
+    limits = limits or Limits()
+    if isinstance(source, ModelProto):
+        proto = copy_without(source, "graph")
+        if source.HasField("graph"):
+            proto.graph.CopyFrom(copy_without(source.graph, "initializer"))
+        arrays = {tensor.name: _value(tensor, None) for tensor in source.graph.initializer}
+        return _finish(proto, arrays, None, limits)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _read(io.BytesIO(source), "the data", None, limits)
+    if not isinstance(source, str | os.PathLike):
+        raise ModelError(
+            f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}"
+        )
+    path = Path(source)
+    if os.path.isdir(path):
+        raise ModelError(f"{str(path)!r} is a folder; give the .onnx file in it")
+    try:
+        with path.open("rb") as file:
+            seekable = file if file.seekable() else io.BytesIO(file.read())
+            return _read(seekable, repr(path.name), path.parent, limits)
+    except OSError as error:
+        raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from None
+
+
+def copy_without(message: Message, *omitted: str) -> Any:
+    """A copy of `message` that never touches the omitted fields, which may be huge."""
+    fields = {field.name: value for field, value in message.ListFields()}
+    return type(message)(**{name: fields[name] for name in fields if name not in omitted})
+
+
+def _read(file: BinaryIO, subject: str, folder: Path | None, limits: Limits) -> Model:
+    head = file.read(diagnosis.HEAD_BYTES)
+    try:
+        proto, stored = wire.parse_model(file)
+        if not proto.HasField("graph"):
+            raise DecodeError("it has no graph")
+    except DecodeError as error:
+        if kind := diagnosis.identify(head):
+            raise ModelError(f"{subject} is not an ONNX model: it is {kind}") from None
+        # Every writer starts with the IR version, which is field 1.
+        if isinstance(error, wire.Truncated) and head.startswith(b"\x08"):
+            raise ModelError(
+                f"{subject} is truncated: {error}; copy or download it again"
+            ) from None
+        raise ModelError(f"{subject} is not an ONNX model, or is damaged: {error}") from None
+    arrays = {
+        tensor.name: weights.read_raw(tensor, file, span)
+        if span and tensor.data_location != TensorProto.EXTERNAL
+        else _value(tensor, folder)
+        for tensor, span in stored
+    }
+    return _finish(proto, arrays, folder, limits)
+
+
+def _finish(
+    proto: ModelProto, arrays: dict[str, Array], folder: Path | None, limits: Limits
+) -> Model:
+    graph = proto.graph
+    allowance = limits.folded_bytes
+    for sparse in graph.sparse_initializer:
+        arrays[sparse.values.name] = tensors.densified(sparse, allowance)
+        allowance -= arrays[sparse.values.name].nbytes
+    graph.ClearField("sparse_initializer")
+    structure.check_and_sort(proto, arrays, limits)
+
+    # Some exporters write every weight as a Constant node.
+    hoisted = [index for index, node in enumerate(graph.node) if _holds_weight(node)]
+    for index in reversed(hoisted):
+        node = graph.node[index]
+        arrays[node.output[0]] = _value(node.attribute[0].t, folder)
+        del graph.node[index]
+    for tensor in _nested_tensors(proto):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.CopyFrom(numpy_helper.from_array(_value(tensor, folder), tensor.name))
+
+    for array in arrays.values():
+        array.flags.writeable = False
+    # Protobuf frees deleted fields only with the whole message.
+    return Model(copy_without(proto) if hoisted else proto, arrays, limits)
+
+
+def _value(tensor: TensorProto, folder: Path | None) -> Array:
+    if tensor.data_location == TensorProto.EXTERNAL:
+        return weights.read_external(tensor, folder)
+    return tensors.to_array(tensor)
+
+
+def _holds_weight(node: NodeProto) -> bool:
+    if node.op_type != "Constant" or schemas.domain_of(node.domain):
+        return False
+    is_plain = len(node.output) == 1 and [x.name for x in node.attribute] == ["value"]
+    return is_plain and math.prod(node.attribute[0].t.dims) > SMALL_ELEMENTS
+
+
+def _nested_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """The tensors in attributes, subgraphs and functions."""
+    for owner in model.graph, *model.functions:
+        for node in all_nodes(owner.node):
+            for attribute in node.attribute:
+                if attribute.type == AttributeProto.TENSOR:
+                    yield attribute.t
+                yield from attribute.tensors
+            for graph in graphs_of(node):
+                yield from graph.initializer

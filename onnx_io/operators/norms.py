@@ -1,0 +1,143 @@
+"""Softmax and the normalizations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from satura.ir import build, dims, ops
+from satura.ir.dtypes import DType
+from satura.ir.graph import Node
+from satura.ir.ops import Combine, UnaryFn
+from satura.ir.types import require
+from satura.onnx_io.context import Context, Declined
+from satura.onnx_io.operators.elementwise import widened
+from satura.onnx_io.registry import converter
+
+
+def _softmax_axes(ctx: Context) -> range:
+    """Before opset 13, the axis and every later one are normalized together."""
+    rank = ctx.input(0).rank
+    axis = build.axis_of(ctx.attribute("axis"), rank)
+    return range(axis, rank if ctx.opset < 13 else axis + 1)
+
+
+@converter("Softmax")
+def softmax(ctx: Context) -> Node:
+    x, axes = ctx.input(0), _softmax_axes(ctx)
+    if len(axes) == 1:
+        return build.apply(ops.Softmax(axes[0]), x)
+    rows = build.reshape(x, (*x.shape[: axes[0]], dims.product(x.shape[axes[0] :])))
+    return build.reshape(build.apply(ops.Softmax(axes[0]), rows), x.shape)
+
+
+@converter("LogSoftmax")
+def log_softmax(ctx: Context) -> Node:
+    x, axes = widened(ctx.input(0)), _softmax_axes(ctx)
+    shifted = build.sub(x, build.reduce(Combine.GREATEST, x, axes))
+    total = build.reduce(Combine.SUM, build.unary(UnaryFn.EXP, shifted), axes)
+    return build.cast(build.sub(shifted, build.unary(UnaryFn.LOG, total)), ctx.input(0).dtype)
+
+
+@converter("LayerNormalization")
+def layer_normalization(ctx: Context) -> list[Node]:
+    x, epsilon = ctx.input(0), ctx.attribute("epsilon")
+    axis = build.axis_of(ctx.attribute("axis"), x.rank)
+    scale = build.with_rank(ctx.input(1), x.rank)
+    bias = build.with_rank(ctx.optional(2) or ops.Fill(0.0, x.dtype, scale.shape)(), x.rank)
+    result = build.apply(ops.LayerNorm(axis, epsilon), x, scale, bias)
+    if ctx.output_count == 1:
+        return [result]
+    mean, variance = _moments(widened(x), range(axis, x.rank))
+    inverse = build.unary(UnaryFn.RECIPROCAL, _deviation(variance, epsilon))
+    stash = ctx.dtype_attribute("stash_type")
+    return [result, build.cast(mean, stash), build.cast(inverse, stash)]
+
+
+@converter("RMSNormalization")
+def rms_normalization(ctx: Context) -> Node:
+    x, scale = build.aligned(ctx.input(0), ctx.input(1))
+    op = ops.RMSNorm(build.axis_of(ctx.attribute("axis"), x.rank), ctx.attribute("epsilon"))
+    if x.dtype is scale.dtype:
+        return build.apply(op, x, scale)
+    common = DType.F64 if DType.F64 in (x.dtype, scale.dtype) else DType.F32
+    result = build.apply(op, build.cast(x, common), build.cast(scale, common))
+    return build.cast(result, scale.dtype)
+
+
+@converter("BatchNormalization")
+def batch_normalization(ctx: Context) -> list[Node]:
+    x = widened(ctx.input(0))
+    gain, bias, mean, variance = (_per_channel(operand, x) for operand in ctx.operands[1:])
+    running = []
+    if ctx.attribute("training_mode"):
+        momentum = ctx.attribute("momentum")
+        moments = _moments(x, [axis for axis in range(x.rank) if axis != 1])
+        for given, old, new in zip(ctx.operands[3:], (mean, variance), moments):
+            blend = build.add(build.mul(old, momentum), build.mul(new, 1 - momentum))
+            running.append(build.cast(build.reshape(blend, given.shape), given.dtype))
+        mean, variance = moments
+    elif any(ctx.proto.output[1:]):
+        raise Declined("its training outputs are supported from opset 14")
+    scale = build.div(gain, _deviation(variance, ctx.attribute("epsilon")))
+    result = build.add(build.mul(x, scale), build.sub(bias, build.mul(mean, scale)))
+    return [build.cast(result, ctx.input(0).dtype), *running]
+
+
+@converter("InstanceNormalization")
+def instance_normalization(ctx: Context) -> Node:
+    x = widened(ctx.input(0))
+    require(x.rank >= 3, "its input needs a spatial axis")
+    scale, bias = _per_channel(ctx.input(1), x), _per_channel(ctx.input(2), x)
+    result = build.apply(ops.LayerNorm(2, ctx.attribute("epsilon")), x, scale, bias)
+    return build.cast(result, ctx.input(0).dtype)
+
+
+@converter("GroupNormalization")
+def group_normalization(ctx: Context) -> Node:
+    x, groups = widened(ctx.input(0)), ctx.attribute("num_groups")
+    grouped = build.reshape(
+        x, (x.shape[0], groups, x.shape[1] // groups, dims.product(x.shape[2:]))
+    )
+    # Opset 18 has one scale and bias for each group, and later ones have one for each channel.
+    scale, bias = (
+        build.reshape(build.cast(operand, x.dtype), (1, groups, -1, 1))
+        for operand in ctx.operands[1:]
+    )
+    result = build.apply(ops.LayerNorm(2, ctx.attribute("epsilon")), grouped, scale, bias)
+    return build.cast(build.reshape(result, x.shape), ctx.input(0).dtype)
+
+
+@converter("MeanVarianceNormalization")
+def mean_variance_normalization(ctx: Context) -> Node:
+    x = widened(ctx.input(0))
+    mean, variance = _moments(x, ctx.attribute("axes"))
+    deviation = build.add(build.unary(UnaryFn.SQRT, variance), ctx.attribute("epsilon", 1e-9))
+    return build.cast(build.div(build.sub(x, mean), deviation), ctx.input(0).dtype)
+
+
+@converter("LpNormalization")
+def lp_normalization(ctx: Context) -> Node:
+    x, axes, p = widened(ctx.input(0)), [ctx.attribute("axis")], ctx.attribute("p")
+    require(p in (1, 2), "p must be 1 or 2")
+    if p == 1:
+        norm = build.reduce(Combine.SUM, build.unary(UnaryFn.ABS, x), axes)
+    else:
+        norm = build.unary(UnaryFn.SQRT, build.reduce(Combine.SUM, build.mul(x, x), axes))
+    return build.cast(build.where(build.equal(norm, 0), 0, build.div(x, norm)), ctx.input(0).dtype)
+
+
+def _per_channel(operand: Node, x: Node) -> Node:
+    """`operand` with the type and rank of `x`, and with its axes from the channel axis on."""
+    trailing = x.rank - 1 - operand.rank
+    shape = (1, *operand.shape, *(1,) * trailing) if trailing >= 0 else operand.shape
+    return build.reshape(build.cast(operand, x.dtype), shape)
+
+
+def _moments(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
+    mean = build.reduce(Combine.MEAN, x, axes)
+    centred = build.sub(x, mean)
+    return mean, build.reduce(Combine.MEAN, build.mul(centred, centred), axes)
+
+
+def _deviation(variance: Node, epsilon: float) -> Node:
+    return build.unary(UnaryFn.SQRT, build.add(variance, epsilon))

@@ -1,0 +1,239 @@
+"""Converts the nodes of one ONNX graph or function body, given the names that they can see."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnx import FunctionProto, GraphProto, NodeProto, TypeProto, defs
+
+from satura.ir import ops
+from satura.ir.errors import InputError, InvalidIRError, ModelError
+from satura.ir.graph import Graph, Node, postorder
+from satura.ir.types import TensorType, TupleType, Type, require
+from satura.onnx_io import functions, inference, literals, schemas, tensors
+from satura.onnx_io.context import Context, Declined, ValueNeeded
+from satura.onnx_io.ledger import Ledger
+from satura.onnx_io.registry import converters
+from satura.onnx_io.source import Source, source_of
+from satura.onnx_io.subgraphs import captured_names, label
+
+# Runtimes find their integer kernels by these nodes, and folding them would undo the quantization.
+# An optional is the same as its element only to a graph that is never written out again.
+_KEPT_FOR_EXPORT = (
+    "ConvInteger",
+    "Dequantize",
+    "DynamicQuantize",
+    "MatMulInteger",
+    "Optional",
+    "QLinear",
+    "Quantize",
+)
+
+# What a converter meets when a node's attributes or constant inputs make no sense.
+_MALFORMED = (InvalidIRError, InputError, ArithmeticError, LookupError, TypeError, ValueError)
+
+
+class Spellings(dict[Node, list[Node]]):
+    def add(self, value: Node, spelling: Node) -> None:
+        self.setdefault(value, []).append(spelling)
+
+
+@dataclass(frozen=True)
+class Scope:
+    ledger: Ledger
+    values: ChainMap[str, Node]
+    opsets: Mapping[str, int]
+    local_functions: Mapping[functions.FunctionKey, FunctionProto]
+    #: The types that the graph claims for its values.
+    declared: Mapping[str, TypeProto]
+    #: None where nodes could not be written out as they are: in closed bodies, and in ONNX's own
+    #: function bodies, which may be of another opset.
+    spellings: Spellings | None
+    #: The name to report in place of each node's own.
+    origin: str | None = None
+    depth: int = 0
+
+    @staticmethod
+    def main(ledger: Ledger, spellings: Spellings) -> Scope:
+        model = ledger.model
+        weights = {name: literals.weight(name, array) for name, array in model.weights.items()}
+        local = functions.local_functions(model.proto)
+        declared = _declared_types(model.proto.graph)
+        return Scope(ledger, ChainMap(weights), model.opsets, local, declared, spellings)
+
+    def opset(self, domain: str) -> int:
+        return self.opsets.get(schemas.domain_of(domain), 1)
+
+    def convert(self, proto: NodeProto) -> None:
+        """Gives a value to each output of `proto`."""
+        self.ledger.count_node(self.depth)
+        operands = [self.values[name] if name else None for name in proto.input]
+        outer = {name: self.values[name] for name in captured_names(proto)}
+        inputs = tuple(None if x in self.ledger.empty else x for x in operands)
+        context = Context(self, proto, inputs, outer)
+        try:
+            if function := self.local_functions.get(functions.callee(proto)):
+                results = self._call(function, context)
+            else:
+                results = self._spelled(context, self._expand(context))
+        except Declined as declined:
+            results = self._opaque(context, declined)
+        except _MALFORMED as error:
+            types = ", ".join(str(x.type) for x in context.operands) or "no inputs"
+            raise ModelError(
+                f"node {label(proto)!r} ({proto.op_type} of {types}) is not valid: {error}"
+            ) from error
+        named = {name: x for name, x in zip(proto.output, results) if name and x is not None}
+        self.values.update(named)
+        self.ledger.admit(named.values(), self.origin or label(proto))
+
+    def inline(self, graph: GraphProto, arguments: Sequence[Node]) -> list[Node]:
+        """The outputs of a subgraph that sees this scope."""
+        given = {x.name: literals.tensor(x, self.ledger) for x in graph.initializer}
+        for sparse in graph.sparse_initializer:
+            dense = tensors.densified(sparse, self.ledger.model.limits.folded_bytes)
+            given[sparse.values.name] = ops.constant(dense)
+        given.update(zip((x.name for x in graph.input), arguments))
+        fits = len(arguments) <= len(graph.input) and all(x.name in given for x in graph.input)
+        require(fits, f"its subgraph takes {len(graph.input)} inputs, not {len(arguments)}")
+        inner = replace(
+            self,
+            values=self.values.new_child(given),
+            declared=_declared_types(graph),
+            depth=self.depth + 1,
+        )
+        try:
+            for node in graph.node:
+                inner.convert(node)
+        except ModelError as error:
+            # A branch that does not fit these shapes is no fault unless it is taken.
+            raise Declined(f"in its subgraph, {error}") from error
+        return [inner.values[output.name] for output in graph.output]
+
+    def close(
+        self,
+        graph: GraphProto,
+        types: Sequence[Type],
+        outer: Mapping[str, Node],
+        captured: Sequence[Node],
+    ) -> Graph:
+        """A subgraph with inputs of `types`, and further inputs in the place of `captured`."""
+        all_types = (*types, *(x.type for x in captured))
+        inputs = [ops.Input(f"{self.depth}.{i}", type)() for i, type in enumerate(all_types)]
+        stand_ins = dict(zip(captured, inputs[len(types) :]))
+        visible = {name: stand_ins.get(x, x) for name, x in outer.items()}
+        closed = replace(self, values=ChainMap(visible), spellings=None)
+        outputs = closed.inline(graph, inputs[: len(types)])
+        return Graph(tuple(inputs), tuple(outputs), tuple(x.name for x in graph.output))
+
+    def _expand(self, context: Context) -> Sequence[Node | None]:
+        proto, domain = context.proto, schemas.domain_of(context.proto.domain)
+        schema = schemas.find(domain, proto.op_type, context.opset)
+        converter = converters().get((domain, proto.op_type))
+        if schema is None and (converter is None or not domain):
+            where = f"domain {domain!r}" if domain else f"opset {context.opset}"
+            raise Declined(f"{proto.op_type} is not a known operator of {where}")
+        if schema is not None:
+            schemas.check(schema, proto)
+        if self.ledger.for_export and proto.op_type.startswith(_KEPT_FOR_EXPORT):
+            raise Declined("it is kept as it was written")
+        if converter is None or not converter.takes_any_type:
+            for x in context.operands:
+                if not isinstance(x.type, TensorType):
+                    raise Declined(f"it reads a value of type {x.type}")
+        if converter is None:
+            assert schema is not None
+            return self._standard_body(schema, context)
+        results = converter.convert(context)
+        return [results] if isinstance(results, Node) else results
+
+    def _standard_body(self, schema: defs.OpSchema, context: Context) -> Sequence[Node | None]:
+        types = [tensors.type_to_proto(x.type, str) if x else TypeProto() for x in context.inputs]
+        function = functions.standard_body(schema, context.opset, context.proto, types)
+        if function is None:
+            raise Declined(f"{context.op_type} is not supported")
+        origin = self.origin or label(context.proto)
+        results = replace(self, spellings=None, origin=origin)._call(function, context)
+        given = {*context.operands, *context.outer.values()}
+        for node in postorder(filter(None, results), lambda x: () if x in given else x.inputs):
+            if isinstance(node.op, ops.Onnx) and node not in given:
+                source = source_of(node.op)
+                if source.needs:
+                    raise ValueNeeded(source.needs[0])
+                raise Declined(f"its definition uses {node.op.op_type}: {source.reason}")
+        return results
+
+    def _call(self, function: FunctionProto, context: Context) -> list[Node | None]:
+        proto = context.proto
+        require(len(proto.input) <= len(function.input), "it has more inputs than its function")
+        require(len(proto.output) <= len(function.output), "it has more outputs than its function")
+        arguments = {
+            formal: self.values[name] for formal, name in zip(function.input, proto.input) if name
+        }
+        inner = replace(
+            self,
+            values=ChainMap(arguments, dict(context.outer)),
+            opsets={**self.opsets, **schemas.opsets_of(function.opset_import)},
+            declared={},
+            depth=self.depth + 1,
+        )
+        for node in functions.instantiate(function, proto):
+            inner.convert(node)
+        return [inner.values.get(name) for name in function.output]
+
+    def _spelled(self, context: Context, expansion: Sequence[Node | None]) -> list[Node | None]:
+        """The expansion, once the node as written is recorded as another way to compute it."""
+        names = context.proto.output
+        results = [*expansion, *[None] * len(names)][: len(names)]
+        missing = [index for index, x in enumerate(results) if x is None and names[index]]
+        if missing:
+            written = self._opaque(context, Declined("its result is an optional with no element"))
+            for index in missing:
+                results[index] = written[index]
+                self.ledger.empty.add(written[index])
+        elif self.spellings is not None and _deserves_spelling(context, results):
+            types = [x.type if x else tensors.OnnxType.of(TypeProto()) for x in results]
+            for name, value, spelling in zip(names, results, self._as_written(context, types)):
+                if name and value is not None:
+                    self.spellings.add(value, spelling)
+        return results
+
+    def _opaque(self, context: Context, declined: Declined) -> list[Node]:
+        proto = context.proto
+        operands = {name: self.values[name] for name in (*proto.input, *context.outer) if name}
+        types = inference.output_types(
+            proto, operands, self.opsets, self.declared, self.ledger.fresh_dim
+        )
+        needs = (declined.node,) if isinstance(declined, ValueNeeded) else ()
+        return self._as_written(context, types, str(declined), needs)
+
+    def _as_written(
+        self,
+        context: Context,
+        types: Sequence[Type],
+        reason: str | None = None,
+        needs: tuple[Node, ...] = (),
+    ) -> list[Node]:
+        proto, ledger = context.proto, self.ledger
+        definition, captured = proto.SerializeToString(), tuple(context.outer)
+        source = Source(
+            ledger.index, ledger.serial(), label(proto), definition, captured, reason, needs
+        )
+        operands = [self.values[name] for name in (*proto.input, *captured) if name]
+        if len(types) == 1:
+            return [ops.Onnx(proto.op_type, source, types[0])(*operands)]
+        node = ops.Onnx(proto.op_type, source, TupleType(tuple(types)))(*operands)
+        return [ops.Result(index)(node) for index in range(len(types))]
+
+
+def _deserves_spelling(context: Context, results: Sequence[Node | None]) -> bool:
+    """Whether the node as written could ever be the better choice."""
+    if context.op_type == "If" and context.operands[0].is_constant:
+        return False
+    return any(x and x not in context.inputs and not isinstance(x.op, ops.Const) for x in results)
+
+
+def _declared_types(graph: GraphProto) -> dict[str, TypeProto]:
+    return {info.name: info.type for info in (*graph.value_info, *graph.output)}
