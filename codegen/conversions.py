@@ -59,10 +59,12 @@ def convert(f: Function, x: Value, source: DType, dtype: DType, target: Target) 
     if source in (DType.F16, DType.BF16):
         wide = _from_f16(f, x, target) if source is DType.F16 else _from_bf16(f, x)
         return convert(f, wide, DType.F32, dtype, target)
-    if dtype is DType.F16 and source is DType.F64:
-        return _to_f16(f, _rounded_to_odd(f, x), target)
     if dtype in (DType.F16, DType.BF16):
-        wide = convert(f, x, source, DType.F32, target)
+        wide = (
+            _rounded_to_odd(f, x)
+            if source is DType.F64
+            else convert(f, x, source, DType.F32, target)
+        )
         return _to_f16(f, wide, target) if dtype is DType.F16 else _to_bf16(f, wide)
     if dtype is DType.BOOL:
         return f.binary("fcmp une" if source.is_float else "icmp ne", x, 0)

@@ -13,7 +13,7 @@ from satura.ir.types import TensorType
 #: Covers the stored files, and the layout of contexts and pools: see codegen/support/.
 FORMAT_VERSION = 1
 
-#: int32 ENTRY(context *, void **inputs, void **outputs, void **weights) returns 0 or a fault's code.
+#: int32 ENTRY(context *, void **inputs, void **outputs, void **weights) gives 0 or a fault code.
 ENTRY = "satura_main"
 FAULT_CODES = {fault: code for code, fault in enumerate(Fault, 1)}
 
