@@ -1,0 +1,162 @@
+"""Quantized matrix products and convolutions, exact, on the uint8 by int8 product."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from satura.ir import build, dims, ops
+from satura.ir.dtypes import DType
+from satura.ir.graph import Node
+from satura.ir.ops import BinaryFn, Combine, UnaryFn, Window
+from satura.ir.types import agreed, require
+from satura.onnx_io.context import Context
+from satura.onnx_io.operators.idioms import fixed, fixed_shape
+from satura.onnx_io.operators.positions import padded_extents, window_positions
+from satura.onnx_io.operators.quantization import is_zero, saturated
+from satura.onnx_io.operators.windows import window_of
+from satura.onnx_io.registry import converter
+
+#: float32 holds every partial sum of this many products of two byte differences exactly.
+_EXACT_FLOAT_DEPTH = 2**24 // 255**2
+
+
+@dataclass(frozen=True)
+class _Bytes:
+    """Integers that stand for `values - zero_point`."""
+
+    values: Node
+    zero_point: Node
+
+    @staticmethod
+    def of(values: Node, zero_point: Node | None) -> _Bytes:
+        require(values.dtype in (DType.U8, DType.I8), f"expected bytes, found {values.type}")
+        zero_point = zero_point or build.scalar(0, values.dtype)
+        require(zero_point.dtype is values.dtype, "a zero point must have its tensor's type")
+        return _Bytes(values, _parameter(zero_point))
+
+    def as_type(self, dtype: DType) -> _Bytes:
+        """Flipping the top bit moves values and zero point alike by 128."""
+        if self.values.dtype is dtype:
+            return self
+
+        def moved(x: Node) -> Node:
+            top_bit = -128 if dtype.is_signed else 128
+            return build.binary(BinaryFn.XOR, build.cast(x, dtype), top_bit)
+
+        return _Bytes(moved(self.values), moved(self.zero_point))
+
+    def centred(self, dtype: DType) -> Node:
+        return build.sub(build.cast(self.values, dtype), build.cast(self.zero_point, dtype))
+
+
+def _parameter(x: Node) -> Node:
+    """A scale or zero point for a whole tensor becomes a scalar."""
+    return build.reshape(x, ()) if dims.product(x.shape) == 1 else x
+
+
+def _per_row(x: Node) -> Node:
+    return build.unsqueeze(x, [1]) if x.rank == 1 else x
+
+
+def _product(ctx: Context, a: _Bytes, b: _Bytes) -> Node:
+    """(a - za)(b - zb) = ab - za colsum(b) - zb rowsum(a - za), in int32."""
+    a, b = a.as_type(DType.U8), b.as_type(DType.I8)
+    result = build.apply(ops.ByteMatMul(), a.values, b.values)
+    if not is_zero(ctx, a.zero_point):
+        columns = build.reduce(Combine.SUM, build.cast(b.values, DType.I32), [-2])
+        result = build.sub(result, build.mul(build.cast(a.zero_point, DType.I32), columns))
+    if not is_zero(ctx, b.zero_point):
+        rows = build.reduce(Combine.SUM, a.centred(DType.I32), [-1])
+        result = build.sub(result, build.mul(rows, build.cast(b.zero_point, DType.I32)))
+    return result
+
+
+def _matmul(ctx: Context, a: _Bytes, b: _Bytes) -> Node:
+    """With NumPy's treatment of vectors."""
+    if b.values.rank == 1:
+        column = _Bytes(build.unsqueeze(b.values, [1]), b.zero_point)
+        return build.squeeze(_matmul(ctx, a, column), [-1])
+    if a.values.rank == 1:
+        row = _Bytes(build.unsqueeze(a.values, [0]), a.zero_point)
+        return build.squeeze(_matmul(ctx, row, b), [-2])
+    return _product(ctx, _Bytes(a.values, _per_row(a.zero_point)), b)
+
+
+def _requantized(ctx: Context, sums: Node, input_scale: Node) -> Node:
+    """Inputs 4, 6 and 7 of both QLinear operators are the weights' and the result's parameters."""
+    weight_scale, scale, zero_point = (_parameter(ctx.input(index)) for index in (4, 6, 7))
+    factor = build.div(build.mul(input_scale, weight_scale), scale)
+    steps = build.mul(build.cast(sums, DType.F32), build.cast(factor, DType.F32))
+    return saturated(ctx, steps, zero_point, zero_point.dtype)
+
+
+@converter("MatMulInteger")
+def matmul_integer(ctx: Context) -> Node:
+    a, b = (_Bytes.of(ctx.input(index), ctx.optional(2 + index)) for index in (0, 1))
+    return _matmul(ctx, a, b)
+
+
+@converter("QLinearMatMul")
+def qlinear_matmul(ctx: Context) -> Node:
+    a, b = (_Bytes.of(ctx.input(index), ctx.input(2 + index)) for index in (0, 3))
+    return _requantized(ctx, _matmul(ctx, a, b), _per_row(_parameter(ctx.input(1))))
+
+
+@converter("ConvInteger")
+def conv_integer(ctx: Context) -> Node:
+    x, w = (_Bytes.of(ctx.input(index), ctx.optional(2 + index)) for index in (0, 1))
+    return build.move_axis(_convolution(ctx, x, w), -1, 1)
+
+
+@converter("QLinearConv")
+def qlinear_conv(ctx: Context) -> Node:
+    x, w = (_Bytes.of(ctx.input(index), ctx.input(2 + index)) for index in (0, 3))
+    sums = _convolution(ctx, x, w)
+    if bias := ctx.optional(8):
+        sums = build.add(sums, bias)
+    return build.move_axis(_requantized(ctx, sums, _parameter(ctx.input(1))), -1, 1)
+
+
+def _convolution(ctx: Context, x: _Bytes, w: _Bytes) -> Node:
+    """The int32 sums with channels last, so that consecutive layers need no transposes."""
+    require(x.zero_point.rank == 0, "the input must have one zero point")
+    window, groups = window_of(ctx, x.values, w.values.shape[2:]), ctx.attribute("group")
+    filters, channels, *kernel = fixed_shape(w.values.shape)
+    require(groups > 0 and filters % groups == 0, f"{filters} filters make no {groups} groups")
+    agreed(x.values.shape[1], channels * groups)
+    depth = fixed(channels * dims.product(kernel))
+
+    if groups > 1 and depth <= _EXACT_FLOAT_DEPTH:
+        # Depthwise products are too short for dot-product instructions.
+        weights = _Bytes(w.values, build.along(w.zero_point, 0, w.values.rank))
+        bias = ops.Fill(0.0, DType.F32, (filters,))()
+        sums = ops.Conv(window, groups)(x.centred(DType.F32), weights.centred(DType.F32), bias)
+        return build.cast(build.unary(UnaryFn.ROUND, build.move_axis(sums, 1, -1)), DType.I32)
+
+    x = x.as_type(DType.U8)
+    output = (x.values.shape[0], *window.output(x.values.shape[2:]))
+    by_tap = build.move_axis(w.values, 1, -1)
+    matrices = build.move_axis(build.reshape(by_tap, (groups, filters // groups, depth)), 1, 2)
+    offsets = w.zero_point
+    if offsets.rank:
+        offsets = build.reshape(offsets, (groups, 1, filters // groups))
+    sums = _product(
+        ctx, _Bytes(_patches(x, window, groups), x.zero_point), _Bytes(matrices, offsets)
+    )
+    return build.reshape(build.move_axis(sums, 0, 1) if groups > 1 else sums, (*output, filters))
+
+
+def _patches(x: _Bytes, window: Window, groups: int) -> Node:
+    """[groups, windows, taps * channels]: what each window reads. Padding stands for zero."""
+    batch, channels, *rest = x.values.shape
+    spatial, taps = tuple(rest), dims.product(window.kernel)
+    image = build.move_axis(x.values, 1, -1)
+    image = build.pad(image, (0, *window.before, 0), (0, *window.after, 0), x.zero_point)
+    if max(window.kernel + window.strides) > 1:
+        pixels = dims.product(padded_extents(window, spatial))
+        rows = build.reshape(image, (batch, pixels, channels))
+        image = build.gather(rows, window_positions(window, spatial), 1)
+    windows = batch * dims.product(window.output(spatial))
+    grouped = build.reshape(image, (windows, taps, groups, channels // groups))
+    by_group = build.move_axis(grouped, 2, 0) if groups > 1 else grouped
+    return build.reshape(by_group, (groups, windows, taps * (channels // groups)))

@@ -1,0 +1,78 @@
+"""Conversions between floats and linearly quantized integers."""
+
+from __future__ import annotations
+
+from satura.ir import build, dims
+from satura.ir.dtypes import DType
+from satura.ir.graph import Node
+from satura.ir.ops import Combine, UnaryFn
+from satura.ir.types import agreed, require
+from satura.onnx_io.context import Context
+from satura.onnx_io.operators.idioms import repeated, widened
+from satura.onnx_io.registry import converter
+
+
+def is_zero(ctx: Context, zero_point: Node) -> bool:
+    """Whether a zero point is known to be 0 throughout."""
+    return zero_point.is_constant and not ctx.array(zero_point).any()
+
+
+def saturated(ctx: Context, steps: Node, zero_point: Node | None, dtype: DType) -> Node:
+    """The integer nearest to `steps`, moved by the zero point and clamped to `dtype`."""
+    require(dtype.is_integer, f"cannot quantize to {dtype}")
+    value = build.unary(UnaryFn.ROUND, widened(steps))
+    if dtype.bytes > 2:  # float32 cannot hold the limits of a wider type
+        value = build.cast(value, DType.F64)
+    if zero_point is not None and not is_zero(ctx, zero_point):
+        value = build.add(value, build.cast(zero_point, value.dtype))
+    return build.cast(build.clip(value, *dtype.limits), dtype)
+
+
+@converter("QuantizeLinear")
+def quantize_linear(ctx: Context) -> Node:
+    x, scale, zero_point = _linear_operands(ctx)
+    dtype = zero_point.dtype if zero_point else ctx.dtype_attribute("output_dtype", DType.U8)
+    precision = ctx.dtype_attribute("precision", scale.dtype if scale.dtype.is_float else DType.F64)
+    steps = build.div(build.cast(x, precision), build.cast(scale, precision))
+    return saturated(ctx, steps, zero_point, dtype)
+
+
+@converter("DequantizeLinear")
+def dequantize_linear(ctx: Context) -> Node:
+    x, scale, zero_point = _linear_operands(ctx)
+    steps = build.cast(x, DType.F32)
+    if zero_point is not None and not is_zero(ctx, zero_point):
+        steps = build.sub(steps, build.cast(zero_point, DType.F32))
+    value = build.mul(steps, build.cast(scale, DType.F32))
+    return build.cast(value, ctx.dtype_attribute("output_dtype", scale.dtype))
+
+
+def _linear_operands(ctx: Context) -> tuple[Node, Node, Node | None]:
+    """The tensor, and its scale and zero point in shapes that broadcast to it."""
+    x, zero_point = ctx.input(0), ctx.optional(2)
+
+    def spread(parameter: Node) -> Node:
+        if dims.product(parameter.shape) == 1:
+            return build.reshape(parameter, ())
+        axis = build.axis_of(ctx.attribute("axis", 1), x.rank)
+        block = ctx.attribute("block_size", 0)
+        if not block:
+            require(parameter.rank == 1, f"{parameter.type} needs a block_size")
+            agreed(parameter.shape[0], x.shape[axis])
+            return build.along(parameter, axis, x.rank)
+        require(block > 0 and parameter.rank == x.rank, f"{parameter.type} has no such blocks")
+        agreed(parameter.shape[axis], (x.shape[axis] + block - 1) // block)
+        return build.slice_axis(repeated(parameter, axis, block), axis, 0, x.shape[axis])
+
+    return x, spread(ctx.input(1)), zero_point and spread(zero_point)
+
+
+@converter("DynamicQuantizeLinear")
+def dynamic_quantize_linear(ctx: Context) -> list[Node]:
+    x = ctx.input(0)
+    low = build.minimum(build.reduce(Combine.LEAST, x, range(x.rank)), 0)
+    high = build.maximum(build.reduce(Combine.GREATEST, x, range(x.rank)), 0)
+    scale = build.where(build.equal(low, high), 1, build.div(build.sub(high, low), 255))
+    zero_point = saturated(ctx, build.div(build.unary(UnaryFn.NEG, low), scale), None, DType.U8)
+    y = saturated(ctx, build.div(x, scale), zero_point, DType.U8)
+    return [y, build.reshape(scale, ()), build.reshape(zero_point, ())]

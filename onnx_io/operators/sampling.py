@@ -1,0 +1,267 @@
+"""Operators that read an image at coordinates that come from data."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from satura.ir import build, dims
+from satura.ir.dims import Dim
+from satura.ir.dtypes import DType
+from satura.ir.graph import Node
+from satura.ir.ops import BinaryFn, Combine, UnaryFn
+from satura.ir.types import agreed, require
+from satura.onnx_io.context import Context
+from satura.onnx_io.operators.bodies import Iteration, repeat
+from satura.onnx_io.operators.idioms import (
+    all_of,
+    as_float,
+    between,
+    chosen,
+    element,
+    fixed,
+    one_of,
+    require_rank,
+    total,
+    widened,
+)
+from satura.onnx_io.operators.positions import as_rows, checked, flat_position
+from satura.onnx_io.operators.windows import window_of
+from satura.onnx_io.registry import converter
+
+_CUBIC_A = -0.75
+
+
+@dataclass(frozen=True)
+class Tap:
+    """One neighbour of each sample along one axis. Outside the image, it reads zero."""
+
+    #: A whole number, still as a float.
+    place: Node
+    weight: Node
+
+
+def linear_taps(coordinate: Node) -> list[Tap]:
+    low = build.unary(UnaryFn.FLOOR, coordinate)
+    fraction = build.sub(coordinate, low)
+    return [Tap(low, build.sub(1, fraction)), Tap(build.add(low, 1), fraction)]
+
+
+def _nearest_taps(coordinate: Node) -> list[Tap]:
+    return [Tap(build.unary(UnaryFn.ROUND, coordinate), build.scalar(1, coordinate.dtype))]
+
+
+def _cubic_taps(coordinate: Node) -> list[Tap]:
+    def polynomial(x: Node, *coefficients: float) -> Node:
+        value = build.scalar(coefficients[0], x.dtype)
+        for coefficient in coefficients[1:]:
+            value = build.add(build.mul(value, x), coefficient)
+        return value
+
+    def near(distance: Node) -> Node:
+        return polynomial(distance, _CUBIC_A + 2, -(_CUBIC_A + 3), 0, 1)
+
+    def far(distance: Node) -> Node:
+        return polynomial(build.add(distance, 1), *(_CUBIC_A * c for c in (1, -5, 8, -4)))
+
+    low, high = linear_taps(coordinate)
+    weights = far(high.weight), near(high.weight), near(low.weight), far(low.weight)
+    return [Tap(build.add(low.place, step), w) for step, w in enumerate(weights, start=-1)]
+
+
+def weighted_corners(x: Node, image: Node, taps: Sequence[Sequence[Tap]]) -> Iterator[Node]:
+    """The terms of an interpolation of x[images, channels, *spatial], each [*samples, channels].
+
+    `image` and the taps of each spatial axis broadcast to the shape of the samples.
+    """
+    spatial = x.shape[2:]
+    rows = as_rows(build.move_axis(x, 1, -1), x.rank - 1)
+    for corner in itertools.product(*taps):
+        inside = [between(tap.place, 0, size - 1) for tap, size in zip(corner, spatial)]
+        places = [
+            build.cast(build.where(is_inside, tap.place, 0), DType.I64)
+            for tap, is_inside in zip(corner, inside)
+        ]
+        values = build.gather(rows, flat_position([image, *places], (x.shape[0], *spatial)))
+        weight = build.unsqueeze(reduce(build.mul, (tap.weight for tap in corner)), [-1])
+        yield build.where(build.unsqueeze(all_of(*inside), [-1]), build.mul(values, weight), 0)
+
+
+_INTERPOLATIONS = {
+    "nearest": _nearest_taps,
+    "linear": linear_taps,
+    "bilinear": linear_taps,
+    "cubic": _cubic_taps,
+    "bicubic": _cubic_taps,
+}
+
+
+@converter("GridSample")
+def grid_sample(ctx: Context) -> Node:
+    x = as_float(ctx.input(0))
+    require(x.rank > 2, f"X must have spatial axes, but is {x.type}")
+    grid = build.cast(require_rank(ctx.input(1), "grid", x.rank), x.dtype)
+    agreed(grid.shape[-1], x.rank - 2)
+    interpolation = chosen(ctx, "mode", _INTERPOLATIONS)
+    padding = one_of(ctx, "padding_mode", "zeros", "border", "reflection")
+    corners = bool(ctx.attribute("align_corners"))
+
+    def taps(axis: int, size: Dim) -> list[Tap]:
+        # The grid lists its coordinates from the last axis to the first.
+        shifted = build.add(element(grid, -1, x.rank - 3 - axis), 1)
+        if corners:
+            coordinate = build.mul(build.div(shifted, 2), size - 1)
+        else:
+            coordinate = build.div(build.sub(build.mul(shifted, size), 1), 2)
+        return [
+            Tap(_padded_place(tap.place, size, padding, corners), tap.weight)
+            for tap in interpolation(coordinate)
+        ]
+
+    image = build.iota(agreed(x.shape[0], grid.shape[0]), 0, x.rank - 1)
+    samples = total(weighted_corners(x, image, [taps(*axis) for axis in enumerate(x.shape[2:])]))
+    return build.cast(build.move_axis(samples, -1, 1), ctx.input(0).dtype)
+
+
+def _padded_place(place: Node, size: Dim, padding: str, corners: bool) -> Node:
+    """The pixel that stands in for a place outside the image."""
+    if padding == "zeros":
+        return place
+    if padding == "border" or size == 1:
+        return build.clip(place, 0, size - 1)
+    # The mirrors stand on the outer pixels' centres with `corners`, else on their edges.
+    period = 2 * (size - 1) if corners else 2 * size
+    phase = build.binary(BinaryFn.MOD, place, period)
+    return build.minimum(phase, build.sub(period if corners else period - 1, phase))
+
+
+@converter("RoiAlign")
+def roi_align(ctx: Context) -> Node:
+    """A loop over the samples of a bin, for all bins at once; regions may need different counts."""
+    x = widened(require_rank(ctx.input(0), "X", 4))
+    regions = build.mul(_regions(ctx.input(1), 4), ctx.attribute("spatial_scale"))
+    image = build.along(checked(ctx.input(2), x.shape[0]), 0, 3)
+    bins = ctx.attribute("output_height"), ctx.attribute("output_width")
+    require(min(bins) > 0, "the output must have a positive size")
+    averages = one_of(ctx, "mode", "avg", "max") == "avg"
+    half_pixel = ctx.attribute("coordinate_transformation_mode") == "half_pixel"
+    ratio = ctx.attribute("sampling_ratio")
+    shape = (agreed(regions.shape[0], image.shape[0]), *bins, x.shape[1])
+
+    starts, sizes, counts = [], [], []
+    for axis, count in enumerate(bins):
+        low, high = (build.along(element(regions, 1, first - axis), 0, 3) for first in (1, 3))
+        extent = build.sub(high, low)
+        size = build.div(extent if half_pixel else build.maximum(extent, 1), count)
+        offsets = build.mul(build.cast(build.iota(count, 1 + axis, 3), x.dtype), size)
+        starts.append(build.add(build.sub(low, 0.5) if half_pixel else low, offsets))
+        sizes.append(size)
+        counts.append(build.full((1, 1, 1), ratio, x.dtype) if ratio > 0 else _samples(size))
+    rows, columns = (
+        build.cast(build.maximum(build.reduce(Combine.GREATEST, n, range(3), False), 0), DType.I64)
+        for n in counts
+    )
+
+    def sample(index: Node, state: Sequence[Node]) -> Iteration:
+        steps = build.div(index, columns), build.binary(BinaryFn.REM, index, columns)
+        taps, used = [], []
+        for step, start, size, count, extent in zip(steps, starts, sizes, counts, x.shape[2:]):
+            step = build.cast(step, x.dtype)
+            place = build.add(start, build.div(build.mul(build.add(step, 0.5), size), count))
+            # Up to one pixel outside the image reads the edge; beyond that, zero.
+            clamped = build.clip(place, 0, extent - 1)
+            taps.append(linear_taps(build.where(between(place, -1, extent), clamped, -2)))
+            used.append(build.less(step, count))
+        terms = [*weighted_corners(x, image, taps), state[0]]
+        merged = reduce(build.add if averages else build.maximum, terms)
+        return Iteration([build.where(build.unsqueeze(all_of(*used), [-1]), merged, state[0])])
+
+    initial = build.full(shape, 0 if averages else -float("inf"), x.dtype)
+    (pooled,) = repeat(build.mul(rows, columns), [initial], sample)
+    samples = build.unsqueeze(build.mul(*counts), [-1])
+    pooled = build.where(
+        build.less(0, samples), build.div(pooled, samples) if averages else pooled, 0
+    )
+    return build.cast(build.move_axis(pooled, -1, 1), ctx.input(0).dtype)
+
+
+def _samples(bin_size: Node) -> Node:
+    """About one sample for each pixel. A region that is not finite has none."""
+    is_usual = between(bin_size, 0, 2**24)
+    return build.where(is_usual, build.unary(UnaryFn.CEIL, bin_size), 0)
+
+
+def _regions(regions: Node, columns: int) -> Node:
+    agreed(require_rank(regions, "rois", 2).shape[1], columns)
+    return widened(regions)
+
+
+@converter("MaxRoiPool")
+def max_roi_pool(ctx: Context) -> Node:
+    x = widened(require_rank(ctx.input(0), "X", 4))
+    regions, bins = _regions(ctx.input(1), 5), ctx.attribute("pooled_shape")
+    require(len(bins) == 2 and min(bins) > 0, "pooled_shape must be two positive numbers")
+    scaled = build.mul(regions, ctx.attribute("spatial_scale"))
+    magnitude = build.unary(UnaryFn.FLOOR, build.add(build.unary(UnaryFn.ABS, scaled), 0.5))
+    edges = build.mul(build.unary(UnaryFn.SIGN, scaled), magnitude)  # ties round away from zero
+
+    pooled = build.gather(x, build.cast(element(regions, 1, 0), DType.I64))
+    occupied = []
+    for axis, count in enumerate(bins):
+        # [regions, channels, other axis, bins, pixels], reduced over the pixels of each bin.
+        low, high = (build.along(element(edges, 1, first - axis), 0, 5) for first in (2, 4))
+        size = build.div(build.maximum(build.add(build.sub(high, low), 1), 1), count)
+        index = build.cast(build.iota(count, 3, 5), x.dtype)
+        pixels = build.sub(build.cast(build.iota(x.shape[2 + axis], 4, 5), x.dtype), low)
+        inside = all_of(
+            build.less_or_equal(build.unary(UnaryFn.FLOOR, build.mul(index, size)), pixels),
+            build.less(pixels, build.unary(UnaryFn.CEIL, build.mul(build.add(index, 1), size))),
+        )
+        values = build.unsqueeze(build.move_axis(pooled, 2, 3), [3])
+        values = build.where(inside, values, -float("inf"))
+        pooled = build.reduce(Combine.GREATEST, values, [4], keepdims=False)
+        occupied.append(build.reduce(Combine.GREATEST, inside, [4], keepdims=False))
+    has_pixels = all_of(build.move_axis(occupied[0], 3, 2), occupied[1])
+    return build.cast(build.where(has_pixels, pooled, 0), ctx.input(0).dtype)
+
+
+@converter("DeformConv")
+def deform_conv(ctx: Context) -> Node:
+    """Samples every tap of every window, then multiplies by the filters."""
+    x, w, offsets = (widened(ctx.input(index)) for index in range(3))
+    window = window_of(ctx, x, w.shape[2:])
+    batch, rank, groups = x.shape[0], x.rank - 2, ctx.attribute("group")
+    offset_groups, output = ctx.attribute("offset_group"), window.output(x.shape[2:])
+    channels, filters = fixed(x.shape[1]), fixed(w.shape[0])
+    for count, parts in (channels, offset_groups), (channels, groups), (filters, groups):
+        require(parts > 0 and count % parts == 0, f"{count} channels do not make {parts} groups")
+
+    # Samples are [images, *kernel, *output], where each offset group counts as an image.
+    images, sample_rank = batch * offset_groups, 1 + 2 * rank
+    offsets = build.reshape(offsets, (images, *window.kernel, rank, *output))
+    taps = []
+    for axis in range(rank):
+        tap = build.iota(window.kernel[axis], 1 + axis, sample_rank)
+        place = build.iota(output[axis], 1 + rank + axis, sample_rank)
+        usual = build.add(
+            build.mul(tap, window.dilations[axis]),
+            build.sub(build.mul(place, window.strides[axis]), window.before[axis]),
+        )
+        moved = build.add(build.cast(usual, x.dtype), element(offsets, 1 + rank, axis))
+        taps.append(linear_taps(moved))
+    planes = build.reshape(x, (images, channels // offset_groups, *x.shape[2:]))
+    samples = total(weighted_corners(planes, build.iota(images, 0, sample_rank), taps))
+    if mask := ctx.optional(4):
+        samples = build.mul(samples, build.reshape(widened(mask), (*samples.shape[:-1], 1)))
+
+    depth = channels // groups * dims.product(window.kernel)
+    patches = build.reshape(
+        build.move_axis(samples, -1, 1), (batch, groups, depth, dims.product(output))
+    )
+    y = build.matmul(build.reshape(w, (groups, filters // groups, depth)), patches)
+    y = build.reshape(y, (batch, filters, *output))
+    if bias := ctx.optional(3):
+        y = build.add(y, build.along(widened(bias), 1, y.rank))
+    return build.cast(y, ctx.input(0).dtype)
