@@ -12,6 +12,7 @@ from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.idioms import all_of, fixed, repeated, require_rank
+from satura.onnx_io.operators.norms import softmax_along
 from satura.onnx_io.registry import converter
 
 
@@ -68,7 +69,7 @@ def _attend(
     if cap > 0:
         capped = build.mul(build.unary(UnaryFn.TANH, build.div(product, cap)), cap)
     biased = build.add(capped, bias) if bias else capped
-    weights = build.cast(ops.Softmax(3)(build.cast(biased, precision)), q.dtype)
+    weights = build.cast(softmax_along(build.cast(biased, precision), 3), q.dtype)
 
     if is_half or cap > 0 or precision is not q.dtype or ctx.wants(3):
         y = build.matmul(weights, values)

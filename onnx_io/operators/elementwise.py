@@ -64,11 +64,14 @@ def expm1(ctx: Context) -> Node:
 
 @converter("Log1p")
 def log1p(ctx: Context) -> Node:
+    return build.cast(log_of_one_plus(widened(ctx.input(0))), ctx.input(0).dtype)
+
+
+def log_of_one_plus(x: Node) -> Node:
     # Near 0, log(1 + x) = 2 atanh(x / (2 + x)), which keeps the low bits of x.
-    x = widened(ctx.input(0))
     near = build.mul(build.unary(UnaryFn.ATANH, build.div(x, build.add(x, 2))), 2)
     far = build.unary(UnaryFn.LOG, build.add(x, 1))
-    return build.cast(build.where(_is_near_zero(x), near, far), ctx.input(0).dtype)
+    return build.where(_is_near_zero(x), near, far)
 
 
 def _is_near_zero(x: Node) -> Node:

@@ -10,8 +10,10 @@ from satura.ir.graph import Node
 from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import require
 from satura.onnx_io.context import Context, Declined
-from satura.onnx_io.operators.elementwise import widened
+from satura.onnx_io.operators.elementwise import log_of_one_plus, widened
 from satura.onnx_io.registry import converter
+
+_GREATEST_FLOAT16 = 65504
 
 
 def _softmax_axes(ctx: Context) -> range:
@@ -25,17 +27,31 @@ def _softmax_axes(ctx: Context) -> range:
 def softmax(ctx: Context) -> Node:
     x, axes = ctx.input(0), _softmax_axes(ctx)
     if len(axes) == 1:
-        return build.apply(ops.Softmax(axes[0]), x)
+        return softmax_along(x, axes[0])
     rows = build.reshape(x, (*x.shape[: axes[0]], dims.product(x.shape[axes[0] :])))
-    return build.reshape(build.apply(ops.Softmax(axes[0]), rows), x.shape)
+    return build.reshape(softmax_along(rows, axes[0]), x.shape)
+
+
+def softmax_along(x: Node, axis: int) -> Node:
+    """float16 rounds after each step, as the standard defines it, unless the sum could overflow."""
+    if x.dtype is not DType.F16 or not dims.at_least(_GREATEST_FLOAT16, x.shape[axis]):
+        return build.apply(ops.Softmax(axis), x)
+    powers = build.unary(UnaryFn.EXP, build.sub(x, build.reduce(Combine.GREATEST, x, [axis])))
+    return build.div(powers, build.reduce(Combine.SUM, powers, [axis]))
 
 
 @converter("LogSoftmax")
 def log_softmax(ctx: Context) -> Node:
     x, axes = widened(ctx.input(0)), _softmax_axes(ctx)
     shifted = build.sub(x, build.reduce(Combine.GREATEST, x, axes))
-    total = build.reduce(Combine.SUM, build.unary(UnaryFn.EXP, shifted), axes)
-    return build.cast(build.sub(shifted, build.unary(UnaryFn.LOG, total)), ctx.input(0).dtype)
+    # Each maximum adds exactly 1. Summed apart, they do not swallow the small terms.
+    is_peak = build.equal(shifted, 0)
+    peaks = build.reduce(Combine.SUM, build.cast(is_peak, x.dtype), axes)
+    rest = build.reduce(
+        Combine.SUM, build.where(is_peak, 0, build.unary(UnaryFn.EXP, shifted)), axes
+    )
+    logarithm = log_of_one_plus(build.add(build.sub(peaks, 1), rest))
+    return build.cast(build.sub(shifted, logarithm), ctx.input(0).dtype)
 
 
 @converter("LayerNormalization")

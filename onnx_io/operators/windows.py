@@ -157,6 +157,11 @@ def average_pool(ctx: Context) -> Node:
     if ctx.attribute("count_include_pad"):
         counted = tuple(n + lo + hi for n, lo, hi in zip(counted, written.before, written.after))
         beyond = tuple(whole - given for whole, given in zip(window.after, written.after))
+        if any(beyond) and max(window.dilations) > 1:
+            raise Declined(
+                "the standard and ONNX Runtime disagree on the divisor of a dilated window "
+                "that ceil_mode moves past the padding"
+            )
         margins = replace(window, before=(0,) * len(beyond), after=beyond)
     if any(margins.before + margins.after):
         ones = build.full((1, 1, *counted), 1, x.dtype)
