@@ -146,7 +146,7 @@ def _patches(
 
 
 def _padded(x: Node, before: Ints, extents: list[int]) -> Node:
-    """`x` shifted by `before`, which may be negative, and with zeros up to these spatial extents."""
+    """`x` shifted by `before`, which may be negative, with zeros up to these spatial extents."""
     for axis, amount in enumerate(before, 1):
         size = x.tensor.extents[axis]
         if amount < 0:

@@ -1,0 +1,182 @@
+"""Matrix products, convolutions and attention, each with an epilogue."""
+
+import numpy as np
+import pytest
+
+from satura.ir import build, ops
+from satura.ir.dtypes import DType
+from satura.ir.targets import resolve_target
+from support.kernels import check, fused, tensor, weights
+from support.native import TARGETS
+
+pytestmark = pytest.mark.parametrize("target", TARGETS)
+
+
+def width(target, vectors):
+    return (
+        min(vectors, resolve_target(target).vector_registers // 8)
+        * resolve_target(target).vector_bytes
+        // 4
+    )
+
+
+def with_epilogue(x, fn=ops.UnaryFn.RELU):
+    biased = build.add(x, weights(x.shape[-1]))
+    return fused(ops.Unary(fn)(build.add(biased, tensor("residual", *x.shape))))
+
+
+def window(kernel, strides=1, dilations=1, before=0, after=None):
+    fields = (strides, dilations, before, before if after is None else after)
+    return ops.Window(kernel, *(x if isinstance(x, tuple) else (x,) * len(kernel) for x in fields))
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "vectors"),
+    [(1, 5, 3, 1), (17, 33, 70, 4), (50, 200, 96, 3), (13, 4400, 65, 4), (300, 24, 130, 2)],
+)
+def test_panel_matmul(rows, depth, columns, vectors, target):
+    panels = ops.Panels(width(target, vectors))(weights(depth, columns))
+    check(
+        with_epilogue(ops.PanelMatMul(columns)(tensor("a", 2, rows, depth), panels)), target=target
+    )
+
+
+def test_epilogue_splits_heads(target):
+    panels = ops.Panels(width(target, 4))(weights(20, 96))
+    product = ops.Unary(ops.UnaryFn.GELU)(ops.PanelMatMul(96)(tensor("a", 19, 20), panels))
+    heads = [ops.Transpose((1, 0, 2))(ops.Reshape((19, n, 96 // n))(product)) for n in (3, 8)]
+    check(*map(fused, heads), target=target)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((3, 1, 9, 20), (4, 20, 37)), ((7, 5), (2, 5, 1)), ((2, 3, 0), (0, 4))]
+)
+def test_matmul_packs_at_run_time(left, right, target):
+    check(ops.MatMul()(tensor("a", *left), tensor("b", *right)), target=target)
+
+
+@pytest.mark.parametrize(
+    "dtype", [DType.F16, DType.BF16, DType.F64, DType.I8, DType.I32, DType.U64]
+)
+def test_matmul_of_other_types(dtype, target):
+    product = ops.MatMul()(tensor("a", 7, 9, dtype=dtype), tensor("b", 9, 19, dtype=dtype))
+    check(product, target=target, tolerance=1e-2 if dtype.bytes == 2 else 1e-12)
+
+
+@pytest.mark.parametrize("depth", [3, 64, 301])
+def test_byte_matmul_is_exact_where_pairs_would_saturate(depth, target):
+    a, b = tensor("a", 11, depth, dtype=DType.U8), tensor("b", depth, 40, dtype=DType.I8)
+    packed = ops.PanelMatMul(40)(
+        a, ops.Panels(width(target, 3))(weights(depth, 40, dtype=DType.I8))
+    )
+    check(ops.ByteMatMul()(a, b), packed, target=target)
+    check(
+        ops.ByteMatMul()(a, b),
+        target=target,
+        given={a: np.full(a.shape, 255), b: np.full(b.shape, -128)},
+    )
+
+
+def test_bf16_products(target):
+    panels = ops.Panels(width(target, 4))(weights(38, 70, dtype=DType.BF16))
+    check(ops.PanelMatMul(70)(tensor("a", 15, 38, dtype=DType.BF16), panels), target=target)
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels", "groups", "sliding"),
+    [
+        ((2, 9, 11, 20), 40, 1, window((3, 3), before=1)),
+        ((1, 30, 31, 3), 24, 1, window((7, 7), 2, before=3)),
+        ((1, 14, 14, 32), 64, 1, window((1, 1), 2)),
+        ((1, 12, 9, 36), 42, 2, window((3, 2), (2, 1), (1, 3), (2, 0), (0, 4))),
+        ((1, 7, 7, 12), 24, 4, window((3, 3), before=1)),
+        ((2, 200, 17), 33, 1, window((5,), 2, before=2)),
+        ((1, 4, 5, 6, 16), 16, 1, window((2, 3, 2), before=1)),
+        ((1, 5, 5, 520), 64, 1, window((3, 3), before=1)),
+    ],
+)
+def test_direct_convolution(shape, channels, groups, sliding, target):
+    w = weights(channels, shape[-1] // groups, *sliding.kernel)
+    panels = ops.Panels(width(target, 3))(ops.FilterMatrix(groups)(w))
+    check(
+        with_epilogue(ops.PanelConv(sliding, groups, channels)(tensor("x", *shape), panels)),
+        target=target,
+    )
+
+
+@pytest.mark.parametrize("channels", [3, 24])
+def test_convolution_absorbs_the_change_of_layout(channels, target):
+    x = ops.Transpose((0, 2, 3, 1))(tensor("x", 1, channels, 21, 37))
+    panels = ops.Panels(width(target, 2))(ops.FilterMatrix(1)(weights(32, channels, 3, 3)))
+    check(fused(ops.PanelConv(window((3, 3), 2, before=1), 1, 32)(x, panels)), target=target)
+
+
+@pytest.mark.parametrize(
+    "sliding",
+    [
+        window((4, 4), 2, before=1),
+        window((3, 2), (2, 3), 1, (1, 0), (0, -2)),
+        window((16,), 4, before=9),
+        window((3,), 2, 1, -1, 0),
+    ],
+)
+def test_transposed_convolution(sliding, target):
+    x = tensor("x", 2, *[7] * len(sliding.kernel), 18)
+    panels = ops.Panels(width(target, 2))(
+        ops.PhaseMatrix(sliding)(weights(18, 21, *sliding.kernel))
+    )
+    check(with_epilogue(ops.PhaseConv(sliding, 21)(x, panels)), target=target)
+
+
+@pytest.mark.parametrize("tile", [2, 4])
+@pytest.mark.parametrize(
+    ("shape", "channels", "pad"), [((2, 13, 18, 20), 70, 1), ((1, 7, 7, 32), 32, 0)]
+)
+def test_winograd(shape, channels, pad, tile, target):
+    x, w = tensor("x", *shape), weights(channels, shape[-1], 3, 3)
+    panels = ops.Panels(width(target, 4))(ops.WinogradFilters(tile)(w))
+    check(
+        with_epilogue(ops.WinogradConv(window((3, 3), before=pad), tile, channels)(x, panels)),
+        target=target,
+    )
+
+
+@pytest.mark.parametrize(
+    "sliding",
+    [window((3, 3), before=1), window((7, 7), before=3), window((3, 2), 2, 2, (0, 2), (1, 1))],
+)
+def test_depthwise_and_pooling(sliding, target):
+    x = tensor("x", 2, 9, 45, 20)
+    depthwise = ops.DepthwiseConv(sliding)(x, weights(np.prod(sliding.kernel).item(), 20))
+    pools = [ops.LastPool(how, sliding)(x) for how in (ops.Combine.SUM, ops.Combine.GREATEST)]
+    check(with_epilogue(depthwise), *pools, target=target)
+
+
+@pytest.mark.parametrize(
+    "sliding", [window((3, 3), before=1), window((2, 3), (2, 3), (2, 1), (1, 0), (0, 2))]
+)
+def test_plain_windows(sliding, target):
+    x, bias = tensor("x", 2, 4, 8, 19), tensor("bias", 6)
+    forward = ops.Conv(sliding, 2)(x, tensor("w", 6, 2, *sliding.kernel), bias)
+    backward = ops.ConvTranspose(sliding, 2)(x, tensor("v", 4, 3, *sliding.kernel), bias)
+    check(forward, backward, ops.Pool(ops.Combine.GREATEST, sliding)(x), target=target)
+
+
+@pytest.mark.parametrize(
+    ("queries", "length", "depth", "features"), [(1, 9, 8, 8), (53, 70, 64, 64), (30, 17, 20, 75)]
+)
+def test_attention(queries, length, depth, features, target):
+    q, values = tensor("q", 2, 3, queries, depth), tensor("v", 2, 1, length, features)
+    keys = ops.Transpose((0, 2, 3, 1))(tensor("k", 2, length, 3, depth))
+    attention = ops.Attention(0.3, False)(q, keys, values, tensor("mask", 2, 1, queries, length))
+    check(fused(ops.Transpose((0, 2, 1, 3))(attention)), target=target)
+
+
+@pytest.mark.parametrize("zero_nan", [False, True])
+def test_attention_with_a_row_masked_whole(zero_nan, target):
+    mask = tensor("mask", 5, 20)
+    hidden = np.where(np.tri(5, 20, -1), 0, -np.inf)
+    attention = ops.Attention(1.0, zero_nan)(
+        tensor("q", 5, 4), tensor("k", 4, 20), tensor("v", 20, 4), mask
+    )
+    check(attention, target=target, given={mask: hidden})

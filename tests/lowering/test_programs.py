@@ -1,0 +1,84 @@
+"""Whole programs: outputs, control flow, shared kernels and the arena."""
+
+import itertools
+import random
+
+import pytest
+
+from satura.ir import build, ops
+from satura.ir.dtypes import DType
+from satura.ir.graph import Graph
+from satura.ir.targets import resolve_target
+from satura.lowering import lower
+from support.kernels import check, graph_of, tensor, weights
+
+TARGET = resolve_target("x86-64-avx2")
+tanh = ops.Unary(ops.UnaryFn.TANH)
+
+
+def body(inputs, *outputs):
+    return Graph(tuple(inputs), outputs, tuple(map(str, range(len(outputs)))))
+
+
+def test_outputs_that_repeat_or_only_forward():
+    x = tensor("x", 4, 6)
+    check(tanh(x), ops.Reshape((24,))(tanh(x)), x, weights(3), tanh(x))
+
+
+def test_equal_layers_share_one_kernel_and_two_buffers():
+    x = tensor("x", 64, 64)
+    for _ in range(9):
+        x = tanh(x)
+    program = lower(graph_of(x), TARGET)
+    assert (len(program.calls()), len(program.kernels())) == (9, 1)
+    assert program.arena_bytes == 2 * x.tensor.bytes
+
+
+def test_a_node_that_frees_memory_runs_early():
+    x, total = tensor("x", 4096), ops.Reduce(ops.Combine.SUM, (0,))
+    chain = list(itertools.accumulate(range(8), lambda value, _: tanh(value), initial=x))
+    program = lower(graph_of(chain[-1], *map(total, chain[1:])), TARGET)
+    assert program.arena_bytes == 2 * x.tensor.bytes
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_values_that_live_together_never_overlap(seed):
+    rng, values = random.Random(seed), [tensor("x", 3, 8)]
+    for _ in range(14):
+        a, b = rng.choice(values), rng.choice(values)
+        values.append(tanh(a) if a.shape[0] + b.shape[0] > 12 else ops.Concat(0)(a, b))
+    allocations = lower(graph_of(*values[-3:]), TARGET).allocations
+    for a, b in itertools.combinations(allocations, 2):
+        together = a.first <= b.last and b.first <= a.last
+        assert not (together and a.offset < b.offset + b.bytes and b.offset < a.offset + a.bytes)
+    check(*values[-3:])
+
+
+@pytest.mark.parametrize("taken", [False, True])
+def test_branch(taken):
+    flag, x = tensor("flag", dtype=DType.BOOL), tensor("x", 5)
+    branch = ops.If(body([x], tanh(tanh(x)), x), body([x], weights(5), tanh(x)))(flag, tanh(x))
+    check(build.add(ops.Result(0)(branch), ops.Result(1)(branch)), given={flag: taken})
+
+
+def test_loop_swaps_its_state_and_stacks_results():
+    i, a, b, table = (
+        tensor("i", dtype=DType.I64),
+        tensor("a", 20),
+        tensor("b", 20),
+        tensor("t", 6, 20),
+    )
+    step = tanh(tanh(build.add(a, ops.Gather(0)(table, i))))
+    going = ops.constant(True)
+    loop = ops.Loop(body([i, a, b, table], going, b, step, tanh(step)), 2, 6)
+    results = loop(ops.constant(6, DType.I64), going, a, b, tanh(table))
+    check(*(tanh(ops.Result(n)(results)) for n in range(3)))
+
+
+@pytest.mark.parametrize("limit", [0, 3, 100])
+def test_loop_ends_by_its_flag_or_its_limit(limit):
+    i, x, trips = tensor("i", dtype=DType.I64), tensor("x"), tensor("trips", dtype=DType.I64)
+    doubled = build.add(x, x)
+    going = ops.Binary(ops.BinaryFn.LESS)(doubled, ops.constant(100, DType.F32))
+    loop = ops.Loop(body([i, x], going, doubled), 1, 0)(trips, ops.constant(True), x)
+    check(ops.Result(0)(loop), given={trips: limit, x: 1.0})

@@ -1,0 +1,74 @@
+"""Kernels that fold or run along an axis."""
+
+import numpy as np
+import pytest
+
+from satura.ir import build, ops
+from satura.ir.dtypes import DType
+from satura.ir.ops import Combine
+from support.kernels import check, fused, tensor
+from support.native import TARGETS
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 2), (0, 1, 2)])
+def test_reductions(axes, target):
+    x = tensor("x", 3, 5, 83)
+    check(*(ops.Reduce(how, axes)(x) for how in (Combine.MEAN, Combine.GREATEST)), target=target)
+
+
+@pytest.mark.parametrize("dtype", [DType.BOOL, DType.I8, DType.I64, DType.F16])
+def test_reductions_of_other_types(dtype):
+    x = tensor("x", 4, 19, dtype=dtype)
+    hows = [Combine.LEAST] + ([] if dtype is DType.BOOL else [Combine.SUM, Combine.PRODUCT])
+    check(*(ops.Reduce(how, (1,))(x) for how in hows), tolerance=2e-3)
+
+
+def test_reduction_of_nothing_is_the_identity():
+    x = tensor("x", 3, 0, 2)
+    check(*(ops.Reduce(how, (1,))(x) for how in (Combine.SUM, Combine.PRODUCT, Combine.GREATEST)))
+
+
+def test_nan_wins_a_maximum_and_spoils_only_its_own_softmax():
+    x, values = tensor("x", 3, 40), np.arange(120.0).reshape(3, 40)
+    values[0, 21], values[1, :30] = np.nan, -np.inf
+    check(ops.Reduce(Combine.GREATEST, (1,))(x), ops.Softmax(1)(x), given={x: values})
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_softmax_and_norms_after_a_residual(axis, target):
+    x = build.add(tensor("x", 3, 6, 70), tensor("y", 3, 6, 70))
+    scale, bias = tensor("scale", 1, 1, 70), tensor("bias", 1, 6, 1)
+    results = (
+        ops.Softmax(axis)(x),
+        ops.LayerNorm(axis, 1e-5)(x, scale, bias),
+        ops.RMSNorm(axis, 1e-5)(x, scale),
+    )
+    check(*map(fused, results), target=target)
+
+
+def test_layer_norm_keeps_a_small_variance_beside_a_large_mean():
+    x, one = tensor("x", 2, 64), ops.constant([[1.0]], DType.F32)
+    values = 4096 + np.arange(128).reshape(2, 64) % 4
+    check(ops.LayerNorm(1, 1e-5)(x, one, one), given={x: values})
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_cumulative(axis):
+    check(ops.Cumulative(Combine.SUM, axis)(tensor("x", 9, 21)))
+
+
+@pytest.mark.parametrize("how", [Combine.LAST, Combine.SUM, Combine.GREATEST])
+@pytest.mark.parametrize("columns", [1, 19])
+def test_scatter_with_repeated_rows(how, columns):
+    rows = tensor("rows", 4, dtype=DType.I64)
+    scatter = ops.Scatter(how)(tensor("x", 5, columns), rows, tensor("updates", 4, columns))
+    check(scatter, given={rows: [1, -1, 1, 0]})
+
+
+@pytest.mark.parametrize("length", [1, 2, 37, 64])
+def test_sorting_is_stable_and_puts_nan_last(length):
+    x = tensor("x", 3, length)
+    values = np.random.default_rng(0).choice([0.0, 1.0, -2.0, np.nan, np.inf], x.shape)
+    check(ops.ArgSort(False)(x), ops.ArgSort(True)(x), given={x: values})
