@@ -1,0 +1,10 @@
+"""Child processes, which do all work on uploads under limits of time and memory.
+
+    service or worker            `nursery`
+      zygote                     `zygote`: has imported the compiler, and only forks
+        supervisor               `supervisor`: one for each child; watches its memory, ends it
+          child                  `tasks`
+
+A fork starts warm, yet shares nothing with earlier jobs and gives all its memory back. Messages are
+JSON, so a child that an upload has corrupted cannot make its parent run code.
+"""

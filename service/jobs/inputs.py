@@ -1,0 +1,77 @@
+"""What a job is given, as a folder that holds all that its result depends on.
+
+options.json
+target.json          the target, resolved when the job was accepted
+model/               model.onnx and its external data, and nothing else
+rules/               from the request
+configured-rules/    a copy of SATURA_RULES_DIR
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import satura
+from satura.service.store.records import JOB_ID_DIGITS
+
+OPTIONS = Path("options.json")
+TARGET = Path("target.json")
+MODEL = Path("model/model.onnx")
+REQUEST_RULES = Path("rules")
+CONFIGURED_RULES = Path("configured-rules")
+
+
+class Inputs:
+    """Writes the folder, and hashes each file on the way so that none is read twice."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._hashes: dict[Path, hashlib._Hash] = {}
+
+    def __contains__(self, path: Path) -> bool:
+        return path in self._hashes
+
+    def add(self, path: Path, content: bytes = b"") -> None:
+        (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / path).open("xb").close()
+        self._hashes[path] = hashlib.sha256()
+        self.append(path, content)
+
+    def append(self, path: Path, content: bytes) -> None:
+        with (self.folder / path).open("ab") as file:
+            file.write(content)
+        self._hashes[path].update(content)
+
+    def job_id(self) -> str:
+        files = sorted((str(path), state.hexdigest()) for path, state in self._hashes.items())
+        key = json.dumps([compiler_fingerprint(), files])
+        return hashlib.sha256(key.encode()).hexdigest()[:JOB_ID_DIGITS]
+
+
+def rule_files(folder: Path) -> list[Path]:
+    """The `.egg` files under a folder. Hidden ones are editors' and Kubernetes' copies."""
+    return sorted(
+        path
+        for path in folder.rglob("*.egg")
+        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
+    )
+
+
+@functools.cache
+def compiler_fingerprint() -> str:
+    """Identifies satura by its source, since a checkout changes while its version stays."""
+    package = Path(satura.__file__).parent
+    sources = sorted(
+        Path(folder, name)
+        for folder, _, names in os.walk(package, followlinks=True)
+        for name in names
+        if name.endswith((".py", ".egg"))
+    )
+    state = hashlib.sha256(satura.__version__.encode())
+    for source in sources:
+        state.update(source.read_bytes())
+    return state.hexdigest()

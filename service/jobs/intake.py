@@ -1,0 +1,91 @@
+"""Turns a complete upload into a job: an existing one if possible, else a new one."""
+
+from __future__ import annotations
+
+import json
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from satura.ir.targets import resolve_target, target_to_json
+from satura.service import metrics
+from satura.service.jobs import inputs as layout
+from satura.service.jobs.backend import Backend
+from satura.service.jobs.inputs import Inputs
+from satura.service.jobs.options import RequestOptions
+from satura.service.jobs.queue import Queue
+from satura.service.problems import Kind, ProblemError
+from satura.service.store.records import Job
+
+log = logging.getLogger(__name__)
+
+
+class Intake:
+    def __init__(self, backend: Backend, queue: Queue) -> None:
+        self._backend = backend
+        self._settings = backend.settings
+        self._queue = queue
+        self._host_target = resolve_target(self._settings.host_target)
+        self._lock = threading.Lock()
+        self._entering = 0
+        layout.compiler_fingerprint()  # taken now, while the source is what this process runs
+
+    def identify(self, inputs: Inputs, options: RequestOptions) -> str:
+        """Adds what the server contributes to the job, and returns the job's id."""
+        target = target_to_json(options.resolve_target(self._host_target))
+        inputs.add(layout.TARGET, json.dumps(target, sort_keys=True).encode())
+        values = options.model_dump(mode="json", exclude={"target"})
+        values["disable"] = sorted(set(options.disable))
+        inputs.add(layout.OPTIONS, json.dumps(values, sort_keys=True).encode())
+        if folder := self._settings.rules_dir:
+            for file in layout.rule_files(folder):
+                inputs.add(layout.CONFIGURED_RULES / file.relative_to(folder), file.read_bytes())
+        return inputs.job_id()
+
+    def reuse(self, job_id: str) -> Job | None:
+        """The same job, if it has succeeded or is in flight."""
+        job = self._backend.store.reuse(job_id)
+        return job and _counted(job, is_new=False)
+
+    def admit(self, job_id: str, inputs: Inputs) -> Job:
+        """Screens the inputs, then stores and queues them. After this the job cannot be lost."""
+        self._check_room()
+        arguments = {"limits": self._settings.model_limits}
+        with self._backend.nursery.child(job_id, inputs.folder) as child:
+            child.call("screen", arguments, self._settings.job_seconds)
+        with self._place_in_queue():
+            job, is_new = self._backend.store.create(job_id, inputs.folder)
+            if is_new:
+                with suppress(ProblemError):  # the janitor queues it once the broker is back
+                    self._queue.push(job_id)
+        return _counted(job, is_new)
+
+    def _check_room(self) -> None:
+        waiting = set(self._queue.waiting())
+        if len(waiting) + self._entering < self._settings.max_queue:
+            return
+        # A cancelled job stays in the queue until a worker drops it, but takes up no place.
+        waiting &= set(self._backend.store.pending_ids())
+        if len(waiting) + self._entering >= self._settings.max_queue:
+            raise Kind.QUEUE_FULL.error(
+                f"{self._settings.max_queue} jobs are waiting already; send the request again later"
+            )
+
+    @contextmanager
+    def _place_in_queue(self) -> Iterator[None]:
+        with self._lock:
+            self._check_room()
+            self._entering += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._entering -= 1
+
+
+def _counted(job: Job, is_new: bool) -> Job:
+    outcome = "new" if is_new else "cached" if job.finished else "shared"
+    metrics.SUBMISSIONS.labels(outcome).inc()
+    log.info("Job accepted", extra={"job": job.id, "outcome": outcome})
+    return job

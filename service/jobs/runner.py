@@ -1,0 +1,104 @@
+"""Runs one job in a child process, and stores its outcome."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import threading
+import time
+
+from satura.service import metrics
+from satura.service.jobs.backend import Backend
+from satura.service.problems import Kind, Problem, diagnose, fault
+from satura.service.store.records import Job, now
+
+log = logging.getLogger(__name__)
+
+
+class _Abandoned(Exception):
+    """The run must stop without an outcome."""
+
+
+class Runner:
+    """Several threads may call `run` at once."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._store = backend.store
+        self._settings = backend.settings
+        self._interrupted = threading.Event()
+
+    def run(self, job_id: str) -> None:
+        """Does nothing if the job is finished or gone, or if another runner has it."""
+        with self._backend.lease(job_id) as leased:
+            if not leased or self._interrupted.is_set():
+                return
+            job = self._store.update(job_id, self._claim)
+            if job is None:
+                return
+            start = time.monotonic()
+            ended = job if job.finished else self._attempt(job)
+            self._account(job, ended, time.monotonic() - start)
+
+    def interrupt(self) -> None:
+        """Makes every run, now or later, hand its job back to the queue."""
+        self._interrupted.set()
+
+    def _claim(self, job: Job) -> Job | None:
+        if job.finished:
+            return None
+        if job.attempts >= self._settings.max_attempts:
+            detail = f"the job was started {job.attempts} times, and each time its worker was lost"
+            return job.ended("failed", error=Kind.WORKER_LOST.problem(detail))
+        return job.replace(
+            state="running",
+            stage=None,
+            attempts=job.attempts + 1,
+            run=secrets.token_hex(8),
+            started_at=now(),
+        )
+
+    def _attempt(self, job: Job) -> Job | None:
+        """The job's record after the run; None if the run lost the job meanwhile."""
+        log.info("Job started", extra={"job": job.id, "attempt": job.attempts})
+        try:
+            return self._optimize(job)
+        except _Abandoned:
+            handed_back = job.queued_again().replace(attempts=job.attempts - 1)
+            return self._store.update_run(job, lambda _: handed_back)
+        except Exception as error:
+            problem = diagnose(error)
+            if problem and problem.status == Kind.UNAVAILABLE.status:
+                raise  # no fault of the job's: the janitor will queue it again
+            return self._store.fail(job, problem or _unexpected(job, error))
+
+    def _optimize(self, job: Job) -> Job | None:
+        def check() -> None:
+            current = self._store.get(job.id)
+            if self._interrupted.is_set() or current is None or current.run != job.run:
+                raise _Abandoned
+
+        def on_stage(stage: str) -> None:
+            log.debug("Stage started", extra={"job": job.id, "stage": stage})
+            self._store.update_run(job, lambda current: current.replace(stage=stage))
+
+        with self._backend.scratch.folder() as scratch:
+            inputs, output = self._store.inputs(job.id, scratch), scratch / "artifacts"
+            arguments = {"output": str(output), "limits": self._settings.model_limits}
+            with self._backend.nursery.child(job.id, inputs) as child:
+                child.call("optimize", arguments, self._settings.job_seconds, on_stage, check)
+            return self._store.succeed(job, output)
+
+    def _account(self, job: Job, ended: Job | None, seconds: float) -> None:
+        outcome = "cancelled" if ended is None else ended.state if ended.finished else "interrupted"
+        fields = {"job": job.id, "seconds": round(seconds, 3)}
+        if ended and ended.error:
+            fields |= {"problem": ended.error.type, "detail": ended.error.detail}
+        log.info("Job %s", outcome, extra=fields)
+        metrics.JOBS.labels(outcome).inc()
+        metrics.JOB_SECONDS.observe(seconds)
+
+
+def _unexpected(job: Job, error: Exception) -> Problem:
+    log.error("A job's run failed", exc_info=error, extra={"job": job.id})
+    return fault(error)

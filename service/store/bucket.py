@@ -1,0 +1,78 @@
+"""Files in an object store, through fsspec."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import fsspec
+
+from satura.service.problems import Kind, is_disk_full
+
+
+@contextmanager
+def _reachable() -> Iterator[None]:
+    """Each fsspec back end has errors of its own, and to a client they all mean "try later"."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, FileNotFoundError) or is_disk_full(error):
+            raise
+        raise Kind.UNAVAILABLE.error(f"the store cannot be used: {type(error).__name__}") from error
+
+
+class BucketFiles:
+    """Implements `Files`. An object store writes each object atomically by itself."""
+
+    def __init__(self, url: str) -> None:
+        # Other machines write here too, so no listing may be remembered.
+        self._system, root = fsspec.url_to_fs(url, use_listings_cache=False)
+        self._root = root.rstrip("/")
+
+    def _path(self, key: str) -> str:
+        return f"{self._root}/{key}"
+
+    @_reachable()
+    def open(self, key: str) -> BinaryIO:
+        return self._system.open(self._path(key), "rb", block_size=8 * 2**20)
+
+    @_reachable()
+    def read(self, key: str) -> bytes:
+        return self._system.cat_file(self._path(key))
+
+    @_reachable()
+    def write(self, key: str, content: bytes) -> None:
+        self._system.pipe_file(self._path(key), content)
+
+    @_reachable()
+    def names(self, key: str) -> list[str]:
+        try:
+            paths = self._system.ls(self._path(key), detail=False)
+        except FileNotFoundError:
+            return []
+        return [path.rstrip("/").rpartition("/")[2] for path in paths]
+
+    # The methods below go file by file: fsspec's bulk calls read "*" and "[" in a name as a glob.
+
+    @_reachable()
+    def remove(self, key: str) -> None:
+        for path in self._system.find(self._path(key)):
+            with suppress(FileNotFoundError):
+                self._system.rm_file(path)
+
+    @_reachable()
+    def put_folder(self, source: Path, key: str) -> None:
+        for file in source.rglob("*"):
+            if file.is_file():
+                self._system.put_file(str(file), self._path(f"{key}/{file.relative_to(source)}"))
+
+    @_reachable()
+    def get_folder(self, key: str, scratch: Path) -> Path:
+        folder, prefix = scratch / "copy", self._path(key) + "/"
+        for path in self._system.find(prefix):
+            file = folder / path.removeprefix(prefix)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            self._system.get_file(path, str(file))
+        return folder.resolve(strict=True)

@@ -1,0 +1,103 @@
+"""The service with a real Redis and real workers."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from support import uploads
+from support.programs import require
+from support.servers import Server, Worker, free_port, redis_server, s3_server, wait_until
+from support.uploads import assert_problem, assert_same_answers, dense
+
+PORTABLE = {"native": False}
+
+
+@pytest.fixture
+def redis():
+    return require("redis-server")
+
+
+def kill_the_worker_of_the_job(workers):
+    busy = wait_until(lambda: [w for w in workers if w.job_child()], "a busy worker", pause=0.002)
+    busy[0].freeze_job()
+    busy[0].kill()
+    workers.remove(busy[0])
+
+
+def test_a_job_outlives_its_worker_a_bounded_number_of_times(redis, tmp_path):
+    with ExitStack() as stack:
+        settings = {
+            "broker_url": stack.enter_context(redis_server(redis, tmp_path)),
+            "store_url": tmp_path / "shared",
+            "lease_seconds": 2,
+            "max_attempts": 2,
+            "workers": 1,
+        }
+
+        def start_worker():
+            return stack.enter_context(Worker(tmp_path, **settings))
+
+        workers = [start_worker(), start_worker()]
+        server = stack.enter_context(Server(tmp_path, host_target="aarch64-neon", **settings))
+
+        job_id = server.submit(dense(1))
+        kill_the_worker_of_the_job(workers)
+        job = server.finished(job_id)
+        assert (job["state"], job["attempts"]) == ("succeeded", 2)
+        assert job["report"]["native"]["target"] == "aarch64-neon"  # not the worker's own CPU
+        assert_same_answers(server.http.get(job["artifacts"]["model.onnx"]).content, dense(1))
+        assert server.job_child() is None
+
+        job_id = server.submit(dense(2), PORTABLE)
+        for _ in range(2):
+            kill_the_worker_of_the_job(workers)
+            workers.append(start_worker())
+        job = server.finished(job_id)
+        assert (job["error"]["type"], job["attempts"]) == ("urn:satura:worker-lost", 2)
+
+        # On SIGTERM a worker finishes the job that it has.
+        job_id = server.submit(dense(3), PORTABLE)
+        child = workers[0].freeze_job()
+        workers[0].terminate()
+        workers[0].wait_for_log("Draining")
+        child.resume()
+        assert workers[0].exit_status() == 0
+        assert server.job(job_id)["state"] == "succeeded"
+
+
+def test_a_bucket_as_the_store_and_a_broker_that_forgets(redis, tmp_path):
+    port, model = free_port(), uploads.max_plus_min()
+    (tmp_path / "rules").mkdir()
+    (tmp_path / "rules/ours [1].egg").write_text(uploads.MAX_PLUS_MIN)
+    with ExitStack() as stack:
+        settings = {
+            "environment": stack.enter_context(s3_server(tmp_path, "bucket")),
+            "store_url": "s3://bucket/satura",
+            "broker_url": f"redis://127.0.0.1:{port}/0",
+        }
+        server = stack.enter_context(
+            Server(tmp_path / "api", rules_dir=tmp_path / "rules", **settings)
+        )
+        with redis_server(redis, tmp_path, port):
+            job_id = server.submit(model, PORTABLE)
+        assert_problem(server.http.get("/readyz"), 503, "unavailable", "broker")
+        assert_problem(server.optimize(dense(4)), 503, "unavailable", "broker")
+        assert server.job(job_id)["state"] == "queued"
+
+        stack.enter_context(redis_server(redis, tmp_path, port))
+        stack.enter_context(Worker(tmp_path / "worker", **settings))
+        job = server.finished(job_id)
+        assert job["report"]["rules"]["max-plus-min"]["used"]
+        again = server.optimize(model, PORTABLE, params={"download": "model.onnx"})
+        assert again.headers["cache-status"] == "satura; hit"
+        assert_same_answers(again.content, model)
+
+        tensor = {"datatype": "FP32", "shape": [3, 5], "data": list(range(15))}
+        request = {"inputs": [tensor | {"name": name} for name in "ab"]}
+        answer = server.http.post(f"/v2/models/{job_id}/infer", json=request).json()
+        assert answer["outputs"][0]["data"] == list(range(0, 30, 2))
+
+        assert server.http.delete(job["url"]).status_code == 204
+        listing = server.http.get(f"{settings['environment']['AWS_ENDPOINT_URL']}/bucket").text
+        assert "format.json" in listing
+        assert job_id not in listing
