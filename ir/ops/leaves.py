@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,7 +67,7 @@ class Folded(Op):
         return self.expression.type
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fill(Op):
     """A tensor with one value throughout, which is how a rule writes a literal."""
 
@@ -79,6 +80,17 @@ class Fill(Op):
 
     def evaluate(self) -> Array:
         return np.broadcast_to(np.array(self.value).astype(self.dtype.numpy), self.infer().extents)
+
+    def _key(self) -> Hashable:
+        # By its text, -0.0 is not 0.0 and NaN is NaN.
+        by_text = self.value == 0 or self.value != self.value
+        return str(float(self.value)) if by_text else self.value, self.dtype, self.shape
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fill) and self._key() == other._key()
 
 
 @dataclass(frozen=True)
