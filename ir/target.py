@@ -31,5 +31,10 @@ class Target:
         return "avx512bf16" in self.features
 
     @property
+    def has_spare_adders(self) -> bool:
+        """Whether full-width additions run beside multiply-adds, at no cost to them."""
+        return self.cpu == "znver5" and self.vector_registers >= 32
+
+    @property
     def has_byte_dot(self) -> bool:
         return not self.features.isdisjoint({"avx512vnni", "avxvnni", "i8mm"})

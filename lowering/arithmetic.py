@@ -9,7 +9,16 @@ from satura.ir.graph import Op
 from satura.ir.target import Target
 from satura.ir.types import TensorType
 from satura.lowering import scalar
-from satura.lowering.kernels import attention, convolution, matmul, plain, rows, sliding, winograd
+from satura.lowering.kernels import (
+    attention,
+    convolution,
+    matmul,
+    paired,
+    plain,
+    rows,
+    sliding,
+    winograd,
+)
 from satura.lowering.kernels.blocking import Product, blockings
 from satura.lowering.kernels.context import lanes_of
 from satura.lowering.kernels.streams import STREAMED
@@ -62,7 +71,7 @@ def predict(target: Target, op: Op, operands: tuple[TensorType, ...], result: Te
 def flops(op: Op, operands: tuple[TensorType, ...], result: TensorType) -> int:
     """The arithmetic of the operator's definition, which a Winograd kernel does not all do."""
     match op:
-        case ops.MatMul() | ops.ByteMatMul() | ops.PanelMatMul():
+        case ops.MatMul() | ops.ByteMatMul() | ops.PanelMatMul() | ops.PairedMatMul():
             return 2 * result.size * operands[0].extents[-1]
         case ops.PanelConv() | ops.WinogradConv():
             inner = operands[0].extents[-1] // (op.groups if isinstance(op, ops.PanelConv) else 1)
@@ -92,6 +101,8 @@ def _product(
             return matmul.describe(target, matmul.panels_for(target, operands[1], result), result)
         case ops.PanelMatMul():
             return matmul.describe(target, operands[1], result)
+        case ops.PairedMatMul():
+            return paired.describe(target, operands[0], operands[1])
         case ops.PanelConv() | ops.PhaseConv():
             return convolution.describe(target, op, operands[0], operands[1], result)
         case ops.WinogradConv():

@@ -25,7 +25,13 @@ _FORK_MICROSECONDS = 0.5
 #: stream weights price that themselves, and a table that is only indexed is never read whole.
 _KEEPING = 0.02
 #: Kernels whose own prediction includes reading their constant operand.
-_STREAM_WEIGHTS = (ops.PanelMatMul, ops.PanelConv, ops.PhaseConv, ops.WinogradConv)
+_STREAM_WEIGHTS = (
+    ops.PanelMatMul,
+    ops.PairedMatMul,
+    ops.PanelConv,
+    ops.PhaseConv,
+    ops.WinogradConv,
+)
 #: These read a part of their first operand only.
 _READ_PART = (ops.Gather, ops.Slice)
 

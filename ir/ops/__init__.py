@@ -10,6 +10,7 @@ from satura.ir.ops.leaves import Const, Dims, Fill, Folded, Input, Iota, Random,
 from satura.ir.ops.linear import ByteMatMul, MatMul
 from satura.ir.ops.opaque import Onnx, Result
 from satura.ir.ops.packed import DepthwiseConv, FilterMatrix, PanelConv, PanelMatMul, Panels
+from satura.ir.ops.paired import PairedMatMul, PairedMatrix, RowSizes
 from satura.ir.ops.reductions import Combine, Cumulative, Reduce
 from satura.ir.ops.subpixel import PhaseConv, PhaseMatrix
 from satura.ir.ops.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
@@ -49,6 +50,8 @@ __all__ = [
     "MatMul",
     "Onnx",
     "Pad",
+    "PairedMatMul",
+    "PairedMatrix",
     "PanelConv",
     "PanelMatMul",
     "Panels",
@@ -60,6 +63,7 @@ __all__ = [
     "Reduce",
     "Reshape",
     "Result",
+    "RowSizes",
     "Scatter",
     "Slice",
     "Softmax",

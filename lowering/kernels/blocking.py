@@ -44,6 +44,8 @@ class Product:
     passes: int = 1
     #: The time of a step, relative to one in float32.
     slowdown: float = 1.0
+    #: Rows of a panel per step.
+    parts: int = 1
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ def parallel_tasks(b: KernelBuilder, blocking: Blocking) -> Iterator[Task]:
 @functools.lru_cache(maxsize=4096)
 def blockings(target: Target, product: Product) -> tuple[Blocking, ...]:
     """The ways to cut `product`, fastest first."""
-    tiles = RowTiles.of(product.rows, most_rows(target, product.vectors))
+    tiles = RowTiles.of(product.rows, most_rows(target, product.vectors, product.parts))
     options = [
         Blocking(product, tiles, blocks, groups, _predict(target, product, tiles, blocks, groups))
         for blocks in _part_counts(tiles.count, target.cores)
@@ -126,7 +128,7 @@ def _predict(target: Target, product: Product, tiles: RowTiles, blocks: int, gro
     # Bytes that one core brings into its L2.
     left = rows * product.row_bytes
     visits = math.ceil(product.batch * blocks / cores)
-    panel_bytes = product.steps * product.vectors * target.vector_bytes
+    panel_bytes = product.steps * product.parts * product.vectors * target.vector_bytes
     weights = panel_bytes * panels * tasks / cores
     if product.weight_bytes + left < target.l2_bytes * 0.6:
         weights = min(weights, product.weight_bytes)

@@ -18,6 +18,7 @@ from satura.lowering.kernels import (
     convolution,
     maps,
     matmul,
+    paired,
     plain,
     rows,
     sequential,
@@ -76,6 +77,8 @@ def _build(b: KernelBuilder, body: Node, out: Buffer) -> None:
             matmul.build_matmul(b, node, epilogue)
         case ops.PanelMatMul():
             matmul.build_panel_matmul(b, node, epilogue)
+        case ops.PairedMatMul():
+            paired.build_paired(b, node, op, epilogue)
         case ops.PanelConv() | ops.PhaseConv():
             convolution.build_convolution(b, node, op, epilogue)
         case ops.WinogradConv():

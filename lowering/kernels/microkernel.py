@@ -29,9 +29,10 @@ _MOST_ROWS = 8
 _FMA_LATENCY = 4
 
 
-def most_rows(target: Target, vectors: int) -> int:
-    """How tall a tile can be, with registers left for a panel row and a broadcast."""
-    return max(1, min(_MOST_ROWS, (target.vector_registers - vectors - 1) // vectors))
+def most_rows(target: Target, vectors: int, parts: int = 1) -> int:
+    """How tall a tile can be, with registers left for the operands of a step."""
+    operands = vectors + 1 if parts == 1 else 2 * vectors + 4
+    return max(1, min(_MOST_ROWS, (target.vector_registers - operands) // vectors))
 
 
 def step_cycles(rows: float, vectors: int) -> float:
@@ -79,6 +80,9 @@ class Lookahead:
 
 
 class Tile:
+    #: Rows of the panel, and elements of the left operand, that one step takes.
+    parts = 1
+
     def __init__(self, b: KernelBuilder, rows: int, vectors: int, dtype: DType) -> None:
         self.b, self.rows, self.vectors = b, rows, vectors
         self._sums: Registers = b.local("acc", literal(0, dtype, b.lanes), rows * vectors)
@@ -123,16 +127,20 @@ class Tile:
     def _step(
         self, left: Callable[[Index, Index], Expr], panel: Buffer, base: Index, step: Index
     ) -> None:
-        b, lanes = self.b, self.b.lanes * dot_group(panel.dtype)
-        right = b.local("w", literal(0, panel.dtype, lanes), self.vectors)
-        with b.unroll("j", self.vectors) as vector:
-            address = base + (step * self.vectors + vector) * lanes + Index.lane(lanes)
-            b.assign(right[vector], ex.read(panel, address, lanes))
+        b, right = self.b, self._panel_row(panel, base, step)
         with b.unroll("i", self.rows) as row:
             element = b.let(_broadcast(left(row, step), b.lanes), "a")
             with b.unroll("j", self.vectors) as vector:
                 total = self._sums[row * self.vectors + vector]
                 b.assign(total, _multiply_add(total, element, right[vector]))
+
+    def _panel_row(self, panel: Buffer, base: Index, row: Index) -> Registers:
+        b, lanes = self.b, self.b.lanes * dot_group(panel.dtype)
+        right = b.local("w", literal(0, panel.dtype, lanes), self.vectors)
+        with b.unroll("j", self.vectors) as vector:
+            address = base + (row * self.vectors + vector) * lanes + Index.lane(lanes)
+            b.assign(right[vector], ex.read(panel, address, lanes))
+        return right
 
 
 def _broadcast(group: Expr, lanes: int) -> Expr:

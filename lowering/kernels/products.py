@@ -41,6 +41,8 @@ class Output:
     epilogue: Epilogue
     #: Whether some rows lie outside the result.
     overhangs: bool = False
+    #: (row, column, sum) to the result, where that is not the sum itself.
+    adjust: Callable[[Index, Index, Expr], Expr] | None = None
 
 
 def multiply(
@@ -51,14 +53,15 @@ def multiply(
     panels: Buffer,
     matrix: Index,
     out: Output,
+    kind: type[Tile] = Tile,
 ) -> None:
     """One task's share of left @ the matrix of this number in `panels`."""
     product, tiles = blocking.product, blocking.tiles
     width = product.vectors * b.lanes
-    pitch = width * dot_group(panels.dtype)
+    pitch = width * dot_group(panels.dtype) * kind.parts
     slabs, segments, run = _slabs(b, product.steps, left.segments, pitch * panels.dtype.bytes)
     pieces = slabs * segments // left.segments
-    slab_size = segments * run * pitch
+    slab_size, panel_size = segments * run * pitch, math.prod(panels.extents[-3:])
     pace = math.ceil(pitch / max(1, tiles.count // blocking.blocks))
     direct = slabs == 1 and product.steps <= _SHORT_STEPS and out.epilogue.is_light
     sums = (
@@ -70,8 +73,8 @@ def multiply(
     )
 
     with b.loop("panel", task.last_panel, task.first_panel) as panel, b.loop("slab", slabs) as slab:
-        number = (matrix * product.panels + panel) * slabs + slab
-        following = (number + 1) % (math.prod(panels.extents) // slab_size)
+        start = (matrix * product.panels + panel) * panel_size + slab * slab_size
+        following = (start + slab_size) % math.prod(panels.extents)
         with b.loop("tile", task.last_tile, task.first_tile) as tile:
             first, nth = tiles.start(tile), tile - task.first_tile
             kept = nth * (tiles.tallest * width if slabs > 1 else 0)
@@ -81,7 +84,7 @@ def multiply(
                     column = panel * width + vector * b.lanes + Index.lane(b.lanes)
                     out.epilogue.prefetch(out.place(row, column))
             for height in tiles.heights(b, tile):
-                accumulators = Tile(b, height, product.vectors, out.dtype)
+                accumulators = kind(b, height, product.vectors, out.dtype)
                 if sums and slabs > 1:
                     with b.when(below(0, slab)):
                         accumulators.restore(sums, kept, width)
@@ -91,12 +94,12 @@ def multiply(
                     def read(
                         row: Index, step: Index, first: Index = first, piece: Index = piece
                     ) -> Expr:
-                        return left.read(first + row, piece // pieces, piece % pieces * run + step)
+                        return left.read(
+                            first + row, piece // pieces, piece % pieces * run * kind.parts + step
+                        )
 
-                    ahead = Lookahead(
-                        following * slab_size + (nth * segments + segment) * run * pace, pace
-                    )
-                    base = number * slab_size + segment * run * pitch
+                    ahead = Lookahead(following + (nth * segments + segment) * run * pace, pace)
+                    base = start + segment * run * pitch
                     accumulators.accumulate(read, panels, base, run, left.unroll, ahead)
                 if sums:
                     accumulators.save(sums, kept, width)
@@ -113,6 +116,7 @@ def multiply(
 
 def _put(b: KernelBuilder, out: Output, row: Index, column: Index, value: Expr) -> None:
     position = out.place(row, column)
+    value = out.adjust(row, column, value) if out.adjust else value
     extents = out.epilogue.path[0].tensor.extents
     with provided(b, inside(position[:-1], extents[:-1]) if out.overhangs else None):
         out.epilogue.put(position, value, lanes_below(b, column, out.columns, b.lanes))

@@ -6,8 +6,9 @@ import pytest
 from satura.ir import build, ops
 from satura.ir.dtypes import DType
 from satura.ir.targets import resolve_target
-from support.kernels import check, fused, tensor, weights
-from support.native import TARGETS
+from satura.lowering import lower
+from support.kernels import check, fused, graph_of, tensor, weights
+from support.native import TARGETS, run_program, runnable
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
 
@@ -180,3 +181,27 @@ def test_attention_with_a_row_masked_whole(zero_nan, target):
         tensor("q", 5, 4), tensor("k", 4, 20), tensor("v", 20, 4), mask
     )
     check(attention, target=target, given={mask: hidden})
+
+
+def paired(a, w, target):
+    panels = ops.Panels(width(target, 4))(ops.PairedMatrix()(w))
+    return ops.PairedMatMul(w.shape[1])(a, panels, ops.RowSizes()(w))
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 4, 3), (17, 32, 70), (23, 3300, 65)])
+def test_paired_matmul(rows, depth, columns, target):
+    product = paired(tensor("a", 2, rows, depth), weights(depth, columns), target)
+    check(with_epilogue(product), target=target)
+
+
+def test_paired_matmul_is_accurate_whatever_the_units(target):
+    rng = np.random.default_rng(0)
+    rows, features, columns = (10.0 ** rng.uniform(-6, 6, n) for n in (20, 500, 40))
+    a = (np.abs(rng.standard_normal((20, 500))) * rows[:, None] * features).astype("f")
+    w = (rng.standard_normal((500, 40)) / features[:, None] * columns).astype("f")
+    a[0], a[1, 7] = 0, a[1, 7] * 1e4
+    graph = graph_of(paired(tensor("a", 20, 500), ops.constant(w), target))
+    (got,) = run_program(lower(graph, runnable(target)), [a], target)
+    exact, terms = a.astype("d") @ w, a.astype("d")[..., None] * w
+    typical = np.linalg.norm(terms / columns, axis=1).mean(axis=1, keepdims=True) * columns
+    assert np.all(np.abs(got - exact) <= 3e-5 * typical)

@@ -1,0 +1,142 @@
+"""The kernel for `ops.PairedMatMul`, whose module explains the arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from satura.ir import ops
+from satura.ir.graph import Node
+from satura.ir.loops import expressions as ex
+from satura.ir.loops.index import Index, unflatten
+from satura.ir.loops.syntax import Buffer, Expr, Fn
+from satura.ir.ops import Combine
+from satura.ir.ops.paired import PARTS, paired_steps
+from satura.ir.target import Target
+from satura.ir.types import TensorType
+from satura.lowering.kernels.blocking import Product, choose, parallel_tasks
+from satura.lowering.kernels.context import KernelBuilder, lanes_of
+from satura.lowering.kernels.epilogue import Epilogue
+from satura.lowering.kernels.microkernel import Tile
+from satura.lowering.kernels.products import Left, Output, multiply
+from satura.lowering.kernels.rows import Element, Row
+from satura.lowering.kernels.streams import Reader
+from satura.lowering.kernels.vectors import Coordinates, across_lanes, literal, vectors
+
+#: A step does the work of three plain ones in the time of this many. The pipes would allow 2, but
+#: the clock drops: measured on Zen 5, with both cores busy.
+_SLOWDOWN = 2.45
+_BALANCING_CYCLES_PER_VECTOR = 4
+_BALANCING_CYCLES_PER_ROW = 60
+#: The least scale of a row that is not all zeros; its inverse is finite.
+_TINY = 1e-37
+
+
+def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
+    depth, (count, _, width, _) = a.extents[-1], panels.extents
+    vectors = width // lanes_of(target)
+    balancing = _BALANCING_CYCLES_PER_VECTOR * depth / lanes_of(target) + _BALANCING_CYCLES_PER_ROW
+    return Product(
+        1,
+        a.size // depth,
+        paired_steps(depth),
+        count,
+        vectors,
+        panels.bytes,
+        depth * a.dtype.bytes,
+        balancing,
+        passes=2,
+        slowdown=_SLOWDOWN,
+        parts=PARTS,
+    )
+
+
+class _PairedTile(Tile):
+    parts = PARTS
+
+    def _step(
+        self, left: Callable[[Index, Index], Expr], panel: Buffer, base: Index, step: Index
+    ) -> None:
+        b, first = self.b, step * PARTS
+        b0, b1 = (self._panel_row(panel, base, first + part) for part in (0, 1))
+        with b.unroll("i", self.rows) as row:
+            a0, a1 = (b.let(ex.splat(left(row, first + part), b.lanes), "a") for part in (0, 1))
+            with b.unroll("j", self.vectors) as j:
+                total = self._sums[row * self.vectors + j]
+                b.assign(total, ex.fma(ex.add(a0, b1[j]), ex.add(a1, b0[j]), total))
+        super()._step(left, panel, base, first + 2)
+
+
+def build_paired(b: KernelBuilder, node: Node, op: ops.PairedMatMul, epilogue: Epilogue) -> None:
+    a, panels, _ = node.inputs
+    blocking = choose(b, describe(b.target, a.tensor, panels.tensor))
+    steps, (_, depth, width, _) = blocking.product.steps, panels.tensor.extents
+    pitch = (math.ceil((PARTS * steps + 2) / b.lanes) + 1 | 1) * b.lanes
+    with parallel_tasks(b, blocking) as task:
+        first, last = (blocking.tiles.start(tile) for tile in (task.first_tile, task.last_tile))
+        rows = b.scratch("balanced", node.dtype, (blocking.block_rows, pitch))
+
+        def place(row: Index, column: Index) -> Coordinates:
+            return (*unflatten(row, node.tensor.extents[:-1]), column)
+
+        def read(row: Index, _: Index, element: Index) -> Expr:
+            return ex.read(rows, (row - first) * pitch + element % PARTS * steps + element // PARTS)
+
+        def restored(row: Index, column: Index, total: Expr) -> Expr:
+            of_row = (row - first) * pitch + PARTS * steps
+            of_column = (column // width * depth + PARTS * steps) * width + column % width
+            pairs, scale = (
+                (
+                    ex.read(rows, of_row + i, b.lanes),
+                    ex.read(b.buffers[panels], of_column + i * width, b.lanes),
+                )
+                for i in (0, 1)
+            )
+            return ex.mul(ex.mul(ex.sub(total, ex.add(*pairs)), scale[1]), scale[0])
+
+        with b.loop("row", last, first) as row:
+            _balance(b, node, place(row, Index()), rows, (row - first) * pitch)
+        out = Output(op.columns, node.dtype, place, epilogue, adjust=restored)
+        multiply(b, blocking, task, Left(1, read, 1), b.buffers[panels], Index(), out, _PairedTile)
+
+
+def _balance(b: KernelBuilder, node: Node, start: Coordinates, rows: Buffer, base: Index) -> None:
+    """Writes a row of `a` scaled to about 1, then its sum of a0*a1, then its scale."""
+    a, _, sizes = node.inputs
+    depth, dtype = sizes.tensor.size, node.dtype
+    steps = paired_steps(depth)
+    row = Row(b, a.tensor.extents, (a.rank - 1,), start)
+    greatest = b.local("greatest", literal(0, dtype, b.lanes), 4)
+
+    def magnitude(e: Element) -> Expr:
+        reader = Reader(b, b.lanes, e.mask)
+        value = ex.mul(reader.value(a, e.position), reader.value(sizes, e.position[-1:]))
+        value = b.let(ex.select(e.mask, value, 0) if e.mask else value)
+        b.write(rows, base + e.offset, value)
+        size = b.let(ex.apply(Fn.ABS, value))
+        b.assign(greatest[e.accumulator], ex.larger(greatest[e.accumulator], size))
+        return size
+
+    if depth % PARTS:
+        b.write(rows, base + depth + Index.lane(2), literal(0, dtype, 2))
+    mean = row.fold(Combine.SUM, dtype, magnitude, lambda total, x: ex.fma(x, 1 / depth, total))
+    top = ex.larger(ex.larger(greatest[0], greatest[1]), ex.larger(greatest[2], greatest[3]))
+    # This is near the root mean square for even and for spiky rows alike, and cannot overflow.
+    roots = (
+        ex.apply(Fn.SQRT, ex.shuffle(x, x, [0]))
+        for x in (mean, across_lanes(b, Combine.GREATEST, top))
+    )
+    size = b.let(ex.mul(*roots))
+    scale = b.let(ex.larger(size, _TINY))
+    factor = b.let(ex.splat(ex.div(1, scale), b.lanes))
+
+    pairs = b.local("pairs", literal(0, dtype, b.lanes), 2)
+    for at, mask, slot in vectors(b, steps, b.lanes, 2):
+        addresses = [base + at + part * steps for part in range(PARTS)]
+        values = [b.let(ex.mul(ex.read(rows, x, b.lanes, mask), factor)) for x in addresses]
+        for address, value in zip(addresses, values):
+            b.write(rows, address, value, mask)
+        b.assign(pairs[slot], ex.fma(values[0], values[1], pairs[slot]))
+    total = across_lanes(b, Combine.SUM, ex.add(pairs[0], pairs[1]))
+    b.write(rows, base + PARTS * steps, ex.shuffle(total, total, [0]))
+    b.write(rows, base + PARTS * steps + 1, ex.select(ex.equal(size, 0), size, scale))
