@@ -1,0 +1,83 @@
+"""Facts that tell whether constants may be combined ahead of time, and what indices select."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import ml_dtypes
+import numpy as np
+
+from satura.ir import dims, ops
+from satura.ir.dims import Dim, Shape
+from satura.ir.dtypes import Array, DType, widened
+from satura.ir.graph import Node
+from satura.ir.ops import BinaryFn
+from satura.rewrites.helpers.registry import Context, helper
+from satura.rewrites.helpers.values import all_near, contents
+
+
+@helper("number", context=True)
+def number(context: Context, x: Node) -> float | None:
+    return context.constants.uniform(x) if dims.product(x.shape) == 1 else None
+
+
+@helper("is-number", context=True)
+def is_number(context: Context, x: Node, value: float) -> bool:
+    return dims.product(x.shape) == 1 and all_near(context, x, value)
+
+
+@helper("all-moderate", context=True)
+def all_moderate(context: Context, x: Node) -> bool:
+    if not x.is_constant or not x.dtype.is_float:  # integers wrap, which no rule minds
+        return x.is_constant
+    limits = context.constants.limits(x)
+    bound = math.sqrt(float(ml_dtypes.finfo(x.dtype.numpy).max))
+    return limits is not None and max(map(abs, limits)) <= bound
+
+
+@helper("folds-safely", context=True)
+def folds_safely(context: Context, fn: BinaryFn, a: Node, b: Node) -> bool:
+    if not (a.is_constant and b.is_constant):
+        return False
+    if not a.dtype.is_float:
+        return True
+    result = _value(context, ops.Binary(fn)(a, b))
+    left, right = _value(context, a), _value(context, b)
+    if result is None or left is None or right is None or not np.isfinite(result).all():
+        return False
+    if fn not in (BinaryFn.MUL, BinaryFn.DIV):
+        return True
+    is_normal = np.abs(result) >= float(ml_dtypes.finfo(a.dtype.numpy).smallest_normal)
+    return bool((is_normal | (left == 0) | (right == 0)).all())
+
+
+@helper("reciprocals", context=True)
+def reciprocals(context: Context, a: Node, b: Node) -> bool:
+    if not (a.is_constant and b.is_constant):
+        return False
+    return context.constants.uniform(ops.Binary(BinaryFn.MUL)(a, b)) == 1
+
+
+@helper("indexes", context=True)
+def indexes(context: Context, indices: Node, size: Dim) -> bool:
+    limits = context.constants.limits(indices)
+    return limits is not None and dims.at_least(size, int(max(-limits[0], limits[1] + 1)))
+
+
+@helper("progression", context=True)
+def progression(context: Context, indices: Node, size: Dim) -> Shape | None:
+    values = contents(context, indices) if indices.dtype in (DType.I32, DType.I64) else None
+    # The first and the last element exist unless the axis is empty, when no model can read them.
+    at_an_end = values in ((0,), (-1,)) and size != 0
+    if not values or not (at_an_end or indexes(context, indices, size)):
+        return None
+    positions = [value + size if value < 0 else value for value in values]
+    step = positions[1] - positions[0] if len(positions) > 1 else 1
+    evenly = all(b - a == step for a, b in itertools.pairwise(positions))
+    return (positions[0], len(positions), step) if evenly and step != 0 else None
+
+
+def _value(context: Context, x: Node) -> Array | None:
+    value = context.constants.value(x)
+    return None if value is None else widened(value)

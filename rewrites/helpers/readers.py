@@ -1,0 +1,100 @@
+"""What the input graph goes on to do with a value. These facts say where a rule is worth trying."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+
+from satura.ir import ops
+from satura.ir.graph import Graph, Node
+from satura.ir.ops import BinaryFn, UnaryFn
+from satura.ir.ops.elementwise import COMPARISONS
+from satura.ir.types import TensorType
+from satura.rewrites.helpers.registry import Context, helper
+
+_ROUNDING = (UnaryFn.FLOOR, UnaryFn.CEIL, UnaryFn.ROUND, UnaryFn.SIGN)
+_STEPPED = (BinaryFn.MOD, BinaryFn.REM, *COMPARISONS)
+_ELEMENTWISE = (ops.Unary, ops.Binary, ops.Where, ops.Cast)
+_VIEWS = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Concat)
+_ROW_WISE = (ops.Reduce, ops.Softmax, ops.LayerNorm, ops.RMSNorm, ops.MatMul, ops.Conv)
+
+
+@dataclass(frozen=True)
+class _Uses:
+    #: Values of which every element may reach an output.
+    whole: set[Node]
+    #: Values in which the least error may change a later result by a whole step.
+    exact: set[Node]
+
+
+_USES: weakref.WeakKeyDictionary[Graph, _Uses] = weakref.WeakKeyDictionary()
+
+
+@helper("unshared", context=True)
+def unshared(context: Context, x: Node) -> bool:
+    return context.consumers.get(x, 0) <= 1
+
+
+@helper("read-in-part", context=True)
+def read_in_part(context: Context, x: Node) -> bool:
+    if context.graph is None or x.is_constant or x not in context.consumers:
+        return False
+    return x not in _uses(context.graph).whole
+
+
+@helper("tolerates-rounding", context=True)
+def tolerates_rounding(context: Context, x: Node) -> bool:
+    return context.graph is None or x not in _uses(context.graph).exact
+
+
+def _uses(graph: Graph) -> _Uses:
+    if graph not in _USES:
+        uses = _Uses(set(graph.outputs), set())
+        for node in reversed(graph.nodes()):
+            uses.whole.update(node.inputs if _needs_all(node, uses) else _mixed_operands(node))
+            if _has_steps(node) or (node in uses.exact and _passes_values_on(node)):
+                uses.exact.update(x for x in node.inputs if _is_float(x))
+        _USES[graph] = uses
+    return _USES[graph]
+
+
+def _needs_all(node: Node, uses: _Uses) -> bool:
+    if isinstance(node.op, ops.Slice | ops.Gather):
+        return False
+    return node in uses.whole or not isinstance(
+        node.op, (*_ELEMENTWISE, *_VIEWS, *_ROW_WISE, ops.Attention)
+    )
+
+
+def _mixed_operands(node: Node) -> tuple[Node, ...]:
+    """The operands that even one row of `node` needs whole: keys, values and indices."""
+    match node.op:
+        case ops.MatMul() | ops.Gather():
+            return node.inputs[1:]
+        case ops.Attention():
+            return node.inputs[1:3]
+        case ops.Conv(window) if max(window.kernel) > 1:
+            return node.inputs
+    return ()
+
+
+def _has_steps(node: Node) -> bool:
+    match node.op:
+        case ops.Unary(fn):
+            return fn in _ROUNDING
+        case ops.Binary(fn):
+            return fn in _STEPPED
+        case ops.Cast(dtype):
+            return not dtype.is_float
+    return False
+
+
+def _passes_values_on(node: Node) -> bool:
+    """Whether exact operands, such as whole numbers held in floats, give an exact result."""
+    if isinstance(node.op, ops.Unary):
+        return node.op.fn in (UnaryFn.NEG, UnaryFn.ABS, UnaryFn.RELU)
+    return isinstance(node.op, (*_ELEMENTWISE, *_VIEWS, ops.Slice, ops.Gather, ops.Pad))
+
+
+def _is_float(x: Node) -> bool:
+    return isinstance(x.type, TensorType) and x.dtype.is_float
