@@ -27,6 +27,23 @@ class SectionKind(IntEnum):
     DYNSYM = 11
 
 
+class FileHeader(NamedTuple):
+    identity: bytes
+    kind: int
+    machine: int
+    version: int = 1
+    entry: int = 0
+    segments_offset: int = 0
+    sections_offset: int = 0
+    flags: int = 0
+    size: int = FILE_HEADER.size
+    segment_size: int = PROGRAM_HEADER.size
+    segment_count: int = 0
+    section_size: int = SECTION_HEADER.size
+    section_count: int = 0
+    names_section: int = 0
+
+
 class SectionHeader(NamedTuple):
     name: int
     kind: int
@@ -62,11 +79,9 @@ class ObjectFile:
 
 
 def read_object(data: bytes) -> ObjectFile:
-    *_, table, _, _, _, _, size, count, _ = FILE_HEADER.unpack_from(data)
-    headers = [
-        SectionHeader(*fields)
-        for fields in SECTION_HEADER.iter_unpack(data[table : table + size * count])
-    ]
+    file = FileHeader(*FILE_HEADER.unpack_from(data))
+    listed = data[file.sections_offset :][: file.section_size * file.section_count]
+    headers = [SectionHeader(*fields) for fields in SECTION_HEADER.iter_unpack(listed)]
     contents = [data[header.offset : header.offset + header.size] for header in headers]
     sections = {}
     for number, header in enumerate(headers):

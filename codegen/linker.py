@@ -9,9 +9,9 @@ from satura.codegen.elf import ObjectFile
 from satura.ir.native import STUB_BYTES, Image, aligned
 
 X86_PC32, X86_PLT32 = 2, 4
-ARM_PREL32, ARM_PAGE, ARM_JUMP, ARM_CALL = 261, 275, 282, 283
+ARM_PREL32, ARM_PAGE, ARM_JUMP, ARM_CALL, ARM_LOAD_64 = 261, 275, 282, 283, 286
 #: The low 12 bits of an address, and by how many bits each instruction scales them.
-ARM_LOW_BITS = {277: 0, 278: 0, 284: 1, 285: 2, 286: 3, 299: 4}
+ARM_LOW_BITS = {277: 0, 278: 0, 284: 1, 285: 2, ARM_LOAD_64: 3, 299: 4}
 
 _EMPTY = Image(b"", {}, {})
 

@@ -21,6 +21,7 @@ FAULT_CODES = {fault: code for code, fault in enumerate(Fault, 1)}
 ALIGNMENT = 64
 #: The room that an image leaves for the jump to each function that it imports.
 STUB_BYTES = 16
+MAX_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -68,3 +69,13 @@ def pack(sizes: list[int]) -> tuple[list[int], int]:
         offsets.append(end)
         end += aligned(size)
     return offsets, end
+
+
+WEIGHTS_FILE = "weights.bin"
+WEIGHTS_HEADER = f"satura weights {FORMAT_VERSION}\n".encode().ljust(ALIGNMENT, b"\0")
+
+
+def weights_layout(weights: tuple[TensorType, ...]) -> tuple[list[int], int]:
+    """Where each weight lies in the weights file, and the size of that file."""
+    offsets, size = pack([len(WEIGHTS_HEADER), *(type.bytes for type in weights)])
+    return offsets[1:], size

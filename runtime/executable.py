@@ -12,14 +12,13 @@ import numpy as np
 from satura.ir import host
 from satura.ir.dtypes import Array
 from satura.ir.errors import InputError, LoadError, OptionError
-from satura.ir.native import ENTRY, FAULT_CODES, NativeCode
+from satura.ir.native import ENTRY, FAULT_CODES, MAX_THREADS, NativeCode
 from satura.ir.types import TensorType
 from satura.runtime.context import Workspace
 from satura.runtime.loader import Library
 from satura.runtime.memory import Recycler
 from satura.runtime.pool import shared_pool
 
-MAX_THREADS = 1024
 #: From this size on, the C library takes an array's memory fresh from the system.
 _RECYCLED_BYTES = 128 << 10
 _FAULTS = {code: fault for fault, code in FAULT_CODES.items()}

@@ -1,0 +1,32 @@
+"""Compiled code as a shared library, an object file and a C header."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from satura.codegen.linker import link
+from satura.codegen.standalone.containers import object_file, shared_library
+from satura.codegen.standalone.header import header_text
+from satura.codegen.standalone.interface import EXPORTS, c_functions, interface_object
+from satura.ir.features import Architecture
+from satura.ir.native import WEIGHTS_FILE, NativeCode
+
+
+def write_standalone(folder: str | os.PathLike[str], code: NativeCode) -> list[str]:
+    """Adds the files to a folder that `save_native` has filled, and returns their names.
+
+    The library accepts the weights file that is there now, and no other.
+    """
+    folder, architecture = Path(folder), Architecture.of(code.target.triple)
+    image = link([interface_object(code, folder / WEIGHTS_FILE)], code.image)
+    needed = ["libc.so.6"] + ["libm.so.6"] * bool(image.imports.keys() - c_functions())
+    files = {
+        "model.so": shared_library(image, EXPORTS, needed, architecture),
+        "model.o": object_file(image, EXPORTS, architecture),
+        "model.h": header_text(code).encode(),
+    }
+    for name, contents in files.items():
+        (folder / name).unlink(missing_ok=True)  # a running program may have the old one mapped
+        (folder / name).write_bytes(contents)
+    return list(files)

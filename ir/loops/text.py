@@ -1,0 +1,173 @@
+"""Kernels and programs as text, which shows tiling, vector width and fusion at a glance."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from satura.ir.dtypes import DType
+from satura.ir.loops import syntax
+from satura.ir.loops.index import LANE, Index, unflatten
+from satura.ir.loops.program import Branch, Call, Place, Program, Repeat, Space, Step
+from satura.ir.loops.syntax import Block, Buffer, Expr, Fn, Kernel, Statement
+from satura.ir.loops.walk import statements
+
+_INDENT = "  "
+#: The sign of each infix function, and how tightly it binds.
+_INFIX = {
+    Fn.EQ: ("==", 1),
+    Fn.NE: ("!=", 1),
+    Fn.LT: ("<", 1),
+    Fn.LE: ("<=", 1),
+    Fn.ADD: ("+", 2),
+    Fn.SUB: ("-", 2),
+    Fn.MUL: ("*", 3),
+    Fn.DIV: ("/", 3),
+}
+
+
+def kernel_text(kernel: Kernel) -> str:
+    written = {s.buffer for s in statements(kernel.body) if isinstance(s, syntax.Write)}
+    inputs = ", ".join(_declared(p) for p in kernel.parameters if p not in written)
+    outputs = ", ".join(_declared(p) for p in kernel.parameters if p in written)
+    head = f"kernel {kernel.name}({inputs})" + (f" -> {outputs}" if outputs else "")
+    return "\n".join([head, *_block(kernel.body)]) + "\n"
+
+
+def program_text(program: Program) -> str:
+    """The buffer plan and the steps, then every kernel. Users' names are quoted as in JSON."""
+    lines = []
+    for space, tensors in (Space.INPUT, program.inputs), (Space.OUTPUT, program.outputs):
+        lines += [
+            f"{space}{n} {json.dumps(name)}: {type}" for n, (name, type) in enumerate(tensors)
+        ]
+    lines += [f"{Space.WEIGHT}{n}: {node.type}" for n, node in enumerate(program.weights)]
+    lines.append(f"{Space.ARENA}: {program.arena_bytes} bytes")
+    lines += [
+        f"{_INDENT}{Space.ARENA}+{a.offset}: {a.bytes} bytes, calls {a.first} to {a.last}"
+        for a in program.allocations
+    ]
+    lines += ["steps:", *_steps(program.steps, count())]
+    plan = "\n".join(["program", *(_INDENT + line for line in lines)]) + "\n"
+    return "\n".join([plan, *map(kernel_text, program.kernels())])
+
+
+def _steps(steps: tuple[Step, ...], numbers: Iterator[int]) -> list[str]:
+    lines = []
+    for step in steps:
+        match step:
+            case Call():
+                lines.append(f"{next(numbers)}: {_call(step)}")
+            case Branch(condition, then, otherwise):
+                lines += [f"if {_place(condition)}:", *_steps(then, numbers)]
+                lines += ["else:", *_steps(otherwise, numbers)]
+            case Repeat(condition, body):
+                lines += [f"while {_place(condition)}:", *_steps(body, numbers)]
+    return [_INDENT + line for line in lines]
+
+
+def _call(call: Call) -> str:
+    pairs = zip(call.kernel.parameters, call.arguments)
+    text = f"{call.kernel.name}({', '.join(f'{p.name}={_place(at)}' for p, at in pairs)})"
+    notes = [f"{call.work.microseconds:.1f} us"] if call.work.microseconds else []
+    notes += map(json.dumps, call.origins)
+    return f"{text}  # {', '.join(notes)}" if notes else text
+
+
+def _place(place: Place) -> str:
+    return f"{place.space}{'+' if place.space is Space.ARENA else ''}{place.position}"
+
+
+def _block(block: Block) -> list[str]:
+    return [_INDENT + line for statement in block for line in _statement(statement)]
+
+
+def _statement(statement: Statement) -> list[str]:
+    match statement:
+        case syntax.Let(name, value):
+            return [f"let {name}: {value.type} = {expression_text(value)}"]
+        case syntax.Local(name, slots, initial):
+            return [f"local {name}: {initial.type}[{slots}] = {expression_text(initial)}"]
+        case syntax.Assign(register, value):
+            return [f"{expression_text(register)} = {expression_text(value)}"]
+        case syntax.Write(buffer, index, value, mask):
+            return [f"{_access(buffer, index, value.type.lanes, mask)} = {expression_text(value)}"]
+        case syntax.Prefetch(buffer, index, level):
+            return [f"prefetch {_access(buffer, index, 1, None)} into L{level}"]
+        case syntax.Scratch(buffer):
+            return [f"scratch {_declared(buffer)}"]
+        case syntax.For(counter, start, stop, schedule, body):
+            return [f"{schedule} {counter} in {start}..{stop}:", *_block(body)]
+        case syntax.When(condition, then, otherwise):
+            lines = [f"if {expression_text(condition)}:", *_block(then)]
+            return [*lines, "else:", *_block(otherwise)] if otherwise else lines
+        case syntax.Check(condition, fault):
+            return [f'check {expression_text(condition)} else "{fault}"']
+    raise AssertionError(f"unknown statement {statement}")
+
+
+def expression_text(expr: Expr, binding: int = 0) -> str:
+    """`binding` is how tightly the operator around `expr` binds."""
+    match expr:
+        case syntax.Literal(value, type):
+            return _number(value, type.dtype)
+        case syntax.Name(name):
+            return name
+        case syntax.Register(name, slot):
+            return f"{name}[{slot}]"
+        case syntax.Position(index, type):
+            return f"{type}({index})"
+        case syntax.Read(buffer, index, type, mask):
+            if type.lanes > 1 and not index.varies:
+                return f"splat({_access(buffer, index, 1, mask)})"
+            return _access(buffer, index, type.lanes, mask)
+        case syntax.Apply(fn, (left, right)) if fn in _INFIX:
+            sign, own = _INFIX[fn]
+            text = f"{expression_text(left, own)} {sign} {expression_text(right, own + 1)}"
+            return f"({text})" if own < binding else text
+        case syntax.Apply(fn, operands, type):
+            name = f"{fn}<{type}>" if fn in (Fn.CONVERT, Fn.BITCAST) else fn
+            return f"{name}({', '.join(map(expression_text, operands))})"
+        case syntax.Shuffle(first, second, picks):
+            return f"shuffle({expression_text(first)}, {expression_text(second)}, {list(picks)})"
+        case syntax.MathCall(function, operands):
+            return f"libm.{function}({', '.join(map(expression_text, operands))})"
+        case syntax.Entropy():
+            return "entropy"
+    raise AssertionError(f"unknown expression {expr}")
+
+
+def _number(value: float, dtype: DType) -> str:
+    if dtype is DType.BOOL:
+        return "true" if value else "false"
+    if dtype.is_integer:
+        return str(int(value))
+    with np.errstate(over="ignore"):
+        return str(dtype.arithmetic.numpy.type(value))
+
+
+def _access(buffer: Buffer, index: Index, lanes: int, mask: Expr | None) -> str:
+    """`x[i, j:+16]` is 16 neighbours. Otherwise the lane appears in the index as a variable."""
+    is_contiguous = lanes > 1 and index.lane_stride == 1
+    text = _coordinates(index.substitute({LANE: 0}) if is_contiguous else index, buffer.extents)
+    if lanes > 1:
+        text += f":+{lanes}" if is_contiguous else f" for {lanes} lanes"
+    return f"{buffer.name}[{text}{f' if {expression_text(mask)}' if mask else ''}]"
+
+
+def _coordinates(index: Index, extents: tuple[int, ...]) -> str:
+    """One for each axis where that needs no division; otherwise the flat offset after an @."""
+    if len(extents) <= 1 or not all(extents):
+        return str(index)
+    coordinates = unflatten(index, extents)
+    atoms = {atom for atom, _ in index.terms}
+    if all(atom in atoms for coordinate in coordinates for atom, _ in coordinate.terms):
+        return ", ".join(map(str, coordinates))
+    return f"@{index}"
+
+
+def _declared(buffer: Buffer) -> str:
+    return f"{buffer.name}: {buffer.dtype}[{','.join(map(str, buffer.extents))}]"
