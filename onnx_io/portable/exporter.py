@@ -1,0 +1,171 @@
+"""Writes a graph as a model with the interface, opset and metadata of the one it came from."""
+
+from __future__ import annotations
+
+from onnx import GraphProto, ModelProto, NodeProto, helper
+
+from satura.ir import dims, ops
+from satura.ir.dtypes import Array
+from satura.ir.graph import Graph, Node, postorder
+from satura.ir.types import TensorType, TupleType
+from satura.onnx_io import functions, schemas, tensors
+from satura.onnx_io.inputs import input_types
+from satura.onnx_io.loader import copy_without
+from satura.onnx_io.model import OVERRIDABLE_SINCE, Model
+from satura.onnx_io.portable import interface
+from satura.onnx_io.portable.dialect import Call
+from satura.onnx_io.portable.names import Names, rebind_subgraphs
+from satura.onnx_io.portable.translation import Translation, translate
+from satura.onnx_io.source import source_of
+from satura.onnx_io.subgraphs import all_nodes
+
+#: A node, and which of its outputs.
+Port = tuple[Node, int]
+
+
+def export_graph(graph: Graph, model: Model) -> Model:
+    """`graph`, which was imported from `model` and extracted under `PortableCost`, as a model."""
+    original = model.proto
+    proto: ModelProto = copy_without(original, "graph", "functions", "training_info")
+    proto.graph.CopyFrom(
+        copy_without(
+            original.graph, "node", "input", "output", "value_info", "quantization_annotation"
+        )
+    )
+    proto.graph.name = original.graph.name or "graph"
+    _declare_interface(proto.graph, graph, model)
+
+    writer = _Writer(proto.graph, graph, model, translate(graph, model))
+    weights = writer.write()
+    if proto.ir_version < OVERRIDABLE_SINCE:
+        proto.graph.input.extend(
+            helper.make_tensor_value_info(name, tensors.code_of(array), array.shape)
+            for name, array in weights.items()
+        )
+    proto.functions.extend(
+        functions.called_by(proto.graph.node, functions.local_functions(original))
+    )
+    _import_missing_opsets(proto, original)
+    return Model(proto, weights, model.limits)
+
+
+def _declare_interface(proto: GraphProto, graph: Graph, model: Model) -> None:
+    is_fixed = [x.type for x in graph.inputs] != list(input_types(model).values())
+    shapes = [x.shape for x in graph.inputs if isinstance(x.type, TensorType)]
+    symbols = {name for shape in shapes for dim in shape for name in dims.symbols(dim)}
+
+    def varies(dim: dims.Dim) -> bool:
+        return dims.symbols(dim) <= symbols
+
+    for info, node in zip(model.inputs, graph.inputs, strict=True):
+        proto.input.append(interface.declared(info, node.type, is_fixed, varies))
+    for info, node in zip(model.proto.graph.output, graph.outputs, strict=True):
+        proto.output.append(interface.declared(info, node.type, is_fixed, varies))
+
+
+def _import_missing_opsets(proto: ModelProto, original: ModelProto) -> None:
+    """Nodes that were inlined from a function may be of domains that only it imported."""
+    imported = schemas.opsets_of(proto.opset_import)
+    offered = [entry for function in original.functions for entry in function.opset_import]
+    available = {"": 1, **schemas.opsets_of(offered)}
+    used = {schemas.domain_of(node.domain) for node in all_nodes(proto.graph.node)}
+    for domain in sorted(used.difference(imported).intersection(available)):
+        proto.opset_import.add(domain=domain, version=available[domain])
+
+
+class _Writer:
+    """Names every value, and appends the nodes to a GraphProto."""
+
+    def __init__(self, proto: GraphProto, graph: Graph, model: Model, result: Translation) -> None:
+        self._proto, self._model, self._hints = proto, model, result.hints
+        self._outputs = dict(zip(graph.output_names, result.outputs))
+        self._order = [x for x in postorder(result.outputs) if not isinstance(x.op, ops.Result)]
+        self._values: dict[Port, str] = {
+            (node, 0): info.name for info, node in zip(model.inputs, graph.inputs)
+        }
+        self._value_names = Names([*self._values.values(), *self._outputs])
+        self._node_names = Names()
+
+    def write(self) -> dict[str, Array]:
+        """Fills the graph, and returns its weights."""
+        for name, node in self._outputs.items():
+            is_weight = not node.inputs and isinstance(node.op, ops.Const | ops.Onnx)
+            if not is_weight or self._model.proto.ir_version >= OVERRIDABLE_SINCE:
+                self._values.setdefault(_port(node), name)
+
+        weights = self._model.defaults
+        protos: dict[Node, NodeProto] = {}
+        # Nodes as written come first, so that theirs are the names that are kept.
+        for node in sorted(self._order, key=lambda node: not isinstance(node.op, ops.Onnx)):
+            match node.op:
+                case ops.Const(array):
+                    weights[self._name((node, 0), self._hints.get(node, "constant"))] = array
+                case ops.Onnx() if (source := source_of(node.op)).is_weight:
+                    weights[self._name((node, 0), source.name)] = self._model.weights[source.name]
+                case ops.Onnx() | Call():
+                    protos[node] = self._unconnected(node, node.op)
+        for node in self._order:
+            if node in protos:
+                self._connect(node, protos[node])
+
+        for name, node in self._outputs.items():
+            if (computed := self._values[_port(node)]) != name:
+                self._proto.node.append(helper.make_node("Identity", [computed], [name]))
+        self._annotate(protos)
+        return weights
+
+    def _name(self, port: Port, wanted: str) -> str:
+        if port not in self._values:
+            self._values[port] = self._value_names.claim(wanted)
+        return self._values[port]
+
+    def _unconnected(self, node: Node, op: ops.Onnx | Call) -> NodeProto:
+        """The node with its name and its outputs, but not yet its inputs."""
+        if isinstance(op, ops.Onnx):
+            proto = source_of(op).proto
+            proto.name = proto.name and self._node_names.claim(proto.name)
+        else:
+            name = self._node_names.claim(self._hints.get(node, op.op_type))
+            count = len(op.type.items) if isinstance(op.type, TupleType) else 1
+            inputs, outputs = ["input"] * len(node.inputs), [f"{name}_output"] * count
+            proto = helper.make_node(op.op_type, inputs, outputs, name)
+            proto.attribute.extend(helper.make_attribute(*pair) for pair in op.attributes)
+        proto.output[:] = [
+            wanted and self._name((node, index), wanted)
+            for index, wanted in enumerate(proto.output)
+        ]
+        return proto
+
+    def _connect(self, node: Node, proto: NodeProto) -> None:
+        operands = (self._values[_port(x)] for x in node.inputs)
+        proto.input[:] = [name and next(operands) for name in proto.input]
+        if isinstance(node.op, ops.Onnx):
+            outer = dict(zip(source_of(node.op).captured, operands, strict=True))
+            rebind_subgraphs(proto, outer, self._value_names)
+        self._proto.node.append(proto)
+
+    def _annotate(self, protos: dict[Node, NodeProto]) -> None:
+        """Gives the types of intermediate values, if the original did."""
+        original = self._model.proto.graph
+        claimed = {info.name: info for info in original.value_info}
+        for node, proto in protos.items() if claimed else ():
+            types = node.type.items if isinstance(node.type, TupleType) else (node.type,)
+            is_opaque = isinstance(node.op, ops.Onnx) and not source_of(node.op).is_spelling
+            for name, type in zip(proto.output, types):
+                if not name or name in self._outputs:
+                    continue
+                if is_opaque and name in claimed and proto.domain:
+                    self._proto.value_info.append(claimed[name])
+                elif isinstance(type, TensorType):
+                    type_proto = tensors.type_to_proto(type, interface.name_of)
+                    self._proto.value_info.append(helper.make_value_info(name, type_proto))
+        kept = set(self._values.values())
+        self._proto.quantization_annotation.extend(
+            note
+            for note in original.quantization_annotation
+            if kept >= {note.tensor_name, *(x.value for x in note.quant_parameter_tensor_names)}
+        )
+
+
+def _port(node: Node) -> Port:
+    return (node.inputs[0], node.op.index) if isinstance(node.op, ops.Result) else (node, 0)
