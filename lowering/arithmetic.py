@@ -28,6 +28,8 @@ from satura.lowering.kernels.tasks import ISSUE_WIDTH, parallel_microseconds
 _STRAY_ELEMENT_CYCLES = 1.5
 #: Every view has some price, so that of two equal forms the shorter is taken.
 _VIEW_CYCLES = 0.02
+#: A copy, and the part of the work that neighbouring tasks repeat.
+_STAGING_CYCLES = 2
 _SORT_CYCLES_PER_STEP = 12
 
 
@@ -134,6 +136,8 @@ def _stream_cycles(
             return stray
         case ops.Reshape() | ops.Transpose() | ops.Slice() | ops.Broadcast():
             return _VIEW_CYCLES
+        case ops.Staged():
+            return _STAGING_CYCLES
         case ops.Random():
             return 16
     return 1 / ISSUE_WIDTH

@@ -1,4 +1,4 @@
-"""Markers that bound a fused kernel. Neither changes a value.
+"""Markers of the parts of a fused kernel. None changes a value.
 
 A kernel is a `Store` and every node below it, down to the `Load`s. A node outside any such
 region is a kernel by itself.
@@ -29,3 +29,8 @@ class Load(_Marker):
 @dataclass(frozen=True)
 class Store(_Marker):
     """Writes a kernel's value to memory."""
+
+
+@dataclass(frozen=True)
+class Staged(_Marker):
+    """An operand that the kernel computes into scratch memory, a piece at a time."""

@@ -1,4 +1,4 @@
-"""Winograd's minimal filtering for 3x3 convolutions: F(tile x tile, 3x3)."""
+"""Winograd's minimal filtering for 3x3 convolutions: a tile of 2 or 4 outputs on each axis."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from satura.ir.graph import Op
 from satura.ir.ops.channels_last import LastConv
 from satura.ir.ops.packed import require_panels, unpacked
 from satura.ir.ops.windows import Window
-from satura.ir.types import TensorType, require
+from satura.ir.types import Ints, TensorType, require
 
 # Besides 0 and infinity, each point is used with both signs. For F(4, 3), 5/8 and 3/2 give about a
 # third of the rounding error of the textbook 1 and 2.
@@ -45,20 +45,21 @@ def transforms(tile: int) -> Transforms:
     )
 
 
-def _spread(tile: int) -> Array:
-    filters = transforms(tile).filters
-    return np.kron(filters, filters)
+@functools.cache
+def _spread(tile: Ints) -> Array:
+    require(len(tile) == 2 and POINTS.keys() >= set(tile), f"there is no tile of {tile}")
+    return np.kron(*(transforms(side).filters for side in tile))
 
 
 @dataclass(frozen=True)
 class WinogradFilters(Op):
-    """Conv weights [M, C, 3, 3] as one matrix per point of the patch: [(tile + 2)^2, C, M]."""
+    """Conv weights [M, C, 3, 3] as one matrix per point of the patch: [points, C, M]."""
 
-    tile: int
+    tile: Ints
 
     def infer(self, w: TensorType) -> TensorType:
-        require(w.shape[2:] == (3, 3) and self.tile in POINTS, f"no such transform of {w}")
-        return w.with_shape(((self.tile + 2) ** 2, w.shape[1], w.shape[0]))
+        require(w.shape[2:] == (3, 3), f"{w} does not hold 3x3 filters")
+        return w.with_shape((len(_spread(self.tile)), w.shape[1], w.shape[0]))
 
     def evaluate(self, w: Array) -> Array:
         taps = w.transpose(2, 3, 1, 0).reshape(9, -1).astype(np.float64)
@@ -70,13 +71,13 @@ class WinogradConv(Op):
     """Ungrouped `LastConv` to this many channels, given `Panels` of its `WinogradFilters`."""
 
     window: Window
-    tile: int
+    tile: Ints
     channels: int
 
     def infer(self, x: TensorType, panels: TensorType) -> TensorType:
         dense = self.window.strides == self.window.dilations == (1, 1)
         require(dense and self.window.kernel == (3, 3), "the window must be a dense 3x3")
-        require_panels(panels, ((self.tile + 2) ** 2,), x.extents[-1], self.channels)
+        require_panels(panels, (len(_spread(self.tile)),), x.extents[-1], self.channels)
         return LastConv(self.window, 1).infer(
             x, panels.with_shape((self.channels, x.shape[-1], 3, 3))
         )

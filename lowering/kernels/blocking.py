@@ -23,6 +23,10 @@ _TILE_CYCLES = 1.2
 _EXPOSED_TRAFFIC = 0.25
 #: The share of one task that the other threads are expected to wait at the end.
 _STRAGGLING = 0.1
+_PREFETCH_CYCLES = 1.0
+#: The share of L2 that can be counted on to keep what it holds.
+_RESIDENT = 0.5
+_ONE_CORE_OF_MEMORY = 0.7
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,8 @@ class Blocking:
     tiles: RowTiles
     blocks: int
     groups: int
+    #: Whether weights are asked for ahead of their use, which is waste if they stay in L2.
+    prefetches: bool
     microseconds: float
 
     @property
@@ -97,7 +103,7 @@ def blockings(target: Target, product: Product) -> tuple[Blocking, ...]:
     """The ways to cut `product`, fastest first."""
     tiles = RowTiles.of(product.rows, most_rows(target, product.vectors, product.parts))
     options = [
-        Blocking(product, tiles, blocks, groups, _predict(target, product, tiles, blocks, groups))
+        _predict(target, product, tiles, blocks, groups)
         for blocks in _part_counts(tiles.count, target.cores)
         for groups in _part_counts(product.panels, target.cores)
     ]
@@ -111,33 +117,49 @@ def _part_counts(total: int, cores: int) -> list[int]:
     return sorted(count for count in counts if count <= total)
 
 
-def _predict(target: Target, product: Product, tiles: RowTiles, blocks: int, groups: int) -> float:
+def _predict(
+    target: Target, product: Product, tiles: RowTiles, blocks: int, groups: int
+) -> Blocking:
     tasks = product.batch * blocks * groups
     cores = min(tasks, target.cores)
-    height, rows, panels = tiles.rows / tiles.count, tiles.rows / blocks, product.panels / groups
-    tile = product.steps * step_cycles(height, product.vectors) * product.slowdown
-    tile += product.passes * (_TILE_CYCLES * height * product.vectors + 15)
-    task = (
-        tile * tiles.count / blocks * panels + product.staging_cycles_per_row * rows + _TASK_CYCLES
-    )
+    height, block_tiles = tiles.rows / tiles.count, tiles.count / blocks
+    rows, panels = tiles.rows / blocks, product.panels / groups
+    left = rows * product.row_bytes
+    right = product.steps * product.parts * product.vectors * target.vector_bytes * panels
+    # How often one core comes back to the same weights, and whether it still has them then.
+    visits = max(1, right * tasks / cores / product.weight_bytes)
+    resident = visits > 2 and product.weight_bytes + left < target.l2_bytes * _RESIDENT
+
+    step = step_cycles(height, product.vectors) * product.slowdown
+    if not resident:
+        step += _PREFETCH_CYCLES * product.parts * product.vectors / int(block_tiles)
+    tile = product.steps * step + product.passes * (_TILE_CYCLES * height * product.vectors + 15)
+    task = tile * block_tiles * panels + product.staging_cycles_per_row * rows + _TASK_CYCLES
     # Tasks differ when they do not divide evenly, and the largest may come last.
-    unevenness = math.ceil(tiles.count / blocks) * math.ceil(panels) * blocks / tiles.count / panels
+    unevenness = math.ceil(block_tiles) * math.ceil(panels) / (block_tiles * panels)
     turns = math.ceil(tasks / cores) + (unevenness - 1 + _STRAGGLING) * (cores > 1)
     arithmetic = microseconds(target, task * turns)
 
-    # Bytes that one core brings into its L2.
-    left = rows * product.row_bytes
-    visits = math.ceil(product.batch * blocks / cores)
-    panel_bytes = product.steps * product.parts * product.vectors * target.vector_bytes
-    weights = panel_bytes * panels * tasks / cores
-    if product.weight_bytes + left < target.l2_bytes * 0.6:
-        weights = min(weights, product.weight_bytes)
-    overflow = min(max(left / target.l2_bytes - 0.4, 0) / 0.5, 1)
-    traffic = weights + left * (visits + overflow * panels * tasks / cores)
-    cache = traffic / (target.l3_bandwidth * 1e3)
-    # Weights are taken to come from memory, of whose rate one core can draw only a part.
-    passes = visits if product.weight_bytes > target.l3_bytes / 2 and product.batch == 1 else 1
-    rate = target.memory_bandwidth * min(1, 0.5 + cores / target.cores / 2)
-    memory = passes * product.weight_bytes / (rate * 1e3)
-    fork = _FORK_MICROSECONDS * (cores > 1)
-    return (arithmetic**4 + max(cache, memory) ** 4) ** 0.25 + _EXPOSED_TRAFFIC * cache + fork
+    # The first visit waits for memory, of whose rate one core can draw only a part.
+    first = right * tasks / cores / visits
+    rate = target.memory_bandwidth * 1e3
+    memory = max(product.weight_bytes / rate, first / (_ONE_CORE_OF_MEMORY * rate))
+    cache = target.l3_bandwidth * 1e3
+    again = (
+        0 if resident else memory if product.weight_bytes > target.l3_bytes / 2 else first / cache
+    )
+    time = _overlapped(arithmetic / visits, memory)
+    time += (visits - 1) * _overlapped(arithmetic / visits, again)
+
+    # The left operand comes from L3 once per block, or once per panel if it is too large for L2.
+    overflow = min(max(left / target.l2_bytes - 0.3, 0) / 0.6, 1)
+    reads = math.ceil(product.batch * blocks / cores) + overflow * panels * tasks / cores
+    time += _EXPOSED_TRAFFIC * (left * reads + (not resident) * first * visits) / cache
+    return Blocking(
+        product, tiles, blocks, groups, not resident, time + _FORK_MICROSECONDS * (cores > 1)
+    )
+
+
+def _overlapped(a: float, b: float) -> float:
+    """Two things at once take a little more than the longer one."""
+    return float((a**4 + b**4) ** 0.25)

@@ -100,7 +100,9 @@ def multiply(
 
                     ahead = Lookahead(following + (nth * segments + segment) * run * pace, pace)
                     base = start + segment * run * pitch
-                    accumulators.accumulate(read, panels, base, run, left.unroll, ahead)
+                    accumulators.accumulate(
+                        read, panels, base, run, left.unroll, ahead if blocking.prefetches else None
+                    )
                 if sums:
                     accumulators.save(sums, kept, width)
                 else:

@@ -31,7 +31,7 @@ TRANSFORM_CYCLES = 3.0
 
 def _grid(op: ops.WinogradConv, result: TensorType) -> Ints:
     images, height, width, _ = result.extents
-    return images, math.ceil(height / op.tile), math.ceil(width / op.tile)
+    return images, math.ceil(height / op.tile[0]), math.ceil(width / op.tile[1])
 
 
 def describe(
@@ -102,7 +102,11 @@ def build_winograd(b: KernelBuilder, node: Node, op: ops.WinogradConv, epilogue:
                     accumulators = Tile(b, height, width // b.lanes, node.dtype)
                     base = (point * count + panel) * size
                     accumulators.accumulate(
-                        read, b.buffers[panels], base, channels, ahead=Lookahead(ahead, pace)
+                        read,
+                        b.buffers[panels],
+                        base,
+                        channels,
+                        ahead=Lookahead(ahead, pace) if blocking.prefetches else None,
                     )
                     accumulators.save(sums.buffer, sums.at(point, row, Index()), width)
             with b.loop("patch", last, first) as patch:
@@ -119,29 +123,28 @@ def _transform_input(
     planes: _Planes,
     row: Index,
 ) -> None:
-    side, (_, *spatial, channels) = op.tile + 2, x.tensor.extents
-    corner = [at * op.tile - before for at, before in zip(patch[1:], op.window.before)]
-    # Every read goes to the nearest real pixel, and padding is zeroed afterwards.
-    nearest = [
-        [minimum(maximum(at + i, 0), n - 1) for i in range(side)] for at, n in zip(corner, spatial)
-    ]
-    tests = [[inside([at + i], [n]) for i in range(side)] for at, n in zip(corner, spatial)]
-    real = [[test and b.let(ex.splat(test, b.lanes), "real") for test in axis] for axis in tests]
+    _, *spatial, channels = x.tensor.extents
+    nearest, real = [], []
+    for at, side, before, extent in zip(patch[1:], op.tile, op.window.before, spatial):
+        # Every read goes to the nearest real pixel, and padding is zeroed afterwards.
+        coordinates = [at * side - before + i for i in range(side + 2)]
+        nearest.append([minimum(maximum(c, 0), extent - 1) for c in coordinates])
+        tests = [inside([c], [extent]) for c in coordinates]
+        real.append([test and b.let(ex.splat(test, b.lanes), "real") for test in tests])
+    down, across = (transforms(side).inputs for side in op.tile)
 
     def zeroed(value: Expr, mask: Expr | None) -> Expr:
         return b.let(ex.select(mask, value, 0)) if mask else value
 
     with masked_vectors(b, channels, b.lanes) as (channel, mask):
         reader, columns = Reader(b, b.lanes, mask), []
-        for j in range(side):
-            pixels = [
-                reader.value(x, (patch[0], down, nearest[1][j], channel)) for down in nearest[0]
-            ]
-            column = _spread(b, transforms(op.tile).inputs, list(map(zeroed, pixels, real[0])))
-            columns.append([zeroed(value, real[1][j]) for value in column])
+        for right, is_real in zip(nearest[1], real[1]):
+            pixels = [reader.value(x, (patch[0], at, right, channel)) for at in nearest[0]]
+            column = _spread(b, down, list(map(zeroed, pixels, real[0])))
+            columns.append([zeroed(value, is_real) for value in column])
         for i, line in enumerate(zip(*columns)):
-            for j, value in enumerate(_spread(b, transforms(op.tile).inputs, line)):
-                b.write(planes.buffer, planes.at(i * side + j, row, channel), value)
+            for j, value in enumerate(_spread(b, across, line)):
+                b.write(planes.buffer, planes.at(i * len(line) + j, row, channel), value)
 
 
 def _transform_output(
@@ -154,26 +157,24 @@ def _transform_output(
     panel: Index,
     epilogue: Epilogue,
 ) -> None:
-    side, matrix = op.tile + 2, transforms(op.tile).outputs
+    (height, width), (down, across) = op.tile, (transforms(side).outputs for side in op.tile)
     with masked_vectors(b, planes.pitch, b.lanes) as (column, _):
         channel = panel * planes.pitch + column
         mask = lanes_below(b, channel, op.channels, b.lanes)
         halves = []
-        for j in range(side):
-            addresses = [planes.at(i * side + j, row, column) for i in range(side)]
+        for j in range(width + 2):
+            addresses = [planes.at(i * (width + 2) + j, row, column) for i in range(height + 2)]
             halves.append(
-                _collect(
-                    b, matrix, [b.let(ex.read(planes.buffer, at, b.lanes)) for at in addresses]
-                )
+                _collect(b, down, [b.let(ex.read(planes.buffer, at, b.lanes)) for at in addresses])
             )
-        pixels = b.local("pixels", literal(0, node.dtype, b.lanes), op.tile**2)
+        pixels = b.local("pixels", literal(0, node.dtype, b.lanes), height * width)
         for i, line in enumerate(zip(*halves)):
-            for j, value in enumerate(_collect(b, matrix, line)):
-                b.assign(pixels[i * op.tile + j], value)
-        with b.unroll("y", op.tile) as i, b.unroll("x", op.tile) as j:
-            pixel = patch[1] * op.tile + i, patch[2] * op.tile + j
+            for j, value in enumerate(_collect(b, across, line)):
+                b.assign(pixels[i * width + j], value)
+        with b.unroll("y", height) as y, b.unroll("x", width) as x:
+            pixel = patch[1] * height + y, patch[2] * width + x
             with provided(b, inside(pixel, node.tensor.extents[1:3])):
-                epilogue.put((patch[0], *pixel, channel), pixels[i * op.tile + j], mask)
+                epilogue.put((patch[0], *pixel, channel), pixels[y * width + x], mask)
 
 
 def _spread(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Expr]:

@@ -129,7 +129,7 @@ def test_transposed_convolution(sliding, target):
     check(with_epilogue(ops.PhaseConv(sliding, 21)(x, panels)), target=target)
 
 
-@pytest.mark.parametrize("tile", [2, 4])
+@pytest.mark.parametrize("tile", [(2, 2), (2, 4), (4, 4)])
 @pytest.mark.parametrize(
     ("shape", "channels", "pad"), [((2, 13, 18, 20), 70, 1), ((1, 7, 7, 32), 32, 0)]
 )

@@ -1,0 +1,63 @@
+"""The guards and helpers that native.egg declares."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from satura.ir import ops
+from satura.ir.dtypes import widened
+from satura.ir.graph import Node, postorder
+from satura.ir.types import Ints
+from satura.rewrites.helpers.registry import Context, helper
+
+#: Operators that leave a dense operand dense, as folding a scale or merging layers does.
+_KEEP_DENSITY = (
+    ops.Reshape,
+    ops.Transpose,
+    ops.Slice,
+    ops.Concat,
+    ops.Cast,
+    ops.Binary,
+    ops.MatMul,
+)
+_SAMPLES = 1024
+#: Within these bounds, a sum of squares stays far from float32's limits.
+_SMALLEST, _LARGEST = 1e-9, 1e9
+
+
+@helper("has-spare-adders", context=True)
+def has_spare_adders(context: Context) -> bool:
+    return context.target is not None and context.target.has_spare_adders
+
+
+@helper("dense-weights", context=True)
+def dense_weights(context: Context, w: Node) -> bool:
+    """Judged by the constants that `w` is computed from, since it may be large."""
+    if not w.is_constant:
+        return False
+    longest, found = max(w.tensor.extents), False
+    for node in postorder([w], lambda x: x.inputs if x.tensor.size > longest else ()):
+        if node.tensor.size <= longest or isinstance(node.op, ops.Const):
+            limits = context.constants.limits(node)
+            if limits is None or max(map(abs, limits)) > _LARGEST:
+                return False
+        if node.tensor.size <= longest:
+            continue
+        if isinstance(node.op, ops.Const):
+            sample = widened(node.op.value.flat[:: node.tensor.size // _SAMPLES | 1])
+            found = bool(np.mean((np.abs(sample) > _SMALLEST) & (sample % 1 != 0)) > 0.75)
+            if not found:
+                return False
+        elif not isinstance(node.op, _KEEP_DENSITY):
+            return False
+    return found
+
+
+@helper("subsampled")
+def subsampled(x: Node, steps: Ints) -> Node:
+    for axis, step in enumerate(steps):
+        if step > 1:
+            x = ops.Slice(axis, 0, math.ceil(x.tensor.extents[axis] / step), step)(x)
+    return x
