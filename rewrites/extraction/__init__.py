@@ -1,0 +1,5 @@
+"""Picks the cheapest graph out of an e-graph."""
+
+from satura.rewrites.extraction.extract import Extraction, extract
+
+__all__ = ["Extraction", "extract"]

@@ -1,0 +1,144 @@
+"""From a saturated e-graph to one graph, with its cost and the rules that it rests on."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from satura.ir import ops
+from satura.ir.cost import CostModel
+from satura.ir.errors import UnsupportedError
+from satura.ir.graph import Graph, Op
+from satura.rewrites.budget import DEFAULT_BUDGET, Budget
+from satura.rewrites.extraction.greedy import count_readers
+from satura.rewrites.extraction.origins import carried_origins
+from satura.rewrites.extraction.pricing import PricedGraph, Prices
+from satura.rewrites.extraction.problem import Choice, Option
+from satura.rewrites.extraction.solver import Method, Solved, solve
+from satura.rewrites.provenance import Proofs
+from satura.rewrites.saturation import Saturated, bodies_of
+
+_GREEDY = Budget(ilp=False)
+
+
+@dataclass(frozen=True)
+class Extraction:
+    #: Constant expressions that were chosen for folding are `ops.Folded` leaves.
+    graph: Graph
+    #: In predicted microseconds, and never more than `input_cost`.
+    cost: float
+    #: Without any rule; infinite if the back end cannot emit the input as it is.
+    input_cost: float
+    #: The share of `cost` that a better choice might still save; None if that is not known.
+    gap: float | None
+    method: Method
+    #: The rules in the proof that `graph` equals the input, bodies included.
+    rules_used: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A solved problem, from which a graph can be built."""
+
+    priced: PricedGraph
+    solved: Solved
+    input_cost: float
+    bodies: Mapping[Graph, Extraction]
+
+
+def extract(
+    saturated: Saturated, cost_model: CostModel, budget: Budget = DEFAULT_BUDGET
+) -> Extraction:
+    """The cheapest graph found. Raises UnsupportedError if every form has an infinite price."""
+    return extraction_of(saturated, select(saturated, cost_model, budget))
+
+
+def select(saturated: Saturated, cost_model: CostModel, budget: Budget) -> Selection:
+    graph, terms = saturated.graph, saturated.terms
+    bodies = {body: _extract_body(x, cost_model, budget) for body, x in saturated.bodies.items()}
+    priced = PricedGraph(
+        graph, terms, saturated.witnesses, prices := Prices(cost_model, _rebuilt(graph, bodies))
+    )
+    if not priced.is_feasible:
+        raise priced.infeasibility()
+    solved = solve(priced.problem, _input_readers(priced), budget)
+
+    given = PricedGraph(graph, terms, _input_classes(saturated), prices)
+    if not given.is_feasible:
+        return Selection(priced, solved, math.inf, bodies)
+    unchanged = solve(given.problem, _input_readers(given), _GREEDY).choice
+    input_cost = given.price(unchanged)
+    if input_cost < priced.price(solved.choice):
+        priced, solved = given, dataclasses.replace(solved, choice=unchanged)
+    return Selection(priced, solved, input_cost, bodies)
+
+
+def extraction_of(saturated: Saturated, selection: Selection) -> Extraction:
+    priced, solved, graph = selection.priced, selection.solved, saturated.graph
+    built = priced.nodes(solved.choice)
+    outputs = tuple(built[priced.class_of(node)] for node in graph.outputs)
+    result = Graph(graph.inputs, outputs, graph.output_names, {}, carried_origins(priced, built))
+
+    used = _rules_used(saturated, priced, solved.choice)
+    kept = {body for node in built.values() for body in bodies_of(node).values()}
+    used.update(*(body.rules_used for body in selection.bodies.values() if body.graph in kept))
+    total = priced.problem.total(solved.choice)
+    gap = None if solved.bound is None else round(max(0.0, 1 - solved.bound / (total or 1)), 6)
+    cost = priced.price(solved.choice)
+    return Extraction(result, cost, selection.input_cost, gap, solved.method, frozenset(used))
+
+
+def _extract_body(saturated: Saturated, cost_model: CostModel, budget: Budget) -> Extraction:
+    """A body that cannot be emitted stays as it is: its If or Loop may have another form."""
+    try:
+        return extract(saturated, cost_model, budget)
+    except UnsupportedError:
+        return Extraction(saturated.graph, math.inf, math.inf, None, "only choice", frozenset())
+
+
+def _rebuilt(graph: Graph, bodies: Mapping[Graph, Extraction]) -> dict[Op, Op]:
+    """Each If and Loop, with its bodies replaced by their extractions."""
+    result = {}
+    for node in graph.nodes() if bodies else ():
+        if fields := {name: bodies[body].graph for name, body in bodies_of(node).items()}:
+            op: Any = node.op
+            result[op] = dataclasses.replace(op, **fields)
+    return result
+
+
+def _input_classes(saturated: Saturated) -> list[int]:
+    """The classes of the input's terms, where each equals only its own spellings."""
+    numbers, classes = saturated.terms.numbers, list(range(saturated.terms.imported))
+    for node in saturated.graph.nodes():
+        for spelling in saturated.graph.spellings.get(node, ()):
+            if numbers[spelling] > numbers[node]:
+                classes[numbers[spelling]] = classes[numbers[node]]
+    return classes
+
+
+def _input_readers(priced: PricedGraph) -> Counter[int]:
+    options = (
+        Option(priced.class_of(node), 0, tuple(map(priced.class_of, node.inputs)))
+        for node in priced.graph.nodes()
+    )
+    return count_readers(priced.problem, options)
+
+
+def _rules_used(saturated: Saturated, priced: PricedGraph, choice: Choice) -> set[str]:
+    if not any(rule.matches for rule in saturated.statistics.rules.values()):
+        return set()
+    proofs, nodes, numbers = Proofs(saturated), saturated.terms.nodes, saturated.terms.numbers
+    built: dict[int, int] = {}
+    for option in priced.problem.needed(choice):
+        candidate = priced.candidates[option.label]
+        if isinstance(candidate.op, ops.Const | ops.Folded):
+            built[option.owner] = candidate.term
+        else:
+            op = nodes[candidate.term].op
+            built[option.owner] = proofs.add(op, [built[k] for k in candidate.operands])
+    outputs = saturated.graph.outputs
+    return proofs.rules_behind((numbers[x], built[priced.class_of(x)]) for x in outputs)

@@ -1,0 +1,160 @@
+"""Reads rule text into expressions that know where they were written."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from satura.ir.errors import RuleError
+
+MAX_FILE_BYTES = 1 << 20
+MAX_DEPTH = 48
+
+_TOKEN = re.compile(r';[^\n]*|[()]|"(?:\\.|[^"\\\n])*"|"|[^\s();"]+')
+_INTEGER = re.compile(r"[-+]?[0-9]+")
+_FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|-?inf|NaN")
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    name: str
+    text: str
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Expr:
+    source: Source
+    offset: int
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.offset) + 1
+
+    @property
+    def location(self) -> str:
+        column = self.offset - self.source.text.rfind("\n", 0, self.offset)
+        return f"{self.source.name}:{self.line}:{column}"
+
+    def error(self, message: str) -> RuleError:
+        return RuleError(f"{self.location}: {message}")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Name(Expr):
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Literal(Expr):
+    value: bool | int | float | str
+
+    def __str__(self) -> str:
+        return json.dumps(self.value).replace("Infinity", "inf")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Form(Expr):
+    """A list in parentheses."""
+
+    items: tuple[Expr, ...]
+
+    @property
+    def head(self) -> str:
+        """The name that the form begins with, or the empty string."""
+        first = self.items[0] if self.items else None
+        return first.text if isinstance(first, Name) else ""
+
+    @property
+    def arguments(self) -> tuple[Expr, ...]:
+        return self.items[1:]
+
+    def exactly(self, count: int) -> tuple[Expr, ...]:
+        """The arguments, of which there must be `count`."""
+        if len(self.items) - 1 != count:
+            noun = "argument" if count == 1 else "arguments"
+            raise self.error(f"{self.head} takes {count} {noun}, not {len(self.items) - 1}")
+        return self.items[1:]
+
+    def __str__(self) -> str:
+        return f"({' '.join(map(str, self.items))})"
+
+
+def as_form(expr: Expr, wanted: str) -> Form:
+    if not isinstance(expr, Form):
+        raise expr.error(f"expected {wanted} in parentheses, found {expr}")
+    return expr
+
+
+def as_text(expr: Expr) -> str:
+    """A name, whether or not it is quoted."""
+    if isinstance(expr, Name):
+        return expr.text
+    if isinstance(expr, Literal) and isinstance(expr.value, str):
+        return expr.value
+    raise expr.error(f"expected a name, found {expr}")
+
+
+def read_file(path: Path, name: str | None = None) -> Source:
+    """The text of a rule file, which errors will call `name`."""
+    name = name or str(path)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise RuleError(f"cannot read the rule file {name}: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise RuleError(f"{name}: a rule file may hold at most {MAX_FILE_BYTES} bytes")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise RuleError(f"{name}:{line}: the file is not UTF-8 text") from None
+    return Source(name, text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def parse(source: Source) -> list[Form]:
+    """The top-level forms of `source`."""
+    items: list[Expr] = []
+    open_forms: list[tuple[int, list[Expr]]] = []
+    for match in _TOKEN.finditer(source.text):
+        token, offset = match.group(), match.start()
+        if token == "(":
+            if len(open_forms) == MAX_DEPTH:
+                raise Expr(source, offset).error(f"forms may nest at most {MAX_DEPTH} deep")
+            open_forms.append((offset, items))
+            items = []
+        elif token == ")":
+            if not open_forms:
+                raise Expr(source, offset).error("this ) closes nothing")
+            start, outer = open_forms.pop()
+            outer.append(Form(source, start, tuple(items)))
+            items = outer
+        elif token[0] != ";":
+            items.append(_atom(token, source, offset))
+    if open_forms:
+        raise Expr(source, open_forms[0][0]).error("this ( is never closed")
+    return [as_form(item, "a command") for item in items]
+
+
+def _atom(token: str, source: Source, offset: int) -> Expr:
+    if token[0] == '"':
+        try:
+            return Literal(source, offset, json.loads(token, strict=False))
+        except ValueError:
+            raise Expr(source, offset).error("this string is unclosed or badly escaped") from None
+    if token in ("true", "false"):
+        return Literal(source, offset, token == "true")
+    if _INTEGER.fullmatch(token):
+        if len(token) > 20 or not -(2**63) <= int(token) < 2**63:
+            raise Expr(source, offset).error("this number does not fit i64")
+        return Literal(source, offset, int(token))
+    if len(token) < 400 and _FLOAT.fullmatch(token):
+        return Literal(source, offset, float(token))
+    return Name(source, offset, token)
