@@ -25,13 +25,15 @@ class Converter:
     convert: Callable[[Context], Outputs]
     #: Whether operands may be sequences, optionals or other values that are not plain tensors.
     takes_any_type: bool
+    #: What it declines or does differently, for the table in docs/operators.md.
+    limits: str
 
 
 _CONVERTERS: dict[tuple[str, str], Converter] = {}
 
 
 def converter(
-    *op_types: str, domain: str = "", takes_any_type: bool = False
+    *op_types: str, domain: str = "", takes_any_type: bool = False, limits: str = ""
 ) -> Callable[[Convert], Convert]:
     """Registers a function as the expansion of the named operators, in every opset."""
 
@@ -39,7 +41,7 @@ def converter(
         for op_type in op_types:
             if (domain, op_type) in _CONVERTERS:
                 raise ValueError(f"{op_type} has two converters")
-            _CONVERTERS[domain, op_type] = Converter(convert, takes_any_type)
+            _CONVERTERS[domain, op_type] = Converter(convert, takes_any_type, limits)
         return convert
 
     return register

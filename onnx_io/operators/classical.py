@@ -59,14 +59,18 @@ def normalizer(ctx: Context) -> Node:
     return build.div(x, build.where(build.equal(norm, 0), 1, norm))
 
 
-@converter("LinearRegressor", domain=_DOMAIN)
+@converter("LinearRegressor", domain=_DOMAIN, limits="No `post_transform`")
 def linear_regressor(ctx: Context) -> Node:
     if ctx.attribute("post_transform") != "NONE":
         raise Declined("post_transform is not supported")
     return _linear_scores(ctx, ctx.attribute("targets"))
 
 
-@converter("LinearClassifier", domain=_DOMAIN)
+@converter(
+    "LinearClassifier",
+    domain=_DOMAIN,
+    limits="Integer labels, one score per class; no `SOFTMAX_ZERO` or `PROBIT`",
+)
 def linear_classifier(ctx: Context) -> list[Node]:
     labels, transform = ctx.attribute("classlabels_ints"), ctx.attribute("post_transform")
     if not labels:

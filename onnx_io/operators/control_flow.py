@@ -128,7 +128,7 @@ def _iterations_within(ctx: Context, nodes: int) -> int:
     return nodes // max(1, len(ctx.attribute("body").node))
 
 
-@converter("Scan")
+@converter("Scan", limits="No `sequence_lens` (opset 8)")
 def scan(ctx: Context) -> list[Node]:
     if ctx.opset >= 9:
         return _scan(ctx, ctx.operands, ctx.attribute("scan_input_directions"))

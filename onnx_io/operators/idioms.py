@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from satura.ir import build
 from satura.ir.dims import Dim
-from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, UnaryFn
 from satura.ir.types import Ints, require
@@ -46,18 +45,6 @@ def require_rank(x: Node, role: str, *ranks: int) -> Node:
     allowed = " or ".join(map(str, ranks))
     require(x.rank in ranks, f"{role} must have rank {allowed}, but is {x.type}")
     return x
-
-
-def widened(x: Node) -> Node:
-    """`x` in the type in which it is computed, so that an expansion rounds only once."""
-    return build.cast(x, x.dtype.arithmetic)
-
-
-def as_float(x: Node) -> Node:
-    """`x` as float32, or as float64 where float32 would lose digits."""
-    if x.dtype.is_float:
-        return widened(x)
-    return build.cast(x, DType.F32 if x.dtype.bytes <= 2 else DType.F64)
 
 
 def element(x: Node, axis: int, index: int) -> Node:

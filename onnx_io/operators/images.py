@@ -7,7 +7,8 @@ from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, Combine, UnaryFn
 from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.idioms import one_of, padded_axis, require_rank, total, widened
+from satura.onnx_io.operators.elementwise import widened
+from satura.onnx_io.operators.idioms import one_of, padded_axis, require_rank, total
 from satura.onnx_io.operators.positions import (
     flattened,
     padded_extents,

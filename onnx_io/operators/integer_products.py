@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from satura.ir import build, dims, ops
@@ -10,7 +11,7 @@ from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, Combine, UnaryFn, Window
 from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.idioms import fixed, fixed_shape
+from satura.onnx_io.operators.idioms import fixed_shape
 from satura.onnx_io.operators.positions import padded_extents, window_positions
 from satura.onnx_io.operators.quantization import is_zero, saturated
 from satura.onnx_io.operators.windows import window_of
@@ -124,7 +125,7 @@ def _convolution(ctx: Context, x: _Bytes, w: _Bytes) -> Node:
     filters, channels, *kernel = fixed_shape(w.values.shape)
     require(groups > 0 and filters % groups == 0, f"{filters} filters make no {groups} groups")
     agreed(x.values.shape[1], channels * groups)
-    depth = fixed(channels * dims.product(kernel))
+    depth = channels * math.prod(kernel)
 
     if groups > 1 and depth <= _EXACT_FLOAT_DEPTH:
         # Depthwise products are too short for dot-product instructions.
@@ -134,29 +135,31 @@ def _convolution(ctx: Context, x: _Bytes, w: _Bytes) -> Node:
         return build.cast(build.unary(UnaryFn.ROUND, build.move_axis(sums, 1, -1)), DType.I32)
 
     x = x.as_type(DType.U8)
-    output = (x.values.shape[0], *window.output(x.values.shape[2:]))
-    by_tap = build.move_axis(w.values, 1, -1)
-    matrices = build.move_axis(build.reshape(by_tap, (groups, filters // groups, depth)), 1, 2)
-    offsets = w.zero_point
-    if offsets.rank:
-        offsets = build.reshape(offsets, (groups, 1, filters // groups))
-    sums = _product(
-        ctx, _Bytes(_patches(x, window, groups), x.zero_point), _Bytes(matrices, offsets)
+    patches, by_tap = _patches(x, window), build.move_axis(w.values, 1, -1)
+    output = patches.shape[: x.values.rank - 1]
+    if groups == 1:
+        rows = _Bytes(build.reshape(patches, (*output, depth)), x.zero_point)
+        matrix = build.transpose(build.reshape(by_tap, (filters, depth)), (1, 0))
+        return _product(ctx, rows, _Bytes(matrix, w.zero_point))
+
+    windows, share = dims.product(output), filters // groups
+    grouped = build.reshape(patches, (windows, math.prod(kernel), groups, channels))
+    rows = _Bytes(
+        build.reshape(build.move_axis(grouped, 2, 0), (groups, windows, depth)), x.zero_point
     )
-    return build.reshape(build.move_axis(sums, 0, 1) if groups > 1 else sums, (*output, filters))
+    matrices = build.move_axis(build.reshape(by_tap, (groups, share, depth)), 1, 2)
+    offsets = build.reshape(w.zero_point, (groups, 1, share)) if w.zero_point.rank else w.zero_point
+    sums = _product(ctx, rows, _Bytes(matrices, offsets))
+    return build.reshape(build.move_axis(sums, 0, 1), (*output, filters))
 
 
-def _patches(x: _Bytes, window: Window, groups: int) -> Node:
-    """[groups, windows, taps * channels]: what each window reads. Padding stands for zero."""
-    batch, channels, *rest = x.values.shape
-    spatial, taps = tuple(rest), dims.product(window.kernel)
+def _patches(x: _Bytes, window: Window) -> Node:
+    """[batch, *output, ..., channels]: what each window reads. Padding stands for zero."""
+    shape = x.values.shape
     image = build.move_axis(x.values, 1, -1)
     image = build.pad(image, (0, *window.before, 0), (0, *window.after, 0), x.zero_point)
-    if max(window.kernel + window.strides) > 1:
-        pixels = dims.product(padded_extents(window, spatial))
-        rows = build.reshape(image, (batch, pixels, channels))
-        image = build.gather(rows, window_positions(window, spatial), 1)
-    windows = batch * dims.product(window.output(spatial))
-    grouped = build.reshape(image, (windows, taps, groups, channels // groups))
-    by_group = build.move_axis(grouped, 2, 0) if groups > 1 else grouped
-    return build.reshape(by_group, (groups, windows, taps * (channels // groups)))
+    if max(window.kernel + window.strides) == 1:
+        return image
+    pixels = dims.product(padded_extents(window, shape[2:]))
+    rows = build.reshape(image, (shape[0], pixels, shape[1]))
+    return build.gather(rows, window_positions(window, shape[2:]), 1)

@@ -11,7 +11,8 @@ from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.bodies import Iteration, repeat
-from satura.onnx_io.operators.idioms import fixed, require_rank, widened
+from satura.onnx_io.operators.elementwise import widened
+from satura.onnx_io.operators.idioms import fixed, require_rank
 from satura.onnx_io.operators.positions import arg_extreme, take_along
 from satura.onnx_io.registry import converter
 

@@ -17,7 +17,7 @@ from satura.onnx_io.registry import converter
 _LARGEST_POOL = 4096
 
 
-@converter("TfIdfVectorizer")
+@converter("TfIdfVectorizer", limits=f"Integer tokens; up to {_LARGEST_POOL} n-grams")
 def tf_idf_vectorizer(ctx: Context) -> Node:
     x = require_rank(ctx.input(0), "X", 1, 2)
     tokens = build.cast(build.with_rank(x, 2), DType.I64)
@@ -30,16 +30,16 @@ def tf_idf_vectorizer(ctx: Context) -> Node:
     fits = counts.shape[1] == len(columns) and min(columns, default=-1) >= 0
     require(fits, "ngram_indexes must give a column to each n-gram of the pool")
 
+    mode = one_of(ctx, "mode", "TF", "IDF", "TFIDF")
+    if mode == "IDF":
+        counts = build.minimum(counts, 1)
+    if mode != "TF" and (weights := ctx.attribute("weights")):
+        counts = build.mul(counts, build.constant(weights, DType.F32))
     blank = build.full((max(columns) + 1, tokens.shape[0]), 0, DType.F32)
     placed = ops.Scatter(Combine.SUM)(
         blank, build.constant(columns, DType.I64), build.transpose(counts, (1, 0))
     )
     y = build.transpose(placed, (1, 0))
-    mode = one_of(ctx, "mode", "TF", "IDF", "TFIDF")
-    if mode == "IDF":
-        y = build.minimum(y, 1)
-    if mode != "TF" and (weights := ctx.attribute("weights")):
-        y = build.mul(y, build.constant(weights, DType.F32))
     return y if x.rank == 2 else build.squeeze(y, [0])
 
 

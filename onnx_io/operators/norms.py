@@ -80,7 +80,7 @@ def rms_normalization(ctx: Context) -> Node:
     return build.cast(result, scale.dtype)
 
 
-@converter("BatchNormalization")
+@converter("BatchNormalization", limits="Training outputs from opset 14")
 def batch_normalization(ctx: Context) -> list[Node]:
     x = widened(ctx.input(0))
     gain, bias, mean, variance = (_per_channel(operand, x) for operand in ctx.operands[1:])

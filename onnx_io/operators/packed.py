@@ -83,7 +83,7 @@ _FORMATS: dict[str, tuple[tuple[int, ...], Callable[..., Node]]] = {
 }
 
 
-@converter("DequantizePacked")
+@converter("DequantizePacked", limits="Formats with blocks of 32 elements")
 def dequantize_packed(ctx: Context) -> Node:
     payload, shape, name = ctx.input(0), ctx.attribute("shape"), ctx.attribute("format")
     dtype = ctx.dtype_attribute("output_dtype")

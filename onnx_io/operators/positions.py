@@ -23,7 +23,7 @@ def flat_position(coordinates: Sequence[Node], shape: Shape) -> Node:
     terms = [
         x if stride == 1 else build.mul(x, stride)
         for x, stride, size in zip(coordinates, strides, shape, strict=True)
-        if size != 1 or not x.is_constant
+        if size != 1 or not isinstance(x.op, ops.Const)
     ]
     # Constants first, so that their sum folds.
     position = total(sorted(terms, key=lambda x: not x.is_constant) or coordinates[:1])

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from satura.ir import build, dims
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import Combine, UnaryFn
-from satura.ir.types import agreed, require
-from satura.onnx_io.context import Context
-from satura.onnx_io.operators.idioms import repeated, widened
+from satura.ir.types import TensorType, agreed, require
+from satura.onnx_io.context import Context, Declined, ValueNeeded
+from satura.onnx_io.operators.elementwise import widened
+from satura.onnx_io.operators.idioms import repeated
 from satura.onnx_io.registry import converter
 
 
@@ -28,7 +31,7 @@ def saturated(ctx: Context, steps: Node, zero_point: Node | None, dtype: DType) 
     return build.cast(build.clip(value, *dtype.limits), dtype)
 
 
-@converter("QuantizeLinear")
+@converter("QuantizeLinear", limits="To 8- and 16-bit integers")
 def quantize_linear(ctx: Context) -> Node:
     x, scale, zero_point = _linear_operands(ctx)
     dtype = zero_point.dtype if zero_point else ctx.dtype_attribute("output_dtype", DType.U8)
@@ -37,7 +40,9 @@ def quantize_linear(ctx: Context) -> Node:
     return saturated(ctx, steps, zero_point, dtype)
 
 
-@converter("DequantizeLinear")
+@converter(
+    "DequantizeLinear", takes_any_type=True, limits="Sub-byte and float8 operands must be constants"
+)
 def dequantize_linear(ctx: Context) -> Node:
     x, scale, zero_point = _linear_operands(ctx)
     steps = build.cast(x, DType.F32)
@@ -49,9 +54,10 @@ def dequantize_linear(ctx: Context) -> Node:
 
 def _linear_operands(ctx: Context) -> tuple[Node, Node, Node | None]:
     """The tensor, and its scale and zero point in shapes that broadcast to it."""
-    x, zero_point = ctx.input(0), ctx.optional(2)
+    x, zero_point = _widened_weight(ctx, ctx.input(0)), ctx.optional(2)
 
     def spread(parameter: Node) -> Node:
+        parameter = _widened_weight(ctx, parameter)
         if dims.product(parameter.shape) == 1:
             return build.reshape(parameter, ())
         axis = build.axis_of(ctx.attribute("axis", 1), x.rank)
@@ -65,6 +71,17 @@ def _linear_operands(ctx: Context) -> tuple[Node, Node, Node | None]:
         return build.slice_axis(repeated(parameter, axis, block), axis, 0, x.shape[axis])
 
     return x, spread(ctx.input(1)), zero_point and spread(zero_point)
+
+
+def _widened_weight(ctx: Context, x: Node) -> Node:
+    """A constant of a type that the IR lacks, such as int4 or float8, in one that holds it."""
+    if isinstance(x.type, TensorType):
+        return x
+    try:
+        values = ctx.array(x)
+    except ValueNeeded:
+        raise Declined(f"only constants can have type {x.type}") from None
+    return build.constant(values.astype(np.int8 if "int" in values.dtype.name else np.float32))
 
 
 @converter("DynamicQuantizeLinear")

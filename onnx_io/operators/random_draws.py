@@ -11,8 +11,11 @@ from satura.ir.graph import Node
 from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import require
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.idioms import require_rank, widened
+from satura.onnx_io.operators.elementwise import widened
+from satura.onnx_io.operators.idioms import require_rank
 from satura.onnx_io.registry import converter
+
+_LIMITS = "`seed` is ignored"
 
 
 def _uniform(ctx: Context, shape: Shape, dtype: DType) -> Node:
@@ -29,14 +32,14 @@ def _shape_and_type(ctx: Context) -> tuple[Shape, DType]:
     return shape, dtype
 
 
-@converter("RandomUniform", "RandomUniformLike")
+@converter("RandomUniform", "RandomUniformLike", limits=_LIMITS)
 def random_uniform(ctx: Context) -> Node:
     shape, dtype = _shape_and_type(ctx)
     low, high = ctx.attribute("low"), ctx.attribute("high")
     return build.cast(build.add(build.mul(_uniform(ctx, shape, dtype), high - low), low), dtype)
 
 
-@converter("RandomNormal", "RandomNormalLike")
+@converter("RandomNormal", "RandomNormalLike", limits=_LIMITS)
 def random_normal(ctx: Context) -> Node:
     """The Box-Muller transform. 1 - u is never 0, so its logarithm is finite."""
     shape, dtype = _shape_and_type(ctx)
@@ -48,14 +51,14 @@ def random_normal(ctx: Context) -> Node:
     return build.cast(value, dtype)
 
 
-@converter("Bernoulli")
+@converter("Bernoulli", limits=_LIMITS)
 def bernoulli(ctx: Context) -> Node:
     chance = ctx.input(0)
     hits = build.less(_uniform(ctx, chance.shape, chance.dtype), widened(chance))
     return build.cast(hits, ctx.dtype_attribute("dtype", chance.dtype))
 
 
-@converter("Multinomial")
+@converter("Multinomial", limits=_LIMITS)
 def multinomial(ctx: Context) -> Node:
     """A sample is the number of classes whose cumulative chance a uniform draw reaches."""
     logits, samples = (

@@ -14,13 +14,13 @@ from satura.ir.ops import UnaryFn
 from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.bodies import Iteration, repeat
+from satura.onnx_io.operators.elementwise import widened
 from satura.onnx_io.operators.idioms import (
     chosen,
     element,
     fixed,
     flipped,
     require_rank,
-    widened,
 )
 from satura.onnx_io.registry import converter
 

@@ -17,12 +17,16 @@ from satura.ir.graph import Node
 from satura.ir.ops import UnaryFn
 from satura.ir.types import require
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.idioms import as_float, chosen, fixed, one_of, repeated, total
+from satura.onnx_io.operators.elementwise import real
+from satura.onnx_io.operators.idioms import chosen, fixed, one_of, repeated, total
 from satura.onnx_io.registry import converter
 
+#: A coordinate this close to the middle of two pixels is a tie.
+_TIE = 1e-6
+
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x.astype(float) - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x.astype(float) + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -44,7 +48,7 @@ class _Axis:
 def resize(ctx: Context) -> Node:
     x = ctx.input(0)
     mode = one_of(ctx, "mode", "nearest", "linear", "cubic")
-    y = x if mode == "nearest" else as_float(x)
+    y = x if mode == "nearest" else real(x)
     crops = _transformation(ctx) == "tf_crop_and_resize"
     outside = []
     # Lookups along the last axis cannot use vectors, so it goes when the tensor is smallest.
@@ -143,7 +147,7 @@ def _sources(ctx: Context, change: _Axis, real: type[np.floating]) -> Array:
             return (places + 0.5) / scale - 0.5
         case "half_pixel_symmetric":
             offset = change.before / 2 * (1 - change.after / (scale * change.before))
-            return offset + (places + 0.5) / scale - 0.5
+            return (offset + (places.astype(np.float64) + 0.5) / scale - 0.5).astype(real)
         case "tf_half_pixel_for_nn":
             return (places + 0.5) / scale
         case "align_corners":

@@ -15,9 +15,9 @@ from satura.ir.ops import BinaryFn, Combine, UnaryFn
 from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.bodies import Iteration, repeat
+from satura.onnx_io.operators.elementwise import real, widened
 from satura.onnx_io.operators.idioms import (
     all_of,
-    as_float,
     between,
     chosen,
     element,
@@ -25,7 +25,6 @@ from satura.onnx_io.operators.idioms import (
     one_of,
     require_rank,
     total,
-    widened,
 )
 from satura.onnx_io.operators.positions import as_rows, checked, flat_position
 from satura.onnx_io.operators.windows import window_of
@@ -100,7 +99,7 @@ _INTERPOLATIONS = {
 
 @converter("GridSample")
 def grid_sample(ctx: Context) -> Node:
-    x = as_float(ctx.input(0))
+    x = real(ctx.input(0))
     require(x.rank > 2, f"X must have spatial axes, but is {x.type}")
     grid = build.cast(require_rank(ctx.input(1), "grid", x.rank), x.dtype)
     agreed(grid.shape[-1], x.rank - 2)

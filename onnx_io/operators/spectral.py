@@ -11,13 +11,13 @@ from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Node
 from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context, Declined
+from satura.onnx_io.operators.elementwise import widened
 from satura.onnx_io.operators.idioms import (
     element,
     fixed,
     flipped,
     padded_axis,
     require_rank,
-    widened,
 )
 from satura.onnx_io.registry import converter
 
@@ -25,9 +25,10 @@ from satura.onnx_io.registry import converter
 _DENSE_LENGTH = 512
 #: The matrix for a prime length cannot be factored, and takes 16 bytes per squared length.
 _LONGEST_PRIME = 4099
+_LIMITS = f"No prime factor of the length over {_LONGEST_PRIME}"
 
 
-@converter("DFT")
+@converter("DFT", limits=_LIMITS)
 def dft(ctx: Context) -> Node:
     x, given_length, given_axis = widened(ctx.input(0)), ctx.optional(1), ctx.optional(2)
     axis = build.axis_of(
@@ -51,7 +52,7 @@ def dft(ctx: Context) -> Node:
     return build.cast(build.move_axis(y, -2, axis), ctx.input(0).dtype)
 
 
-@converter("STFT")
+@converter("STFT", limits=_LIMITS)
 def stft(ctx: Context) -> Node:
     signal = widened(ctx.input(0))
     signal = build.unsqueeze(signal, [2]) if signal.rank == 2 else require_rank(signal, "signal", 3)
@@ -135,7 +136,7 @@ def mel_weight_matrix(ctx: Context) -> Node:
     filters, length, rate, low, high = (ctx.number(ctx.input(index)) for index in range(5))
     is_valid = filters >= 0 and length > 0 and rate > 0 and 0 <= low <= high
     require(is_valid, "the sizes and the rate must be positive, and the edges must ascend")
-    mels = np.linspace(*np.log1p([low / 700, high / 700]), filters + 2, endpoint=False)
+    mels = np.linspace(math.log1p(low / 700), math.log1p(high / 700), filters + 2, endpoint=False)
     corners = (length + 1) * 700 * np.expm1(mels) // rate
     left, centre, right = corners[:-2], corners[1:-1], corners[2:]
     bins = np.arange(length // 2 + 1)[:, None]

@@ -109,7 +109,7 @@ def _pooling_windows(ctx: Context, x: Node) -> tuple[Window, Window]:
     return window, replace(window, after=tuple(after))
 
 
-@converter("MaxPool")
+@converter("MaxPool", limits=f"Indices for windows of up to {_MOST_INDEXED_TAPS} taps")
 def max_pool(ctx: Context) -> list[Node]:
     x = ctx.input(0)
     _, window = _pooling_windows(ctx, x)
@@ -146,7 +146,10 @@ def _indices_of(greatest: Node, x: Node, window: Window, column_major: bool) -> 
     return result
 
 
-@converter("AveragePool")
+@converter(
+    "AveragePool",
+    limits="Not with dilations, `count_include_pad` and a window that `ceil_mode` adds",
+)
 def average_pool(ctx: Context) -> Node:
     x = widened(ctx.input(0))
     written, window = _pooling_windows(ctx, x)

@@ -1,0 +1,46 @@
+"""The ai.onnx.ml operators and TfIdfVectorizer against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+from support.expansions import check, integers, normal
+
+X = np.vstack([normal(4, 3), np.zeros((1, 3), np.float32)])
+ML = {"domain": "ai.onnx.ml", "opset": 1}
+
+
+def test_preprocessing():
+    check("Scaler", X, offset=[1.0, 2.0, 3.0], scale=[0.5, 2.0, -1.0], **ML)
+    check("Scaler", integers(0, 9, 2, 3), offset=[1.5], scale=[0.5], **ML)
+    check("Binarizer", X, threshold=0.3, **ML)
+    check("ArrayFeatureExtractor", X, np.array([2, 0]), **ML)
+    check("ArrayFeatureExtractor", X[0], np.array([[2], [0]]), **ML)
+    for norm in "MAX", "L1", "L2":
+        check("Normalizer", X, norm=norm, **ML)
+
+
+@pytest.mark.parametrize("transform", ["NONE", "SOFTMAX", "LOGISTIC"])
+@pytest.mark.parametrize("labels", [[0, 1], [5, 7], [7, 3, 9, 4]])
+def test_linear_classifier(transform, labels):
+    count = len(labels)
+    weights = {"coefficients": normal(3 * count).tolist(), "intercepts": normal(count).tolist()}
+    attributes = {"classlabels_ints": labels, "post_transform": transform}
+    check("LinearClassifier", X, outputs=2, **weights, **attributes, **ML)
+
+
+def test_linear_regressor():
+    weights = {"coefficients": normal(6).tolist(), "intercepts": [1.0, 2.0]}
+    check("LinearRegressor", X, targets=2, **weights, **ML)
+
+
+@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
+@pytest.mark.parametrize("skip", [0, 2, 50])
+def test_tf_idf(mode, skip):
+    pool = {
+        "pool_int64s": [0, 2, 0, 1, 1, 1, 2, 1, 0],
+        "ngram_counts": [0, 2, 6],
+        "ngram_indexes": [3, 0, 4, 1, 2],
+        "weights": [0.5, 1.5, 2.5, 3.5, 4.5],
+    }
+    lengths = {"min_gram_length": 1, "max_gram_length": 3, "max_skip_count": skip}
+    check("TfIdfVectorizer", integers(0, 3, 2, 12), mode=mode, **pool, **lengths)
