@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
-from satura.ir import dims, ops
+from satura.ir import ops
 from satura.ir.dtypes import Array
 from satura.ir.graph import Graph, Node, postorder
-from satura.ir.types import TensorType, TupleType
+from satura.ir.types import TupleType
 from satura.onnx_io import functions, schemas, tensors
-from satura.onnx_io.inputs import input_types
 from satura.onnx_io.loader import copy_without
 from satura.onnx_io.model import OVERRIDABLE_SINCE, Model
-from satura.onnx_io.portable import interface
 from satura.onnx_io.portable.dialect import Call
+from satura.onnx_io.portable.interface import Interface
 from satura.onnx_io.portable.names import Names, rebind_subgraphs
 from satura.onnx_io.portable.translation import Translation, translate
 from satura.onnx_io.source import source_of
@@ -33,10 +32,7 @@ def export_graph(graph: Graph, model: Model) -> Model:
         )
     )
     proto.graph.name = original.graph.name or "graph"
-    _declare_interface(proto.graph, graph, model)
-
-    writer = _Writer(proto.graph, graph, model, translate(graph, model))
-    weights = writer.write()
+    weights = _Writer(proto.graph, graph, model, translate(graph, model)).write()
     if proto.ir_version < OVERRIDABLE_SINCE:
         proto.graph.input.extend(
             helper.make_tensor_value_info(name, tensors.code_of(array), array.shape)
@@ -47,20 +43,6 @@ def export_graph(graph: Graph, model: Model) -> Model:
     )
     _import_missing_opsets(proto, original)
     return Model(proto, weights, model.limits)
-
-
-def _declare_interface(proto: GraphProto, graph: Graph, model: Model) -> None:
-    is_fixed = [x.type for x in graph.inputs] != list(input_types(model).values())
-    shapes = [x.shape for x in graph.inputs if isinstance(x.type, TensorType)]
-    symbols = {name for shape in shapes for dim in shape for name in dims.symbols(dim)}
-
-    def varies(dim: dims.Dim) -> bool:
-        return dims.symbols(dim) <= symbols
-
-    for info, node in zip(model.inputs, graph.inputs, strict=True):
-        proto.input.append(interface.declared(info, node.type, is_fixed, varies))
-    for info, node in zip(model.proto.graph.output, graph.outputs, strict=True):
-        proto.output.append(interface.declared(info, node.type, is_fixed, varies))
 
 
 def _import_missing_opsets(proto: ModelProto, original: ModelProto) -> None:
@@ -85,6 +67,11 @@ class _Writer:
         }
         self._value_names = Names([*self._values.values(), *self._outputs])
         self._node_names = Names()
+        self._interface = Interface.of(graph, model)
+        for info, node in zip(model.inputs, graph.inputs, strict=True):
+            proto.input.append(self._interface.declared(info, node.type))
+        for info, node in zip(model.proto.graph.output, graph.outputs, strict=True):
+            proto.output.append(self._interface.declared(info, node.type))
 
     def write(self) -> dict[str, Array]:
         """Fills the graph, and returns its weights."""
@@ -145,20 +132,16 @@ class _Writer:
         self._proto.node.append(proto)
 
     def _annotate(self, protos: dict[Node, NodeProto]) -> None:
-        """Gives the types of intermediate values, if the original did."""
+        """Keeps what the original says about the values that remain, where it is right."""
         original = self._model.proto.graph
         claimed = {info.name: info for info in original.value_info}
-        for node, proto in protos.items() if claimed else ():
+        for node, proto in protos.items():
             types = node.type.items if isinstance(node.type, TupleType) else (node.type,)
-            is_opaque = isinstance(node.op, ops.Onnx) and not source_of(node.op).is_spelling
-            for name, type in zip(proto.output, types):
-                if not name or name in self._outputs:
-                    continue
-                if is_opaque and name in claimed and proto.domain:
-                    self._proto.value_info.append(claimed[name])
-                elif isinstance(type, TensorType):
-                    type_proto = tensors.type_to_proto(type, interface.name_of)
-                    self._proto.value_info.append(helper.make_value_info(name, type_proto))
+            self._proto.value_info.extend(
+                self._interface.declared(claimed[name], type)
+                for name, type in zip(proto.output, types)
+                if name in claimed and name not in self._outputs
+            )
         kept = set(self._values.values())
         self._proto.quantization_annotation.extend(
             note

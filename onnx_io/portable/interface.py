@@ -1,50 +1,64 @@
-"""The declared inputs and outputs of an exported model."""
+"""The types that an exported model declares for its inputs, outputs and other values."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
-from onnx import ValueInfoProto
+from onnx import TensorShapeProto, ValueInfoProto
 
 from satura.ir import dims
+from satura.ir.graph import Graph
 from satura.ir.types import TensorType, Type
 from satura.onnx_io import tensors
-from satura.onnx_io.inputs import ANONYMOUS
+from satura.onnx_io.inputs import ANONYMOUS, input_types
+from satura.onnx_io.model import Model
 
 
-def name_of(dim: dims.Dim) -> str | None:
+@dataclass(frozen=True)
+class Interface:
+    #: Whether the user has fixed dimensions that the model left open.
+    is_specialised: bool
+    #: The symbols in the inputs' shapes.
+    symbols: frozenset[str]
+
+    @staticmethod
+    def of(graph: Graph, model: Model) -> Interface:
+        types = [x.type for x in graph.inputs]
+        extents = [dim for type in types if isinstance(type, TensorType) for dim in type.shape]
+        symbols = frozenset().union(*map(dims.symbols, extents))
+        return Interface(types != list(input_types(model).values()), symbols)
+
+    def declared(self, original: ValueInfoProto, type: Type) -> ValueInfoProto:
+        """`original`, changed only where it is wrong or where the user has fixed the shapes."""
+        info = ValueInfoProto()
+        info.CopyFrom(original)
+        tensor = info.type.tensor_type
+        if not isinstance(type, TensorType):
+            if isinstance(type, tensors.OnnxType) and not info.HasField("type"):
+                info.type.CopyFrom(type.proto)
+        elif tensor.HasField("shape") and len(tensor.shape.dim) == type.rank:
+            tensor.elem_type = tensors.CODES[type.dtype]
+            for claimed, dim in zip(tensor.shape.dim, type.shape):
+                self._correct(claimed, dim)
+        else:
+            info.type.CopyFrom(tensors.type_to_proto(type, _name_of))
+        return info
+
+    def _correct(self, claimed: TensorShapeProto.Dimension, dim: dims.Dim) -> None:
+        is_number = claimed.HasField("dim_value")
+        if isinstance(dim, int):
+            if is_number or self.is_specialised:
+                claimed.dim_value = dim
+        # Of a dimension that an opaque node gives, the model may know more than we do.
+        elif is_number and (claimed.dim_value < 0 or dims.symbols(dim) <= self.symbols):
+            claimed.ClearField("dim_value")
+            if name := _name_of(dim):
+                claimed.dim_param = name
+
+
+def _name_of(dim: dims.Dim) -> str | None:
     """The name that the model gave to a dimension."""
     atom = dims.sole_atom(dim)
     if isinstance(atom, dims.Symbol) and not atom.name.startswith(ANONYMOUS):
         return atom.name
     return None
-
-
-def declared(
-    original: ValueInfoProto, type: Type, is_fixed: bool, varies: Callable[[dims.Dim], bool]
-) -> ValueInfoProto:
-    """`original`, changed only where it is wrong or where the user has fixed the shapes.
-
-    `varies` says whether a symbolic dimension is known to follow the inputs.
-    """
-    info = ValueInfoProto()
-    info.CopyFrom(original)
-    tensor = info.type.tensor_type
-    if not isinstance(type, TensorType):
-        if not info.HasField("type") and isinstance(type, tensors.OnnxType):
-            info.type.CopyFrom(type.proto)
-        return info
-    if not tensor.HasField("shape") or len(tensor.shape.dim) != type.rank:
-        info.type.CopyFrom(tensors.type_to_proto(type, name_of))
-        return info
-    tensor.elem_type = tensors.CODES[type.dtype]
-    for claimed, dim in zip(tensor.shape.dim, type.shape):
-        is_number = claimed.HasField("dim_value")
-        if isinstance(dim, int):
-            if is_number or is_fixed:
-                claimed.dim_value = dim
-        elif is_number and (claimed.dim_value < 0 or varies(dim)):
-            claimed.ClearField("dim_value")
-            if name := name_of(dim):
-                claimed.dim_param = name
-    return info
