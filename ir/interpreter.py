@@ -40,7 +40,7 @@ def _run(roots: Sequence[Node], values: dict[Node, Any], sizes: Mapping[str, int
     uses = Counter([*roots, *(x for node in order for x in node.inputs)])
     with np.errstate(all="ignore"):
         for node in order:
-            value = _apply(_bind(node.op, sizes), [values[x] for x in node.inputs], sizes)
+            value = _apply(bind_symbols(node.op, sizes), [values[x] for x in node.inputs], sizes)
             if isinstance(node.type, TensorType):
                 value = np.asarray(value).astype(node.dtype.numpy, copy=False)
             values[node] = value
@@ -85,7 +85,7 @@ def _loop(op: ops.Loop, operands: list[Array], sizes: Mapping[str, int]) -> tupl
     return (*state, *stacks)
 
 
-def _bind(op: Any, sizes: Mapping[str, int]) -> Op:
+def bind_symbols(op: Any, sizes: Mapping[str, int]) -> Op:
     """`op` with numbers in place of its symbols."""
     if not sizes or isinstance(op, ops.Const):
         return op

@@ -23,8 +23,7 @@ from satura.rewrites.language import Global, Language
 from satura.rewrites.patterns import split_body
 from satura.rewrites.rule import PHASES, Rule
 from satura.rewrites.rulebook import RuleBook, builtin_language
-from satura.rewrites.saturation import Saturation
-from satura.rewrites.statistics import Statistics
+from satura.rewrites.saturation import Saturated, Saturation
 from satura.rewrites.syntax import Form, as_form, as_text, parse, read_file
 
 _TARGETS = {"avx512": "x86-64-avx512", "avx2": "x86-64-avx2", "neon": "aarch64-neon"}
@@ -36,7 +35,7 @@ def script_tensors(path: Path) -> dict[str, Node]:
     return _tensors(_with_globals(parse(read_file(path))))
 
 
-def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Statistics:
+def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Saturated:
     """Raises RuleError at the first check that goes wrong. A bare `(run)` runs `default`.
 
     Every `let` is in the input graph from the start, and those that no other reads are its outputs.
@@ -71,7 +70,7 @@ def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Stati
                     raise form.error(f"this is not a check that fails: {check}")
             elif form.head != "let":
                 raise form.error(f"{form.head} is not a command of rule tests")
-        return saturation.result({}).statistics
+        return saturation.result({})
 
 
 def _run(saturation: Saturation, rules: Sequence[Rule], target: Target, precision: DType) -> None:
