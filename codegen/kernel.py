@@ -6,7 +6,6 @@ void task(context *, void **arguments, void *scratch, int64 iteration)
 
 from __future__ import annotations
 
-import math
 import operator
 from dataclasses import dataclass, field
 
@@ -100,7 +99,7 @@ class _Emitter:
             case syntax.Scratch(buffer):
                 base = self._f.offset(self._scratch, self._scratch_used, 1, hoist=True)
                 self._memory.bases[buffer.name] = base
-                self._scratch_used += aligned(math.prod(buffer.extents) * buffer.dtype.bytes)
+                self._scratch_used += aligned(buffer.bytes)
                 self._unit.scratch_bytes = max(self._unit.scratch_bytes, self._scratch_used)
             case syntax.When():
                 self._when(statement)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -22,11 +23,15 @@ class VectorType:
 
 @dataclass(frozen=True)
 class Buffer:
-    """Flat memory, addressed in elements. A bool takes one byte. `extents` is for the reader."""
+    """Flat memory, addressed in elements. A bool takes one byte. Accesses stay within its size."""
 
     name: str
     dtype: DType
     extents: tuple[int, ...]
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.extents) * self.dtype.bytes
 
 
 class Fn(StrEnum):
@@ -207,7 +212,8 @@ class Schedule(StrEnum):
     SERIAL = "for"
     #: Constant bounds.
     UNROLLED = "unroll"
-    #: Constant bounds, at a kernel's top level; the body sees the parameters and its counter.
+    #: Constant bounds, in no other parallel loop. Of what lies outside it, the body sees only the
+    #: parameters and the counters of unrolled loops.
     #: A thread tends to get consecutive iterations, and the same share of every such loop.
     PARALLEL = "parallel"
 

@@ -13,7 +13,7 @@ from satura.ir.loops import syntax
 from satura.ir.loops.index import LANE, Index, unflatten
 from satura.ir.loops.program import Branch, Call, Place, Program, Repeat, Space, Step
 from satura.ir.loops.syntax import Block, Buffer, Expr, Fn, Kernel, Statement
-from satura.ir.loops.walk import statements
+from satura.ir.loops.walk import written_buffers
 
 _INDENT = "  "
 #: The sign of each infix function, and how tightly it binds.
@@ -30,7 +30,7 @@ _INFIX = {
 
 
 def kernel_text(kernel: Kernel) -> str:
-    written = {s.buffer for s in statements(kernel.body) if isinstance(s, syntax.Write)}
+    written = written_buffers(kernel)
     inputs = ", ".join(_declared(p) for p in kernel.parameters if p not in written)
     outputs = ", ".join(_declared(p) for p in kernel.parameters if p in written)
     head = f"kernel {kernel.name}({inputs})" + (f" -> {outputs}" if outputs else "")
@@ -79,6 +79,11 @@ def _call(call: Call) -> str:
 
 def _place(place: Place) -> str:
     return f"{place.space}{'+' if place.space is Space.ARENA else ''}{place.position}"
+
+
+def statement_text(statement: Statement) -> str:
+    """The first line of a statement."""
+    return _statement(statement)[0]
 
 
 def _block(block: Block) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from satura.ir.loops.syntax import Block, For, Statement, When
+from satura.ir.loops.syntax import Block, Buffer, For, Kernel, Statement, When, Write
 
 
 def statements(block: Block) -> Iterator[Statement]:
@@ -15,3 +15,7 @@ def statements(block: Block) -> Iterator[Statement]:
             yield from statements(statement.body)
         elif isinstance(statement, When):
             yield from statements(statement.then + statement.otherwise)
+
+
+def written_buffers(kernel: Kernel) -> set[Buffer]:
+    return {s.buffer for s in statements(kernel.body) if isinstance(s, Write)}

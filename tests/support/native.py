@@ -12,6 +12,7 @@ from satura.ir.loops.builder import Builder
 from satura.ir.loops.expressions import less, position, read
 from satura.ir.loops.index import Index
 from satura.ir.loops.program import Call, Place, Program, Space
+from satura.ir.loops.verifier import verify_program
 from satura.ir.targets import resolve_target
 from satura.ir.types import TensorType
 from satura.runtime import Executable, place_weights, why_not_runnable
@@ -35,6 +36,7 @@ def runnable(target):
 
 
 def build(program, target="host", threads=2):
+    verify_program(program)
     code = compile_program(program, runnable(target))
     return Executable(code, place_weights(program.weights), threads)
 

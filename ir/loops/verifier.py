@@ -1,0 +1,257 @@
+"""The executable definition of a valid kernel, and of a valid program."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import ChainMap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from satura.ir.dtypes import DType
+from satura.ir.errors import InvalidIRError
+from satura.ir.loops import syntax
+from satura.ir.loops.index import LANE, Index
+from satura.ir.loops.program import Allocation, Branch, Call, Place, Program, Space, Step
+from satura.ir.loops.signatures import check_signature
+from satura.ir.loops.syntax import Block, Buffer, Expr, Kernel, Schedule, Statement, VectorType
+from satura.ir.loops.text import statement_text
+from satura.ir.loops.walk import written_buffers
+from satura.ir.types import require
+
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_MAX_TASKS = 1 << 30
+
+#: What a name stands for: a value's type, a buffer, registers, or a loop's counter.
+Meaning = VectorType | Buffer | syntax.Local | syntax.For
+Scope = ChainMap[str, Meaning]
+
+
+def verify_kernel(kernel: Kernel) -> None:
+    """Raises InvalidIRError. Whether accesses stay in bounds is for the interpreter to find."""
+    require(_IDENTIFIER.fullmatch(kernel.name), f"kernel name {kernel.name!r} is no identifier")
+    _KernelVerifier(kernel).verify()
+
+
+class _KernelVerifier:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._names = {LANE}
+        self._current: Statement | None = None
+
+    def verify(self) -> None:
+        scope: Scope = ChainMap()
+        try:
+            for buffer in self._kernel.parameters:
+                self._declare(scope, buffer.name, buffer)
+            self._block(self._kernel.body, scope)
+        except InvalidIRError as error:
+            where = f", at `{statement_text(self._current)}`" if self._current else ""
+            raise InvalidIRError(f"kernel {self._kernel.name}{where}: {error}") from None
+
+    def _declare(self, scope: Scope, name: str, meaning: Meaning) -> None:
+        require(name not in self._names, f"the name {name} is taken")
+        self._names.add(name)
+        scope[name] = meaning
+
+    def _block(self, block: Block, outer: Scope) -> None:
+        scope = outer.new_child()
+        for statement in block:
+            self._current = statement
+            self._statement(statement, scope)
+
+    def _statement(self, statement: Statement, scope: Scope) -> None:
+        match statement:
+            case syntax.Let(name, value):
+                self._declare(scope, name, _type(value, scope))
+            case syntax.Local(name, _, initial):
+                _type(initial, scope)
+                self._declare(scope, name, statement)
+            case syntax.Scratch(buffer):
+                self._declare(scope, buffer.name, buffer)
+            case syntax.Assign(register, value):
+                _expect(value, _type(register, scope), scope)
+            case syntax.Write(buffer, index, value, mask):
+                _access(buffer, index, _type(value, scope), mask, scope)
+            case syntax.Prefetch(buffer, index, level):
+                _access(buffer, index, VectorType(buffer.dtype), None, scope)
+                require(level in (1, 2), "the cache level must be 1 or 2")
+            case syntax.For():
+                self._loop(statement, scope)
+            case syntax.When(condition, then, otherwise):
+                _expect(condition, VectorType(DType.BOOL), scope)
+                self._block(then, scope)
+                self._block(otherwise, scope)
+            case syntax.Check(condition):
+                _expect(condition, VectorType(DType.BOOL, condition.type.lanes), scope)
+            case _:
+                raise AssertionError(f"unknown statement {statement}")
+
+    def _loop(self, loop: syntax.For, scope: Scope) -> None:
+        for bound in loop.start, loop.stop:
+            _index(bound, 1, scope)
+            if loop.schedule is not Schedule.SERIAL:
+                require(_is_constant(bound, scope), "the bounds must be constant")
+        inner = scope.new_child()
+        if loop.schedule is Schedule.PARALLEL:
+            is_nested = any(_is_counter(x, Schedule.PARALLEL) for x in scope.values())
+            require(not is_nested, "parallel loops cannot be nested")
+            require((loop.stop - loop.start).high < _MAX_TASKS, "there are too many iterations")
+            inner = ChainMap({n: x for n, x in scope.items() if _is_counter(x, Schedule.UNROLLED)})
+            inner.update({buffer.name: buffer for buffer in self._kernel.parameters})
+        self._declare(inner, loop.counter.text, loop)
+        self._block(loop.body, inner)
+
+
+def _type(expr: Expr, scope: Scope) -> VectorType:
+    """The type that `expr` states, once its parts are seen to agree with it."""
+    type = expr.type
+    require(type.lanes > 0, "a vector needs a lane")
+    match expr:
+        case syntax.Literal(value):
+            low, high = type.dtype.limits
+            is_held = type.dtype.is_float or (low <= value <= high and value == int(value))
+            require(is_held, f"{type.dtype} cannot hold {value}")
+        case syntax.Name(name):
+            require(scope.get(name) == type, f"no {type} named {name} is visible")
+        case syntax.Register():
+            _register(expr, scope)
+        case syntax.Position(index):
+            require(type.dtype in (DType.I32, DType.I64), f"a position cannot be {type}")
+            _index(index, type.lanes, scope)
+        case syntax.Read(buffer, index, _, mask):
+            _access(buffer, index, type, mask, scope)
+        case syntax.Apply(fn, operands):
+            check_signature(fn, [_type(x, scope) for x in operands], type)
+        case syntax.Shuffle(first, second, picks):
+            source = _type(first, scope)
+            _expect(second, source, scope)
+            require(type == VectorType(source.dtype, len(picks)), f"this shuffle is no {type}")
+            require(all(0 <= lane < 2 * source.lanes for lane in picks), "a pick names no lane")
+        case syntax.MathCall(function, operands):
+            require(_IDENTIFIER.fullmatch(function), f"{function!r} is no identifier")
+            require(type.dtype is DType.F64 and operands, "library functions map f64 to f64")
+            for x in operands:
+                _expect(x, type, scope)
+        case syntax.Entropy():
+            require(type == VectorType(DType.U64), "entropy is a u64")
+        case _:
+            raise AssertionError(f"unknown expression {expr}")
+    return type
+
+
+def _expect(expr: Expr, type: VectorType, scope: Scope) -> None:
+    require(_type(expr, scope) == type, f"expected {type}, found {expr.type}")
+
+
+def _register(register: syntax.Register, scope: Scope) -> None:
+    local, slot = scope.get(register.name), register.slot
+    if not isinstance(local, syntax.Local) or local.initial.type != register.type:
+        raise InvalidIRError(f"no local {register.type} named {register.name} is visible")
+    require(_is_constant(slot, scope), f"slot {slot} is not constant once loops are unrolled")
+    require(slot.low >= 0 and slot.high < local.count, f"{register.name} has no slot {slot}")
+
+
+def _access(
+    buffer: Buffer, index: Index, type: VectorType, mask: Expr | None, scope: Scope
+) -> None:
+    require(scope.get(buffer.name) == buffer, f"buffer {buffer.name} is not visible")
+    require(type.dtype is buffer.dtype, f"{buffer.name} holds {buffer.dtype}, not {type.dtype}")
+    _index(index, type.lanes, scope)
+    if mask:
+        _expect(mask, VectorType(DType.BOOL, type.lanes), scope)
+
+
+def _index(index: Index, lanes: int, scope: Scope) -> None:
+    require(lanes > 1 or not index.varies, f"{index} varies by lane, where a scalar is needed")
+    for variable in index.variables:
+        meaning = scope.get(variable.text)
+        if variable.text != LANE and not isinstance(meaning, syntax.For):
+            expected = VectorType(DType.I64, lanes if variable.varies else 1)
+            require(meaning == expected, f"no counter or {expected} named {variable} is visible")
+
+
+def _is_counter(meaning: Meaning | None, schedule: Schedule) -> bool:
+    return isinstance(meaning, syntax.For) and meaning.schedule is schedule
+
+
+def _is_constant(index: Index, scope: Scope) -> bool:
+    return all(_is_counter(scope.get(v.text), Schedule.UNROLLED) for v in index.variables)
+
+
+def verify_program(program: Program) -> None:
+    """Raises InvalidIRError unless the kernels are valid, and their arguments fit and are apart."""
+    kernels = program.kernels()
+    require(len({kernel.name for kernel in kernels}) == len(kernels), "two kernels share a name")
+    require(all(node.is_constant for node in program.weights), "a weight is not constant")
+    for kernel in kernels:
+        verify_kernel(kernel)
+    written = {kernel: written_buffers(kernel) for kernel in kernels}
+    for number, call in enumerate(program.calls()):
+        try:
+            _verify_call(call, written[call.kernel], program)
+        except InvalidIRError as error:
+            raise InvalidIRError(f"call {number} of {call.kernel.name}: {error}") from None
+    for place in _conditions(program.steps):
+        _span(place, 1, program)
+    _verify_allocations(program)
+
+
+class _Span(NamedTuple):
+    """Bytes of the arena, or of one of the program's tensors."""
+
+    block: Place | None
+    start: int
+    stop: int
+
+    def overlaps(self, other: _Span) -> bool:
+        return self.block == other.block and max(self.start, other.start) < min(
+            self.stop, other.stop
+        )
+
+
+def _span(place: Place, size: int, program: Program) -> _Span:
+    if place.space is Space.ARENA:
+        span, room = _Span(None, place.position, place.position + size), program.arena_bytes
+    else:
+        named = {Space.INPUT: program.inputs, Space.OUTPUT: program.outputs}.get(place.space)
+        count = len(program.weights if named is None else named)
+        require(0 <= place.position < count, f"there is no {place.space} {place.position}")
+        type = program.weights[place.position].tensor if named is None else named[place.position][1]
+        span, room = _Span(place, 0, size), type.bytes
+    fits = span.start >= 0 and span.stop <= room
+    require(fits, f"{size} bytes do not fit at {place.space} {place.position}")
+    return span
+
+
+def _verify_call(call: Call, written: set[Buffer], program: Program) -> None:
+    parameters = call.kernel.parameters
+    require(len(call.arguments) == len(parameters), f"expected {len(parameters)} arguments")
+    spans = {}
+    for buffer, place in zip(parameters, call.arguments):
+        spans[buffer] = _span(place, buffer.bytes, program)
+        require(spans[buffer].start % buffer.dtype.bytes == 0, f"{buffer.name} is misaligned")
+        is_writable = place.space in (Space.ARENA, Space.OUTPUT)
+        require(is_writable or buffer not in written, f"{buffer.name} is a read-only {place.space}")
+    for a, b in itertools.permutations(parameters, 2):
+        if a in written:
+            require(not spans[a].overlaps(spans[b]), f"{a.name} is written and overlaps {b.name}")
+
+
+def _conditions(steps: tuple[Step, ...]) -> Iterator[Place]:
+    for step in steps:
+        if not isinstance(step, Call):
+            yield step.condition
+            inner = step.then + step.otherwise if isinstance(step, Branch) else step.body
+            yield from _conditions(inner)
+
+
+def _verify_allocations(program: Program) -> None:
+    live: list[tuple[Allocation, _Span]] = []
+    for allocation in sorted(program.allocations, key=lambda allocation: allocation.first):
+        span = _span(Place(Space.ARENA, allocation.offset), allocation.bytes, program)
+        live = [entry for entry in live if entry[0].last >= allocation.first]
+        for other, other_span in live:
+            if span.overlaps(other_span):
+                raise InvalidIRError(f"{allocation} and {other} overlap while both are live")
+        live.append((allocation, span))
