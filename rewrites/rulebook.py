@@ -81,20 +81,27 @@ class RuleBook:
 
 
 def load_rules(
-    extra: Iterable[str | os.PathLike[str]] = (),
+    extra: Iterable[str | os.PathLike[str] | Source] = (),
     disable: Iterable[str] = (),
     math: str = "relaxed",
 ) -> RuleBook:
     """The built-in rules and those of `extra` files and folders, less those ruled out."""
     book = _builtin()[0]
-    if files := _extra_files(extra):
-        sources = [(read_file(path), RuleFile("algebra", path.stem, False)) for path in files]
+    if files := read_rule_files(extra):
+        sources = [(file, RuleFile("algebra", Path(file.name).stem, False)) for file in files]
         added = read_book(sources, public_language().copy())
         if len(added.rules) > MAX_EXTRA_RULES:
             raise RuleError(f"at most {MAX_EXTRA_RULES} extra rules can be loaded")
         rules = _with_unique_names(book.rules + added.rules)
         book = RuleBook(rules, rules, book.rows + added.rows)
     return book.up_to(math).without(*disable)
+
+
+def read_rule_files(extra: Iterable[str | os.PathLike[str] | Source]) -> list[Source]:
+    """The text of `extra` files and folders. Text that was read before comes first, as it is."""
+    given = list(extra)
+    paths = _extra_files(x for x in given if not isinstance(x, Source))
+    return [*(x for x in given if isinstance(x, Source)), *map(read_file, paths)]
 
 
 def list_rules(book: RuleBook) -> list[RuleInfo]:
