@@ -13,6 +13,7 @@ from typing import Any
 from satura.ir import host
 from satura.ir.errors import Error, OptionError
 from satura.ir.features import FEATURES, Architecture
+from satura.ir.native import MAX_THREADS
 from satura.ir.target import Target
 
 FORMAT_VERSION = 1
@@ -154,6 +155,8 @@ def target_from_json(data: Any) -> Target:
     _check_features(target)
     if not re.fullmatch(r"[a-z0-9.-]+", target.cpu):
         raise OptionError(f"{target.cpu!r} is not the name of a CPU in LLVM, such as 'generic'")
+    if target.cores > MAX_THREADS:
+        raise OptionError(f"'cores' must be at most {MAX_THREADS}")
     if target.vector_bytes not in (16, 32, 64) or target.vector_registers not in (16, 32):
         raise OptionError("'vector_bytes' must be 16, 32 or 64, and 'vector_registers' 16 or 32")
     return target

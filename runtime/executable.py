@@ -30,14 +30,14 @@ class Executable:
     def __init__(
         self, code: NativeCode, weights: Sequence[Array], threads: int | None = None
     ) -> None:
-        if threads is not None and not 1 <= threads <= MAX_THREADS:
-            raise OptionError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
+        if threads is not None and threads not in range(1, MAX_THREADS + 1):
+            raise OptionError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
         if len(weights) != len(code.weights) or not all(map(_holds, weights, code.weights)):
             raise LoadError("the weights are not those that the code was compiled for")
         self.code = code
         self.weights = tuple(weights)
         self._library = Library(code)
-        self.threads = threads or host.usable_cores()
+        self.threads = int(threads or min(host.usable_cores(), MAX_THREADS))
         self._entry = self._library.function(ENTRY, ctypes.c_int32, *[ctypes.c_void_p] * 4)
         self._weight_table = (ctypes.c_void_p * len(weights))(*(w.ctypes.data for w in weights))
         self._expected = [(type.dtype.numpy, type.extents) for _, type in code.inputs]
