@@ -114,6 +114,13 @@ class Native(Record):
     calls: list[KernelCall] = []
 
 
+class Fusion(Record):
+    """Operators that run as one kernel."""
+
+    nodes: list[str]
+    operators: list[str]
+
+
 class Missed(Record):
     """An optimization that was left on the table."""
 
@@ -137,6 +144,7 @@ class Report(Record):
     rules: dict[str, RuleUse]
     rejected_rules: list[RejectedRule]
     egraph: dict[Literal["portable", "native"], Search]
+    fused: list[Fusion]
     missed: list[Missed]
     peak_memory_bytes: int
     """The most memory that the compiling process has held."""

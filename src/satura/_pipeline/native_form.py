@@ -1,0 +1,71 @@
+"""The native form of a model: what is compiled now, and the means to compile the rest later."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from satura._pipeline import stages
+from satura._pipeline.execution import segments
+from satura._pipeline.execution.planner import Planner, refuse
+from satura._pipeline.execution.specializer import Specializer
+from satura._pipeline.interface import Interface
+from satura._pipeline.recipe import Recipe
+from satura._pipeline.report import RejectedRule
+from satura._pipeline.stages import Driver, NativeBuild
+from satura.ir.graph import Graph
+from satura.onnx_io import Model
+from satura.onnx_io.obstacles import Obstacle
+
+
+class NativeForm:
+    def __init__(self, model: Model, recipe: Recipe, driver: Driver) -> None:
+        self._builder = _Builder(recipe, driver)
+        import_graph = partial(driver.run, stages.IMPORT)
+        planner = Planner(import_graph, self._builder.build, self._builder.note_fallback)
+        self.specializer = Specializer(model, planner)
+
+    @property
+    def fallback(self) -> list[Obstacle]:
+        """The nodes that runs so far have left to ONNX Runtime."""
+        return list(self._builder.fallback.values())
+
+    @property
+    def rejected(self) -> list[RejectedRule]:
+        return self._builder.rejected
+
+    def compile_whole(self, interface: Interface) -> NativeBuild | None:
+        """The model as one program, unless its shapes or its operators rule that out."""
+        if not interface.is_static or any(x.dtype is None for x in interface.inputs):
+            return None
+        # Planning reads only the types of these.
+        blanks = {
+            x.name: np.broadcast_to(np.zeros((), x.dtype), x.extents) for x in interface.inputs
+        }
+        plan = self.specializer.first_plan(blanks)
+        is_whole = isinstance(plan, segments.Compiled) and isinstance(plan.code, NativeBuild)
+        return plan.code if is_whole else None  # type: ignore[union-attr, return-value]
+
+
+class _Builder:
+    """Apart from NativeForm, so that no cycle of references keeps packed weights alive."""
+
+    def __init__(self, recipe: Recipe, driver: Driver) -> None:
+        self._recipe = recipe
+        self._driver = driver
+        self.fallback: dict[str, Obstacle] = {}
+        self.rejected: list[RejectedRule] = []
+
+    def build(self, graph: Graph) -> NativeBuild:
+        built = stages.build_native(graph, self._recipe, self._driver)
+        if rejected := built.rewritten.rejected:
+            self.rejected += rejected
+            self._recipe = self._recipe.without([entry.rule for entry in rejected])
+        return built
+
+    def note_fallback(self, obstacles: Sequence[Obstacle]) -> None:
+        if not self._recipe.fallback:
+            refuse(obstacles)
+        self.fallback.update((obstacle.name, obstacle) for obstacle in obstacles)

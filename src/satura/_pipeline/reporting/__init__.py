@@ -1,0 +1,1 @@
+"""Turns what the stages made into the report and the readable artifacts."""

@@ -1,0 +1,83 @@
+"""The artifacts that show what each stage made, for people and for the web page."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from satura import codegen
+from satura._pipeline.job import Job
+from satura._pipeline.reporting.drawing import graph_data, graph_dot
+from satura._pipeline.reporting.fusions import kernel_regions
+from satura._pipeline.stages import NativeBuild
+from satura.ir.loops.text import kernel_text, program_text
+from satura.ir.text import graph_text
+
+DETAILS_VERSION = 1
+
+
+def readable_artifacts(job: Job) -> dict[str, str]:
+    """By file name."""
+    data = details(job)
+    files = {"details.json": json.dumps(data, allow_nan=False)}
+    files["graph.dot"] = graph_dot(data["imported"])
+    files["optimized.dot"] = "".join(graph_dot(x["graph"]) for x in data["programs"]) or graph_dot(
+        data["portable"]
+    )
+    for stage, name in STAGE_FILES.items():
+        if (text := stage_text(job, stage)) is not None:
+            files[name] = text
+    return files
+
+
+STAGE_FILES = {
+    "graph": "graph.txt",
+    "portable": "portable.txt",
+    "optimized": "optimized.txt",
+    "loops": "loops.txt",
+    "llvm": "model.ll",
+    "asm": "model.s",
+}
+
+
+def stage_text(job: Job, stage: str) -> str | None:
+    """None for a native stage while nothing is compiled. "optimized" is native if it can be."""
+    builds, target = job.native.builds if job.native else (), job.recipe.target
+    if stage == "graph":
+        return graph_text(job.graph)
+    if stage == "portable" or (stage == "optimized" and not builds):
+        return graph_text(job.portable.build.rewritten.graph)
+    printers: dict[str, Callable[[NativeBuild], str]] = {
+        "optimized": lambda build: graph_text(build.rewritten.graph),
+        "loops": lambda build: program_text(build.program),
+        "llvm": lambda build: codegen.llvm_text(build.program, target),
+        "asm": lambda build: codegen.assembly_text(build.program, target),
+    }
+    return "\n".join(map(printers[stage], builds)) if builds else None
+
+
+def details(job: Job) -> dict[str, Any]:
+    """What a page needs beside the report: graphs, and each program's kernels and memory plan."""
+    builds: Sequence[NativeBuild] = job.native.builds if job.native else ()
+    return {
+        "version": DETAILS_VERSION,
+        "imported": graph_data(job.graph),
+        "portable": graph_data(job.portable.build.rewritten.graph),
+        "programs": list(map(_program_data, builds)),
+    }
+
+
+def _program_data(build: NativeBuild) -> dict[str, Any]:
+    graph, program = build.rewritten.graph, build.program
+    return {
+        "graph": graph_data(graph, kernel_regions(graph)),
+        "calls": [
+            {"kernel": x.kernel.name, "origins": list(x.origins), **dataclasses.asdict(x.work)}
+            for x in program.calls()
+        ],
+        "kernels": {kernel.name: kernel_text(kernel) for kernel in program.kernels()},
+        "arena_bytes": program.arena_bytes,
+        "allocations": list(map(dataclasses.asdict, program.allocations)),
+    }

@@ -1,0 +1,74 @@
+"""Graphs as plain data for a web page, and as DOT."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from satura._pipeline.graphs import operator_name
+from satura.ir import ops
+from satura.ir.graph import Graph, Node, postorder
+from satura.lowering.regions import Region
+
+
+def graph_data(graph: Graph, regions: dict[Node, Region] | None = None) -> dict[str, Any]:
+    """Constants are listed with their readers, and a native graph's Loads and Stores become the
+    number of the kernel that each node is in.
+    """
+    kernels = {x: i for i, region in enumerate((regions or {}).values()) for x in region.members}
+    drawn = postorder(
+        [*graph.inputs, *map(_unmarked, graph.outputs)],
+        lambda node: [_unmarked(x) for x in node.inputs if not x.is_constant],
+    )
+    ids = {node: i for i, node in enumerate(drawn)}
+    nodes = [
+        {
+            "id": ids[node],
+            "op": "Constant" if node.is_constant else operator_name(node),
+            "name": node.op.label if isinstance(node.op, ops.Input) else None,
+            "type": str(node.type),
+            "inputs": [ids[_unmarked(x)] for x in node.inputs if not x.is_constant],
+            "constants": [str(x.type) for x in node.inputs if x.is_constant],
+            "origins": list(graph.origins.get(node, ())),
+            "kernel": kernels.get(node),
+        }
+        for node in drawn
+    ]
+    outputs = [
+        {"name": name, "node": ids[_unmarked(node)]}
+        for name, node in zip(graph.output_names, graph.outputs)
+    ]
+    return {"nodes": nodes, "outputs": outputs}
+
+
+def graph_dot(data: dict[str, Any]) -> str:
+    """`data` comes from `graph_data`. The nodes of a fused kernel share a box."""
+    lines = ["digraph {", '  node [shape=box, style=rounded, fontname="Helvetica"];']
+    groups = defaultdict(list)
+    for node in data["nodes"]:
+        label = _quoted(node["name"] or node["op"], node["type"], *node["origins"][:1])
+        groups[node["kernel"]].append(f"n{node['id']} [label={label}];")
+    for kernel, members in groups.items():
+        if kernel is not None and len(members) > 1:
+            lines.append(f"  subgraph cluster_{kernel} {{ color=gray; {' '.join(members)} }}")
+        else:
+            lines += [f"  {member}" for member in members]
+    lines += [f"  n{x} -> n{node['id']};" for node in data["nodes"] for x in node["inputs"]]
+    for i, output in enumerate(data["outputs"]):
+        lines.append(f"  out{i} [shape=ellipse, label={_quoted(output['name'])}];")
+        lines.append(f"  n{output['node']} -> out{i};")
+    return "\n".join([*lines, "}\n"])
+
+
+def _unmarked(node: Node) -> Node:
+    while isinstance(node.op, ops.Load | ops.Store):
+        node = node.inputs[0]
+    return node
+
+
+def _quoted(*lines: str) -> str:
+    def escaped(line: str) -> str:
+        text = "".join(c if c.isprintable() else " " for c in line)
+        return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+    return '"' + "\\n".join(map(escaped, lines)) + '"'

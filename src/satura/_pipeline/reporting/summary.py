@@ -1,0 +1,162 @@
+"""Writes the report of a finished job."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import resource
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import satura
+from satura._pipeline import report
+from satura._pipeline.interface import NodeArg
+from satura._pipeline.job import Job, Native
+from satura._pipeline.model_interface import interface_of
+from satura._pipeline.reporting.fusions import fusions, missed_in
+from satura._pipeline.rewriting import Rewritten
+from satura.onnx_io import Model
+from satura.onnx_io.subgraphs import all_nodes, graphs_of
+from satura.rewrites.statistics import Statistics
+
+
+def make_report(job: Job) -> report.Report:
+    portable, interface = job.portable.build, interface_of(job.portable.build.model)
+    searches: dict[Any, Sequence[Rewritten]] = {"portable": job.portable.searches}
+    if job.native and job.native.searches:
+        searches["native"] = job.native.searches
+    native_graphs = [search.graph for search in searches.get("native", ())]
+    fallback = _fallback(job)
+    missed = [
+        *(_missed_fallback(entry) for entry in fallback),
+        *(item for form, runs in searches.items() for item in _spent_budgets(form, runs)),
+        *(item for graph in native_graphs for item in missed_in(graph)),
+    ]
+    return report.Report(
+        satura=satura.__version__,
+        options=job.options.model_dump(mode="json"),
+        inputs=_values(interface.inputs),
+        outputs=_values(interface.outputs),
+        overridable_initializers=_values(interface.overridable),
+        verification=job.verification,
+        fallback=fallback,
+        before=_summary(job.model, portable.rewritten.extraction.input_cost),
+        after=_summary(portable.model, portable.rewritten.extraction.cost),
+        native=job.native and _native(job.native, job.recipe.target.name),
+        rules=_rules([search for runs in searches.values() for search in runs]),
+        rejected_rules=job.rejected,
+        egraph={form: _search(runs) for form, runs in searches.items()},
+        fused=[fusion for graph in native_graphs for fusion in fusions(graph)],
+        missed=missed,
+        peak_memory_bytes=_peak_memory(),
+        seconds={name: round(time, 3) for name, time in job.driver.stopwatch.seconds.items()},
+    )
+
+
+def _values(arguments: Sequence[NodeArg]) -> list[report.Value]:
+    return [report.Value(**dataclasses.asdict(argument)) for argument in arguments]
+
+
+def _fallback(job: Job) -> list[report.Fallback]:
+    met = job.native.form.fallback if job.native else []
+    obstacles = {(x.name, x.op_type): x for x in (*job.obstacles, *met)}.values()
+    return [report.Fallback(node=x.name, op_type=x.op_type, reason=x.reason) for x in obstacles]
+
+
+def _summary(model: Model, cost: float) -> report.ModelSummary:
+    nodes = list(all_nodes(model.proto.graph.node))
+    counts = Counter(node.op_type for node in nodes)
+    inner = [x for node in nodes for graph in graphs_of(node) for x in graph.initializer]
+    inner += [x.t for node in nodes if node.op_type == "Constant" for x in node.attribute]
+    return report.ModelSummary(
+        nodes=len(nodes) - counts["Constant"],
+        operators=dict(sorted(counts.items())),
+        weight_bytes=model.weight_bytes + sum(tensor.ByteSize() for tensor in inner),
+        cost=_microseconds(cost),
+    )
+
+
+def _native(native: Native, target: str) -> report.Native:
+    summary = report.Native(target=target, standalone=native.whole is not None)
+    if not native.builds or native.shapes is None:
+        return summary
+    programs = [build.program for build in native.builds]
+    calls = [
+        report.KernelCall(
+            kernel=call.kernel.name,
+            origins=list(call.origins),
+            microseconds=round(call.work.microseconds, 3),
+            flops=call.work.flops,
+            bytes=call.work.bytes,
+        )
+        for program in programs
+        for call in program.calls()
+    ]
+    figures = {
+        "shapes": {name: list(shape) for name, shape in native.shapes.items()},
+        "cost_before": _microseconds(sum(x.extraction.input_cost for x in native.searches)),
+        "cost_after": _microseconds(sum(call.microseconds for call in calls)),
+        "peak_memory_bytes": sum(program.arena_bytes for program in programs),
+        "weight_bytes": sum(x.tensor.bytes for x in {x for p in programs for x in p.weights}),
+        "calls": calls,
+    }
+    return summary.model_copy(update=figures)
+
+
+def _rules(searches: Sequence[Rewritten]) -> dict[str, report.RuleUse]:
+    """The rules that matched. Both forms run the first phase, so a count is that of the larger."""
+    matches: Counter[str] = Counter()
+    for search in searches:
+        matches |= Counter({name: x.matches for name, x in search.statistics.rules.items()})
+    used = {name for search in searches for name in search.extraction.rules_used}
+    return {x: report.RuleUse(matches=matches[x], used=x in used) for x in sorted(matches)}
+
+
+def _search(runs: Sequence[Rewritten]) -> report.Search:
+    statistics = Statistics.total([run.statistics for run in runs])
+    largest = max((run.extraction for run in runs), key=lambda extraction: extraction.cost)
+    return report.Search(
+        nodes=statistics.nodes,
+        classes=statistics.classes,
+        iterations=sum(phase.iterations for phase in statistics.phases),
+        stopped=statistics.stop,
+        extraction=largest.method,
+        gap=largest.gap,
+    )
+
+
+def _missed_fallback(entry: report.Fallback) -> report.Missed:
+    message = f"{entry.op_type} ({entry.node!r}) runs in ONNX Runtime: {entry.reason}"
+    return report.Missed(kind="fallback", nodes=[entry.node], message=message)
+
+
+def _spent_budgets(form: str, runs: Sequence[Rewritten]) -> Iterator[report.Missed]:
+    statistics = Statistics.total([run.statistics for run in runs])
+    options = {"iteration limit": "max_iterations", "time limit": "max_seconds"}
+    messages = [
+        f"the {phase.name} phase stopped at its {phase.stop}; "
+        f"raise {options.get(phase.stop, 'max_enodes')} to search further"
+        for phase in statistics.phases
+        if phase.stop not in ("saturated", "rule limit")
+    ]
+    messages += [
+        f"rule {name} was stopped for growing the e-graph too much; raise max_enodes to let it go on"
+        for name, rule in statistics.rules.items()
+        if rule.exhausted
+    ]
+    messages += {
+        f"extraction: {x.extraction.method}" for x in runs if "time" in x.extraction.method
+    }
+    for message in messages:
+        yield report.Missed(kind="budget", nodes=[], message=f"for the {form} form, {message}")
+
+
+def _microseconds(cost: float) -> float | None:
+    return round(cost, 3) if math.isfinite(cost) else None
+
+
+def _peak_memory() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -1,0 +1,78 @@
+"""Saturates and extracts a graph. With extra rules, a child process does that."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from satura._pipeline.blame import find_guilty
+from satura._pipeline.isolation import ChildDied, call_in_child
+from satura._pipeline.recipe import Recipe
+from satura._pipeline.report import RejectedRule
+from satura.ir.cost import CostModel
+from satura.ir.graph import Graph
+from satura.rewrites import Extraction, extract, saturate
+from satura.rewrites.statistics import Statistics
+
+T = TypeVar("T")
+
+#: A child's clock: several times what built-in rules take, so that a rule that hangs is soon found.
+_CHILD_SECONDS = 20
+_CHILD_SECONDS_PER_NODE = 0.03
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    extraction: Extraction
+    statistics: Statistics
+    #: Extra rules that killed the child, and were left out.
+    rejected: tuple[RejectedRule, ...] = ()
+
+    @property
+    def graph(self) -> Graph:
+        return self.extraction.graph
+
+
+def rewrite(graph: Graph, cost_model: CostModel, recipe: Recipe, native: bool) -> Rewritten:
+    """The cheapest form of `graph`. `native` adds the phases for layout, kernels and fusion."""
+    attempt = partial(contained, _search, graph, cost_model, native)
+    rejected: list[RejectedRule] = []
+    while True:
+        try:
+            return dataclasses.replace(attempt(recipe=recipe), rejected=tuple(rejected))
+        except ChildDied as death:
+            guilty = find_guilty(recipe.extra_rules, partial(_dies_without, attempt, recipe))
+            assert guilty, "no child is used without extra rules"
+            rejected.append(RejectedRule(rule=guilty, reason=f"it {death}"))
+            recipe = recipe.without([guilty])
+
+
+def contained(function: Callable[..., T], graph: Graph, *arguments: object, recipe: Recipe) -> T:
+    """`function(graph, *arguments, recipe)`, in a child process if any extra rule is enabled."""
+    if not recipe.extra_rules:
+        return function(graph, *arguments, recipe)
+    allowed = _CHILD_SECONDS + _CHILD_SECONDS_PER_NODE * len(graph.nodes())
+    budget = dataclasses.replace(recipe.budget, seconds=min(recipe.budget.seconds, allowed))
+    hurried = dataclasses.replace(recipe, budget=budget)
+    # Saturation and extraction each stop themselves at the budget, if they can.
+    return call_in_child(function, graph, *arguments, hurried, seconds=2 * budget.seconds + 15)
+
+
+def _search(graph: Graph, cost_model: CostModel, native: bool, recipe: Recipe) -> Rewritten:
+    target = recipe.target if native else None
+    saturated = saturate(graph, recipe.rulebook, target, recipe.precision, recipe.budget)
+    return Rewritten(extract(saturated, cost_model, recipe.budget), saturated.statistics)
+
+
+def _dies_without(attempt: Callable[..., Rewritten], recipe: Recipe, names: Sequence[str]) -> bool:
+    reduced = recipe.without(names)
+    if not reduced.extra_rules:
+        return False
+    try:
+        attempt(recipe=reduced)
+    except ChildDied:
+        return True
+    return False

@@ -1,0 +1,1 @@
+"""Compares each form of a result with the original model."""

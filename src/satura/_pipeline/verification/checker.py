@@ -1,0 +1,125 @@
+"""Decides whether one form of a result gives the reference's answers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from satura._pipeline.report import Check
+from satura._pipeline.session import Runner
+from satura._pipeline.verification.comparison import (
+    Difference,
+    Tolerance,
+    difference,
+    has_nan,
+    magnitude,
+    says_nothing,
+)
+from satura._pipeline.verification.reference import Case, Reference
+from satura.ir.errors import Error
+
+#: An output that cancels to about zero is measured against this share of its ordinary size.
+_FLOOR = 1e-3
+#: A difference is put down to rounding if it is within this multiple of what the original model
+#: itself makes of rounded inputs, over this many trials.
+_NOISE_MARGIN = 4
+_NOISE_TRIALS = 4
+#: The share of elements that may fall on the other side of an ArgMax, a Floor or a comparison.
+_FLIPPED_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Checker:
+    reference: Reference
+    output_names: Sequence[str]
+    #: The outputs that differ from run to run.
+    random_outputs: Collection[str]
+    #: Runs the graph as imported. Unlike ONNX Runtime, it never drops a NaN on the way.
+    interpreter: Runner
+
+    def check(self, run: Runner, tolerance: Tolerance) -> Check:
+        verdict = Check(passed=True, metric=tolerance.metric, tolerance=tolerance.limit)
+        floors = [_FLOOR * magnitude(output) for output in self.reference.cases[0].outputs]
+        worst, proven = 0.0, set()
+        for case in self.reference.cases:
+            try:
+                outputs = run(case.sample.feeds)
+            except Error as error:
+                return _failed(verdict, f"the {case.sample.label} sample raised: {error}")
+            for position, name in enumerate(self.output_names):
+                actual, expected = outputs[position], case.outputs[position]
+                if name in self.random_outputs or says_nothing(expected):
+                    continue
+                found = difference(actual, expected, tolerance, floors[position])
+                if found.within:
+                    worst = max(worst, found.error)
+                elif self._is_out_of_domain(case, position, actual):
+                    continue
+                elif not self._is_noise(case, position, found, tolerance, floors[position]):
+                    reason = (
+                        f"output {name!r} {found.description} on the {case.sample.label} sample"
+                    )
+                    return _failed(verdict, reason, found.error)
+                elif found.share > _FLIPPED_SHARE:
+                    continue
+                proven.add(name)
+        doubt = self._doubt(proven)
+        return verdict.model_copy(
+            update={"passed": None if doubt else True, "reason": doubt, "error": worst}
+        )
+
+    def _doubt(self, proven: set[str]) -> str | None:
+        for name in self.output_names:
+            if name in self.random_outputs:
+                return f"output {name!r} is random"
+            if name not in proven:
+                return f"output {name!r} is NaN or unstable on every sample; give your own inputs"
+        return None
+
+    def _is_out_of_domain(self, case: Case, position: int, actual: Any) -> bool:
+        """Whether the sample makes a NaN that the oracle dropped, as its Max and Relu may."""
+        if not has_nan(actual):
+            return False
+        try:
+            interpreted = self.interpreter(case.sample.feeds)[position]
+        except Error:
+            return False
+        return has_nan(interpreted) and np.array_equal(np.isnan(interpreted), np.isnan(actual))
+
+    def _is_noise(
+        self, case: Case, position: int, found: Difference, tolerance: Tolerance, floor: float
+    ) -> bool:
+        """Whether the original model moves as far when its inputs move by a rounding error."""
+        if math.isinf(found.error) or not any(map(magnitude, case.sample.feeds.values())):
+            return False
+        random, run = np.random.default_rng(0), self.reference.oracle.open()
+        for _ in range(_NOISE_TRIALS):
+            feeds = {
+                name: _jittered(value, tolerance.rounding, random)
+                for name, value in case.sample.feeds.items()
+            }
+            try:
+                moved = run(feeds)[position]
+            except Error:
+                return False
+            noise = difference(moved, case.outputs[position], replace(tolerance, limit=0), floor)
+            if math.isfinite(noise.error) and found.error <= _NOISE_MARGIN * noise.error:
+                return True
+        return False
+
+
+def _jittered(value: Any, amount: float, random: np.random.Generator) -> Any:
+    # Whole numbers, such as a mask's, have no rounding error.
+    if not magnitude(value) or np.array_equal(value, np.rint(value)):
+        return value
+    factors = 1 + random.uniform(-amount, amount, value.shape)
+    return np.asarray(value * factors).astype(value.dtype)
+
+
+def _failed(verdict: Check, reason: str, error: float = math.inf) -> Check:
+    finite = error if math.isfinite(error) else None
+    return verdict.model_copy(update={"passed": False, "reason": reason, "error": finite})

@@ -1,0 +1,128 @@
+"""Verifies the forms of one job against its original model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
+
+from satura._pipeline.graphs import bodies
+from satura._pipeline.interface import Feeds, Interface
+from satura._pipeline.options import Options
+from satura._pipeline.report import Check, Verification
+from satura._pipeline.session import Runner
+from satura._pipeline.verification.checker import Checker
+from satura._pipeline.verification.comparison import tolerance_for
+from satura._pipeline.verification.oracles import in_interpreter, in_onnx_runtime
+from satura._pipeline.verification.reference import NoReference, Oracle, Reference, consult
+from satura._pipeline.verification.samples import Sample, Sampler
+from satura.ir import ops
+from satura.ir.errors import Error
+from satura.ir.graph import Graph, Node
+from satura.onnx_io import Model, source_of
+from satura.onnx_io.loader import ModelSource
+from satura.onnx_io.subgraphs import all_nodes
+
+_ONNX_RUNTIME, _INTERPRETER = "ONNX Runtime", "the NumPy interpreter"
+
+
+class Verifier:
+    """The reference is computed once, however many candidates are checked against it."""
+
+    def __init__(
+        self,
+        source: ModelSource,
+        model: Model,
+        graph: Graph,
+        interface: Interface,
+        options: Options,
+        given: Sequence[Feeds],
+    ) -> None:
+        """`graph` is `model` as imported, and `given` are the user's own samples."""
+        self._model, self._graph, self._options = model, graph, options
+        self._oracles = (
+            Oracle(_ONNX_RUNTIME, partial(in_onnx_runtime, model, source)),
+            Oracle(_INTERPRETER, partial(in_interpreter, model)),
+        )
+        self._interface = interface
+        self._given = [Sample(f"given #{i}", interface.accept(x)) for i, x in enumerate(given, 1)]
+        self._sampler = Sampler(interface, graph, model.defaults, options.sample_shapes or {})
+
+    @cached_property
+    def reference(self) -> Reference | str:
+        """The original model's answers, or why there are none."""
+        if not self._options.verify:
+            return "verification is turned off"
+        undrawable = [value for value in self._interface.inputs if value.dtype is None]
+        if undrawable and not self._given:
+            value = undrawable[0]
+            return (
+                f"no sample can be drawn for {value.name!r}, a {value.type}; give your own inputs"
+            )
+        try:
+            return consult(self._oracles, self._attempts)
+        except NoReference as error:
+            return str(error)
+
+    def check_portable(self, portable: Model) -> Check:
+        """It must run wherever the original did."""
+        if isinstance(self.reference, str):
+            return Check(passed=None, reason=self.reference)
+        load = in_onnx_runtime if self.reference.oracle.name == _ONNX_RUNTIME else in_interpreter
+        try:
+            runner = load(portable)
+        except Error as error:
+            return Check(passed=False, reason=f"it does not load: {error}")
+        return self._check(self.reference, runner, "f32")
+
+    def check_native(self, runner: Runner) -> Check:
+        if isinstance(self.reference, str):
+            return Check(passed=None, reason=self.reference)
+        return self._check(self.reference, runner, self._options.precision)
+
+    def conclude(
+        self, portable: Check, native: Check | None, held: Iterable[Check]
+    ) -> Verification:
+        """`held` are the checks of what the result holds now, which decide the verdict."""
+        if isinstance(self.reference, str):
+            return Verification(
+                passed=None, reason=self.reference, portable=portable, native=native
+            )
+        doubt = next((check.reason for check in held if not check.passed), None)
+        return Verification(
+            passed=None if doubt else True,
+            reason=doubt,
+            oracle=self.reference.oracle.name,
+            samples=len(self.reference.cases),
+            portable=portable,
+            native=native,
+        )
+
+    def _attempts(self) -> Iterable[list[Sample]]:
+        if self._given:
+            return [self._given]
+        return map(self._sampler.samples, self._sampler.candidates())
+
+    def _check(self, reference: Reference, runner: Runner, precision: str) -> Check:
+        graph = self._graph
+        random = set(_random_outputs(graph))
+        checker = Checker(reference, graph.output_names, random, in_interpreter(self._model))
+        return checker.check(runner, tolerance_for(graph, precision, self._options.tolerance))
+
+
+def _random_outputs(graph: Graph) -> Iterator[str]:
+    random: set[Node] = set()
+    for node in graph.nodes():
+        if _draws(node) or not random.isdisjoint(node.inputs):
+            random.add(node)
+    return (name for name, node in zip(graph.output_names, graph.outputs) if node in random)
+
+
+def _draws(node: Node) -> bool:
+    if isinstance(node.op, ops.Onnx) and not source_of(node.op).is_weight:
+        return any(
+            x.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
+            or (x.op_type == "Dropout" and len(x.input) > 2)  # the third says if it is training
+            for x in all_nodes([source_of(node.op).proto])
+        )
+    inner = (x for body in bodies(node.op) for x in body.nodes())
+    return isinstance(node.op, ops.Random) or any(map(_draws, inner))
