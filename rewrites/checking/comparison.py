@@ -1,0 +1,155 @@
+"""What each `math` level promises, as a test of an equation's two sides on one draw.
+
+strict: the same values, with NaN, infinities and the sign of zero.
+relaxed: the same up to rounding. What is not finite stays so, and nothing new overflows.
+fast: the same up to rounding, wherever every step of the matched side is finite.
+
+A kernel may sum in any order at every level. So where sums are involved, strict allows rounding
+too; and relaxed lets a value that is not finite reach more or fewer elements, but not vanish.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from satura.ir import ops
+from satura.ir.dtypes import Array, DType
+from satura.ir.graph import Node, postorder
+from satura.ir.ops import BinaryFn, UnaryFn
+from satura.rewrites.checking.evaluation import Draw, Kind, Undefined, draw_inputs, evaluate
+from satura.rewrites.language import Fused
+
+_FINITE_KINDS = (Kind.ORDINARY, Kind.POSITIVE, Kind.WHOLE, Kind.TINY)
+#: Constants such as sqrt(2 / pi) are written to about float32's precision, whatever the type.
+_TOLERANCE = 1e-5
+#: Two library functions that should agree may differ in float64's last digits.
+_LAST_DIGITS = 1e-14
+_WITHOUT_SUMS = (
+    *(ops.Input, ops.Const, ops.Fill, ops.Dims, ops.Iota, ops.Load, ops.Store, Fused),
+    *(ops.Unary, ops.Binary, ops.Where, ops.Cast, ops.Bitcast),
+    *(ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Concat, ops.Pad, ops.Gather),
+)
+#: Which of two zeros these return is not specified.
+_EITHER_ZERO = (ops.Binary(BinaryFn.MAX), ops.Binary(BinaryFn.MIN), ops.Unary(UnaryFn.RELU))
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Why an equation is false. `left` is the side that was matched."""
+
+    reason: str
+    left: Node
+    right: Node
+    draw: Draw | None = None
+    left_value: Array | None = None
+    right_value: Array | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    #: Whether any element was compared. An empty or undefined result proves nothing.
+    is_telling: bool
+    difference: Difference | None = None
+
+
+def try_equation(left: Node, right: Node, math: str, random: np.random.Generator) -> Trial:
+    equation = _Equation(left, right, math)
+    is_telling = False
+    for kind in _FINITE_KINDS if math == "fast" else Kind:
+        try:
+            trial = equation.test(draw_inputs(equation.nodes, kind, random))
+        except Undefined:
+            continue
+        if trial.difference:
+            return trial
+        is_telling |= trial.is_telling
+    return Trial(is_telling)
+
+
+class _Equation:
+    def __init__(self, left: Node, right: Node, math: str) -> None:
+        self.left, self.right, self.math = left, right, math
+        self.nodes = postorder([left, right])
+        self.has_sums = not all(isinstance(node.op, _WITHOUT_SUMS) for node in self.nodes)
+        self.is_exact = math == "strict" and not self.has_sums
+        self.has_signed_zeros = not any(node.op in _EITHER_ZERO for node in self.nodes)
+        self.tolerance = _tolerance(node.dtype for node in postorder([right]))
+
+    def test(self, draw: Draw) -> Trial:
+        """Raises Undefined if the left side is."""
+        tests_overflow = draw.kind is Kind.LARGE and not self.is_exact
+        rounded = self.is_exact or tests_overflow
+        steps = evaluate(self.left, draw, rounded)
+        expected = steps[self.left]
+        if self.math == "fast" and not all(np.isfinite(x).all() for x in steps.values()):
+            return Trial(False)
+        try:
+            actual = evaluate(self.right, draw, rounded)[self.right]
+        except Undefined as error:
+            reason = f"the result cannot be computed: {error}"
+            return Trial(True, Difference(reason, self.left, self.right, draw, expected))
+
+        with np.errstate(all="ignore"):
+            if tests_overflow:
+                reason = self._overflow(expected, actual)
+            else:
+                reason = self._disagreement(expected, actual, list(draw.inputs.values()))
+        if reason is None:
+            return Trial(not tests_overflow and bool(np.isfinite(expected).any()))
+        return Trial(True, Difference(reason, self.left, self.right, draw, expected, actual))
+
+    def _overflow(self, expected: Array, actual: Array) -> str | None:
+        if any(node.dtype is DType.F16 for node in self.nodes):  # any product may overflow that
+            return None
+        overflows = np.isfinite(expected).all() and not np.isfinite(actual).all()
+        return "the result overflows where the matched form does not" if overflows else None
+
+    def _disagreement(self, expected: Array, actual: Array, inputs: Sequence[Array]) -> str | None:
+        if not self.left.dtype.is_float:
+            return _first("the values differ", expected != actual)
+        if self.is_exact:
+            same = np.isclose(actual, expected, _LAST_DIGITS, 0, equal_nan=True)
+            signs = (expected == 0) & (np.signbit(expected) != np.signbit(actual))
+            return _first("the values differ, which strict does not allow", ~same) or _first(
+                "the sign of zero differs, which strict does not allow",
+                signs & self.has_signed_zeros,
+            )
+        scale = max(map(_magnitude, [expected, *(x for x in inputs if x.dtype.kind not in "iub")]))
+        finite = np.isfinite(expected) & np.isfinite(actual)
+        far = finite & (np.abs(actual - expected) > self.tolerance * scale)
+        return _first("the values differ", far) or self._special_values(expected, actual)
+
+    def _special_values(self, expected: Array, actual: Array) -> str | None:
+        reason = f"NaN or infinity is lost or gained, which {self.math} does not allow"
+        if self.math == "strict":
+            changed = (np.isnan(expected) != np.isnan(actual)) | (
+                np.isinf(expected) & (expected != actual)
+            )
+            return _first(reason, changed | (np.isinf(actual) & (expected != actual)))
+        if self.has_sums and self.math == "relaxed":
+            has_empty_sum = any(0 in node.shape for node in self.nodes)
+            vanished = np.isfinite(actual).all() and not has_empty_sum
+            return _first(reason, ~np.isfinite(expected) & vanished)
+        opposite = np.isinf(expected) & (expected == -actual)
+        return _first(reason, (np.isfinite(expected) != np.isfinite(actual)) | opposite)
+
+
+def _first(reason: str, wrong: Array) -> str | None:
+    """`reason` with the first position that is wrong, if there is one."""
+    if not np.any(wrong):
+        return None
+    return f"{reason} (at {np.argwhere(wrong)[0].tolist()})" if np.ndim(wrong) else reason
+
+
+def _magnitude(values: Array) -> float:
+    wide = values.astype(np.float64)
+    return float(np.abs(wide[np.isfinite(wide)]).max(initial=0))
+
+
+def _tolerance(dtypes: Iterable[DType]) -> float:
+    steps = [float(ml_dtypes.finfo(dtype.numpy).eps) for dtype in set(dtypes) if dtype.is_float]
+    return max(_TOLERANCE, 4 * max(steps, default=0))

@@ -1,0 +1,65 @@
+"""Instances taken from rule tests, for patterns that a random search is unlikely to build."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from satura.ir.errors import OptionError
+from satura.ir.graph import Node, postorder
+from satura.rewrites.language import Operator
+from satura.rewrites.patterns import Attribute
+from satura.rewrites.rule import Rule
+from satura.rewrites.rulebook import RuleBook
+from satura.rewrites.scripts import run_script
+from satura.rewrites.terms import Application
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What the rules did in one test."""
+
+    equations: list[tuple[Rule, Node, Node]]
+    #: The rules that added rows or terms for others to match.
+    premises: set[Rule]
+
+
+def read_examples(path: Path, book: RuleBook) -> Examples:
+    """Runs a test. Its bare `(run)` runs the rule file of the same name, or else users' rules."""
+    try:
+        default = book.named(f"{path.parent.name}/{path.stem}")
+    except OptionError:
+        default = [rule for rule in book.loaded if not rule.is_builtin]
+    terms = run_script(path, book, default).terms
+    equations = []
+    for left, right, reason in terms.equations:
+        if reason:
+            matched = dict(_matched_terms(reason))
+            sides = (_replaced(terms.nodes[side], matched) for side in (left, right))
+            equations.append((reason.rule, next(sides), next(sides)))
+    premises = {reason.rule for _, reason in (*terms.rows, *terms.requests) if reason}
+    return Examples(equations, premises)
+
+
+def _matched_terms(application: Application) -> Iterator[tuple[Node, Node]]:
+    """Each class that the pattern names, with the very term that matched there.
+
+    A match names a class by its earliest term, which may equal the matched one only up to rounding.
+    """
+    values = list(application.values)
+    for atom in application.rule.query.atoms:
+        if isinstance(atom.table, Operator) and atom.result is not None:
+            arguments = (x.value if isinstance(x, Attribute) else values[x] for x in atom.arguments)
+            term, witness = atom.table.build(*arguments), application.values[atom.result]
+            if witness not in postorder(term.inputs):
+                values[atom.result] = term
+                yield witness, term
+
+
+def _replaced(root: Node, replacements: dict[Node, Node]) -> Node:
+    done = dict(replacements)
+    for node in postorder([root], lambda x: () if x in replacements else x.inputs):
+        if node not in done:
+            done[node] = node.op(*[done[x] for x in node.inputs])
+    return done[root]

@@ -1,0 +1,205 @@
+"""Builds a small graph that matches a rule's pattern, from a set of choices."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from satura.ir.dtypes import DType
+from satura.ir.errors import InvalidIRError
+from satura.ir.graph import Graph, Node, postorder
+from satura.ir.targets import resolve_target
+from satura.rewrites.checking.choices import Choices
+from satura.rewrites.checking.leaves import Leaves
+from satura.rewrites.checking.operands import Site, complete
+from satura.rewrites.expressions import UNDEFINED, Match
+from satura.rewrites.helpers.registry import Context
+from satura.rewrites.language import Operator, Relation
+from satura.rewrites.patterns import Atom, Attribute
+from satura.rewrites.rule import PHASES, Rule
+from satura.rewrites.rulebook import RuleBook
+from satura.rewrites.syntax import Expr, Form, Literal, Name, Source, parse
+
+#: How many rules deep a row of a relation may be derived.
+_MAX_DERIVATION = 5
+#: Guards about the target see the one that offers the most.
+_TARGET = "x86-64-avx512"
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A match that passed its rule's guards."""
+
+    match: Match
+    #: The variables behind the leaves.
+    names: Mapping[Node, str]
+    #: The rules that gave the rows which it matched.
+    premises: frozenset[Rule]
+
+
+@dataclass
+class Obstacle(Exception):
+    """Why a set of choices gave no instance."""
+
+    #: The operators and guards that did fit, so that a search can tell whether it gains.
+    progress: int
+    variables: frozenset[str]
+    reason: str
+
+
+class Sources:
+    """Where the rows of each relation come from: the files state them, or rules add them."""
+
+    def __init__(self, book: RuleBook) -> None:
+        self.rows: dict[Relation, list[tuple[Any, ...]]] = defaultdict(list)
+        self.rules: dict[Relation, list[tuple[Rule, int]]] = defaultdict(list)
+        for row in book.rows:
+            self.rows[row.relation].append(row.values)
+        tables = {atom.table for rule in book.loaded for atom in rule.query.atoms}
+        for relation in [table for table in tables if isinstance(table, Relation)]:
+            for rule in book.loaded:
+                count = len(_row_forms(rule, relation))
+                self.rules[relation] += [(rule, number) for number in range(count)]
+
+
+def build_instance(rule: Rule, sources: Sources, choices: Choices) -> Instance:
+    """Raises Obstacle if these choices do not fit the rule."""
+    attempt = _Attempt(sources, Leaves(choices))
+    match = attempt.match(rule, {}, depth=0, prefix="")
+    return Instance(match, attempt.leaves.names, frozenset(attempt.premises))
+
+
+@dataclass
+class _Attempt:
+    sources: Sources
+    leaves: Leaves
+    built: list[Node] = field(default_factory=list)
+    premises: set[Rule] = field(default_factory=set)
+    progress: int = 0
+
+    def match(self, rule: Rule, given: Mapping[int, Any], depth: int, prefix: str) -> Match:
+        names = [prefix + name for name in _variable_names(rule)]
+        values = dict(given)
+        pending = list(rule.query.atoms)
+        while pending:
+            atom = self._next(pending, prefix)
+            pending.remove(atom)
+            labels = [
+                names[x] if isinstance(x, int) else f"{prefix}literal {len(pending)}.{at}"
+                for at, x in enumerate(atom.arguments)
+            ]
+            known = [x.value if isinstance(x, Attribute) else values.get(x) for x in atom.arguments]
+            try:
+                found = self._satisfy(atom, Site(self.leaves, _numbers(rule), labels, known), depth)
+            except (*UNDEFINED, InvalidIRError):
+                found = None
+            reason = f"no {atom.table.name} fitted"
+            if found is None:
+                raise Obstacle(self.progress, frozenset(labels), reason)
+            if not all(
+                map(functools.partial(_unify, values), (*atom.arguments, atom.result), found)
+            ):
+                raise Obstacle(0, frozenset(), reason)  # built in the wrong order: start again
+            self.progress += 1
+        match = rule.match([values[slot] for slot in range(len(names))], self._context(rule))
+        for guard in rule.guards:
+            if not guard.holds(match):
+                read = frozenset(prefix + x.text for x in _words(guard.form) if isinstance(x, Name))
+                raise Obstacle(self.progress, read, f"{guard.text} never held")
+            self.progress += 1
+        return match
+
+    def _next(self, pending: Sequence[Atom], prefix: str) -> Atom:
+        """An atom that reads the result of no other. A cyclic pattern has none."""
+        results = {atom.result for atom in pending}
+        ready = [atom for atom in pending if results.isdisjoint(atom.arguments)]
+        if not ready:
+            raise Obstacle(self.progress, frozenset(), "the pattern contains itself")
+        return self.leaves.choices.pick((prefix, ("order", len(pending))), ready)
+
+    def _satisfy(self, atom: Atom, site: Site, depth: int) -> Sequence[Any] | None:
+        """Values for the atom's arguments, followed by its result if it has one."""
+        if isinstance(atom.table, Operator):
+            if not complete(atom.table.name, site):
+                return None
+            self.built.append(atom.table.build(*site.arguments))
+            return [*site.arguments, self.built[-1]]
+        if stated := self.sources.rows[atom.table]:
+            fitting = [
+                row for row in stated if all(x in (None, y) for x, y in zip(site.arguments, row))
+            ]
+            return site.pick(0, fitting, "row") if fitting else None
+        return self._derive(atom.table, site, depth) if depth < _MAX_DERIVATION else None
+
+    def _derive(self, relation: Relation, site: Site, depth: int) -> Sequence[Any]:
+        """A row that some rule adds, for a match that agrees with what is bound."""
+        rule, number = site.pick(0, self.sources.rules[relation], ("source", relation.name))
+        given = {}
+        for argument, value in zip(_row_forms(rule, relation)[number].arguments, site.arguments):
+            if value is not None and isinstance(argument, Name) and argument.text in rule.variables:
+                given[rule.variables[argument.text][0]] = value
+        match = self.match(rule, given, depth + 1, prefix=f"{site.names[0]}.")
+        self.premises.add(rule)
+        return [row for row in rule.outcome(match).rows if row.relation is relation][number].values
+
+    def _context(self, rule: Rule) -> Context:
+        """That of a model which consists of the operators built so far."""
+        nodes = postorder(self.built)
+        readers = Counter(x for node in nodes for x in set(node.inputs))
+        outputs = tuple(node for node in nodes if node not in readers)
+        readers.update(outputs)
+        is_native = PHASES[0] not in rule.phases
+        return Context(
+            consumers=readers,
+            order={node: number for number, node in enumerate(nodes)},
+            target=resolve_target(_TARGET) if is_native else None,
+            precision=DType.BF16 if is_native else None,
+            graph=Graph((), outputs, ()),
+        )
+
+
+def _unify(values: dict[int, Any], slot: int | Attribute | None, value: Any) -> bool:
+    if isinstance(slot, Attribute):
+        return slot == Attribute.of(slot.sort, value)
+    return slot is None or values.setdefault(slot, value) == value
+
+
+def _row_forms(rule: Rule, relation: Relation) -> list[Form]:
+    return [form for form in rule.head if isinstance(form, Form) and form.head == relation.name]
+
+
+@functools.lru_cache(maxsize=64)
+def _variable_names(rule: Rule) -> list[str]:
+    """By slot. A nested pattern has a made-up name, and may have a written one too."""
+    by_slot = {slot: name for name, (slot, _) in sorted(rule.variables.items(), key=_is_written)}
+    return [by_slot[slot] for slot in range(len(rule.query.sorts))]
+
+
+def _is_written(variable: tuple[str, object]) -> bool:
+    return " " not in variable[0]
+
+
+@functools.lru_cache(maxsize=64)
+def _numbers(rule: Rule) -> list[float]:
+    """The floats that a rule's guards mention, which its constants are likely to need."""
+    named = _named_values(rule.form.source)
+    exprs = [named.get(str(x), x) for fact in rule.body for x in _words(fact)]
+    literals = [x for expr in exprs for x in _words(expr) if isinstance(x, Literal)]
+    return sorted({x.value for x in literals if isinstance(x.value, float) and x.value == x.value})
+
+
+@functools.lru_cache(maxsize=16)
+def _named_values(source: Source) -> dict[str, Expr]:
+    return {str(f.arguments[0]): f.arguments[1] for f in parse(source) if f.head == "let"}
+
+
+def _words(expr: Expr) -> Iterator[Expr]:
+    """The names and literals among an expression's arguments."""
+    if isinstance(expr, Form):
+        for argument in expr.arguments:
+            yield from _words(argument)
+    else:
+        yield expr

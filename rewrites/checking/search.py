@@ -1,0 +1,151 @@
+"""Looks for instances of one rule, and among them for a small counterexample.
+
+The search climbs: when a guard fails it makes some choices about that guard's variables again,
+and keeps the change unless fewer guards hold. Each instance found is varied to get the next.
+"""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+from math import prod
+
+import numpy as np
+
+from satura.ir import dims
+from satura.ir.errors import InvalidIRError
+from satura.ir.graph import Node, postorder
+from satura.rewrites.checking.choices import Choices
+from satura.rewrites.checking.comparison import Difference, Trial, try_equation
+from satura.rewrites.checking.instances import Instance, Obstacle, Sources, build_instance
+from satura.rewrites.checking.printing import counterexample
+from satura.rewrites.expressions import UNDEFINED
+from satura.rewrites.rule import Rule
+
+#: Attempts at building, for each instance that is wanted.
+_ATTEMPTS_PER_INSTANCE = 40
+#: The search starts afresh after this many instances, or this many attempts without gain.
+_INSTANCES_PER_START = 6
+_PATIENCE = 150
+#: Attempts at finding a smaller counterexample than the first.
+_SHRINKING = 300
+#: A rule may write any shape; larger tensors than this are not evaluated.
+_MAX_ELEMENTS = 1 << 18
+
+
+@dataclass
+class Findings:
+    instances: int = 0
+    #: How many of the instances rested on each rule that adds rows.
+    premises: Counter[Rule] = field(default_factory=Counter)
+    counterexample: str | None = None
+    #: What stood in the way of the attempt that got furthest.
+    obstacle: Obstacle = field(
+        default_factory=lambda: Obstacle(
+            -1, frozenset(), "no instance had a finite element to compare"
+        )
+    )
+
+
+def search(rule: Rule, sources: Sources, wanted: int, seed: int) -> Findings:
+    return _Search(rule, sources, random.Random(f"{seed} {rule.name}")).run(wanted)
+
+
+class _Search:
+    def __init__(self, rule: Rule, sources: Sources, source: random.Random) -> None:
+        self.rule, self.sources, self.source = rule, sources, source
+        self.random = np.random.default_rng(source.getrandbits(64))
+        self.seen: set[tuple[object, ...]] = set()
+
+    def run(self, wanted: int) -> Findings:
+        findings = Findings()
+        best: Choices | None = None
+        obstacle: Obstacle | None = None  # that of `best`, unless it gave an instance
+        stale = 0
+        for _ in range(wanted * _ATTEMPTS_PER_INSTANCE):
+            if best is None or stale > _PATIENCE:
+                choices, best, stale = Choices(self.source), None, 0
+            else:
+                choices = best.varied(obstacle.variables if obstacle else ())
+            stale += 1
+            try:
+                instance, trial = self._try(choices)
+            except Obstacle as found:
+                if found.progress > findings.obstacle.progress:
+                    findings.obstacle = found
+                if best is None or (obstacle and found.progress >= obstacle.progress):
+                    stale *= bool(obstacle and found.progress == obstacle.progress)
+                    best, obstacle = choices, found
+                continue
+            best, obstacle = choices, None
+            if trial.difference:
+                findings.counterexample = self._smallest(choices, instance, trial.difference)
+                break
+            if trial.is_telling:
+                findings.instances += 1
+                findings.premises.update(instance.premises)
+                stale = 0 if findings.instances % _INSTANCES_PER_START else _PATIENCE + 1
+                if findings.instances == wanted:
+                    break
+        return findings
+
+    def _try(self, choices: Choices) -> tuple[Instance, Trial]:
+        instance = build_instance(self.rule, self.sources, choices)
+        values = tuple(instance.match[: len(self.rule.query.sorts)])
+        try:
+            unions = self.rule.outcome(instance.match).unions
+        except UNDEFINED:
+            steps = len(self.rule.query.atoms) + len(self.rule.guards)
+            raise Obstacle(steps, frozenset(), "a function in its result had no value") from None
+        except InvalidIRError as error:
+            return instance, _ill_typed(values, error)
+        if values in self.seen:
+            return instance, Trial(False)
+        self.seen.add(values)
+        trials = [try_union(left, right, self.rule.math, self.random) for left, right in unions]
+        failed = [trial for trial in trials if trial.difference]
+        return instance, failed[0] if failed else Trial(any(x.is_telling for x in trials))
+
+    def _smallest(self, choices: Choices, instance: Instance, difference: Difference) -> str:
+        for _ in range(_SHRINKING):
+            varied = choices.varied()
+            try:
+                other, trial = self._try(varied)
+            except Obstacle:
+                continue
+            if trial.difference and _size(trial.difference) <= _size(difference):
+                choices, instance, difference = varied, other, trial.difference
+        premises = sorted(rule.name for rule in instance.premises)
+        note = f"\n  given the rows of: {', '.join(premises)}" if premises else ""
+        return counterexample(difference, instance.names) + note
+
+
+def try_union(left: Node, right: Node, math: str, random: np.random.Generator) -> Trial:
+    if left.type != right.type:
+        differ = left.dtype is not right.dtype or left.rank != right.rank
+        if differ or any(map(dims.differ, left.shape, right.shape)):
+            reason = f"the types differ: {left.type} became {right.type}"
+            return Trial(True, Difference(reason, left, right))
+        return Trial(False)  # saturation drops it, and numbers for the symbols will show any fault
+    if max(map(_elements, postorder([left, right]))) > _MAX_ELEMENTS:
+        return Trial(False)
+    return try_equation(left, right, math, random)
+
+
+def _ill_typed(values: tuple[object, ...], error: InvalidIRError) -> Trial:
+    terms = postorder([x for x in values if isinstance(x, Node)])
+    if not terms or not all(x.tensor.is_static for x in terms):
+        return Trial(False)
+    return Trial(True, Difference(f"the result is ill-typed: {error}", terms[-1], terms[-1]))
+
+
+def _elements(node: Node) -> int:
+    """With a small number for each symbol."""
+    return prod(n if isinstance(n, int) else 5 for n in node.shape)
+
+
+def _size(difference: Difference) -> int:
+    """How hard it is to read. An empty tensor is small, but seldom shows the fault plainly."""
+    nodes = postorder([difference.left])
+    return sum((_elements(node) or 100) + node.rank for node in nodes)
