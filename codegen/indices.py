@@ -58,11 +58,11 @@ class Indices:
     def _sum(self, index: Index, element: str, lanes: int) -> Value:
         f, type = self._f, vector(element, lanes)
         if lanes == 1:
-            parts, rest = [], constant(type, index.offset)
+            rest = constant(type, index.offset)
         else:
             uniform, index = _separate(index)
-            rest = self._sum(uniform, element, 1)
-            parts, rest = [], f.splat(rest, lanes, hoist=True)
+            rest = f.splat(self._sum(uniform, element, 1), lanes, hoist=True)
+        parts: list[Value] = []
         for value, coefficient in self._terms(index, element, lanes):
             parts.append(value if coefficient == 1 else f.binary("mul", value, coefficient, True))
         if not parts or (rest.scalar or rest).text != "0":

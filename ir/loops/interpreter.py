@@ -213,7 +213,7 @@ def _library(function: str, operands: Sequence[Array]) -> Array:
 
 _C_LIBRARY = ctypes.CDLL(None)
 _COMPOUNDS = {"div": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}
-_FUNCTIONS: dict[Fn, Callable[..., Array]] = {
+_FUNCTIONS: dict[Fn, Callable[..., Any]] = {
     Fn.ADD: np.add,
     Fn.SUB: np.subtract,
     Fn.MUL: np.multiply,
