@@ -15,14 +15,14 @@ from satura.lowering.kernels.microkernel import RowTiles, most_rows, step_cycles
 from satura.lowering.kernels.tasks import microseconds
 from satura.lowering.kernels.vectors import share
 
-_TASK_CYCLES = 150
+_TASK_CYCLES = 300
 _FORK_MICROSECONDS = 0.6
 #: Cycles per accumulator to start a tile and to put it away.
 _TILE_CYCLES = 1.2
 #: The share of cache traffic that arithmetic does not hide.
 _EXPOSED_TRAFFIC = 0.25
 #: The share of one task that the other threads are expected to wait at the end.
-_STRAGGLING = 0.1
+_STRAGGLING = 0.02
 _PREFETCH_CYCLES = 1.0
 #: The share of L2 that can be counted on to keep what it holds.
 _RESIDENT = 0.5

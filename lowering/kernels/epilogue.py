@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from satura.ir import ops
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
-from satura.ir.loops.index import LANE, Index, flatten
+from satura.ir.loops.index import Index, flatten
 from satura.ir.loops.syntax import Buffer, Expr
 from satura.ir.types import Ints
 from satura.lowering.kernels import positions
 from satura.lowering.kernels.context import KernelBuilder
-from satura.lowering.kernels.streams import Reader
+from satura.lowering.kernels.streams import Reader, prefetch
 from satura.lowering.kernels.vectors import Coordinates, literal
 
 
@@ -48,14 +48,8 @@ class Epilogue:
     def prefetch(self, position: Sequence[Index]) -> None:
         """Asks for the lines that `put` will touch at this position, but for small operands'."""
         final, main = self._final(position), self.path[0]
-        probe = KernelBuilder(self.b.target, self.b.buffers)
-        reader = Reader(probe, self.b.lanes, given={main: literal(0, main.dtype, self.b.lanes)})
-        reader.value(self.path[-1], final)
-        known = frozenset().union(*(at.variables for at in position))
-        for buffer, address in [*reader.footprint.reads, self.destination.address(final)]:
-            large = address.high - address.low >= main.tensor.size // 2
-            if large and address.lane_stride == 1 and address.variables <= known:
-                self.b.prefetch(buffer, address.substitute({LANE: 0}), level=1)
+        given = {main: literal(0, main.dtype, self.b.lanes)}
+        prefetch(self.b, self.path[-1], final, given, also=self.destination.address(final))
 
     @property
     def is_light(self) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from satura.ir import ops
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
-from satura.ir.loops.index import Index, unflatten
+from satura.ir.loops.index import LANE, Index, unflatten
 from satura.ir.loops.syntax import Buffer, Expr, Fn
 from satura.ir.ops import Combine
 from satura.ir.ops.paired import PARTS, paired_steps
@@ -26,7 +26,7 @@ from satura.lowering.kernels.vectors import Coordinates, across_lanes, literal, 
 #: A step does the work of three plain ones in the time of this many. The pipes would allow 2, but
 #: the clock drops: measured on Zen 5, with both cores busy.
 _SLOWDOWN = 2.45
-_BALANCING_CYCLES_PER_VECTOR = 4
+_BALANCING_CYCLES_PER_VECTOR = 7
 _BALANCING_CYCLES_PER_ROW = 60
 #: The least scale of a row that is not all zeros; its inverse is finite.
 _TINY = 1e-37
@@ -95,14 +95,20 @@ def build_paired(b: KernelBuilder, node: Node, op: ops.PairedMatMul, epilogue: E
             return ex.mul(ex.mul(ex.sub(total, ex.add(*pairs)), scale[1]), scale[0])
 
         with b.loop("row", last, first) as row:
-            _balance(b, node, place(row, Index()), rows, (row - first) * pitch)
+            ahead = task.first_panel * depth * width + (row - first) * pitch
+            _balance(b, node, place(row, Index()), rows, (row - first) * pitch, ahead)
         out = Output(op.columns, node.dtype, place, epilogue, adjust=restored)
         multiply(b, blocking, task, Left(1, read, 1), b.buffers[panels], Index(), out, _PairedTile)
 
 
-def _balance(b: KernelBuilder, node: Node, start: Coordinates, rows: Buffer, base: Index) -> None:
-    """Writes a row of `a` scaled to about 1, then its sum of a0*a1, then its scale."""
-    a, _, sizes = node.inputs
+def _balance(
+    b: KernelBuilder, node: Node, start: Coordinates, rows: Buffer, base: Index, ahead: Index
+) -> None:
+    """Writes a row of `a` scaled to about 1, then its sum of a0*a1, then its scale.
+
+    Meanwhile it asks for as many bytes of the panels, from `ahead` on, which the first tile needs.
+    """
+    a, panels, sizes = node.inputs
     depth, dtype = sizes.tensor.size, node.dtype
     steps = paired_steps(depth)
     row = Row(b, a.tensor.extents, (a.rank - 1,), start)
@@ -113,6 +119,7 @@ def _balance(b: KernelBuilder, node: Node, start: Coordinates, rows: Buffer, bas
         value = ex.mul(reader.value(a, e.position), reader.value(sizes, e.position[-1:]))
         value = b.let(ex.select(e.mask, value, 0) if e.mask else value)
         b.write(rows, base + e.offset, value)
+        b.prefetch(b.buffers[panels], ahead + e.offset.substitute({LANE: 0}))
         size = b.let(ex.apply(Fn.ABS, value))
         b.assign(greatest[e.accumulator], ex.larger(greatest[e.accumulator], size))
         return size

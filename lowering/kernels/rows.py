@@ -20,7 +20,7 @@ from satura.lowering import scalar
 from satura.lowering.kernels import positions
 from satura.lowering.kernels.context import KernelBuilder, lanes_of
 from satura.lowering.kernels.epilogue import Epilogue
-from satura.lowering.kernels.streams import Reader
+from satura.lowering.kernels.streams import Reader, prefetch
 from satura.lowering.kernels.tasks import parallel_items
 from satura.lowering.kernels.vectors import (
     Coordinates,
@@ -107,6 +107,14 @@ class Row:
             result = b.let(combine(b, how, result, totals[slot]))
         return across_lanes(b, how, result) if self.is_horizontal else b.let(result)
 
+    def following(self, position: Coordinates) -> Coordinates:
+        """The same element of the next row, which may lie outside the tensor."""
+        kept = [axis for axis, n in enumerate(self.extents) if axis not in self.axes and n > 1]
+        if not kept:
+            return position
+        step = self.b.lanes if kept[-1] == len(self.extents) - 1 else 1
+        return positions.replaced(position, kept[-1], position[kept[-1]] + step)
+
     def scratch(self, dtype: DType) -> Buffer:
         return self.b.scratch("row", dtype, (*self._outer_extents(), self._pitch()))
 
@@ -133,7 +141,7 @@ def build_reduce(b: KernelBuilder, node: Node, op: ops.Reduce, epilogue: Epilogu
 def build_softmax(b: KernelBuilder, node: Node, op: ops.Softmax, epilogue: Epilogue) -> None:
     with _rows(b, op, node.tensor) as row:
         copy = row.scratch(node.dtype.arithmetic)
-        total = exponentiate(row, copy, Index(), _keeping(b, node.inputs[0], copy))
+        total = exponentiate(row, copy, Index(), _keeping(row, node.inputs[0], copy, epilogue))
         factor = b.let(ex.div(1, total))
         for e in row.elements():
             epilogue.put(e.position, ex.mul(ex.read(copy, e.offset, b.lanes), factor), e.mask)
@@ -165,7 +173,7 @@ def build_norm(
 
     with _rows(b, op, x.tensor) as row:
         copy = row.scratch(dtype)
-        first = _keeping(b, x, copy)
+        first = _keeping(row, x, copy, epilogue)
         mean = b.let(ex.div(row.fold(Combine.SUM, dtype, first), row.length)) if bias else None
 
         def centred(e: Element) -> Expr:
@@ -216,12 +224,16 @@ def _read(b: KernelBuilder, x: Node, e: Element) -> Expr:
     return Reader(b, b.lanes, e.mask).widened(x, positions.broadcast(e.position, x.tensor.extents))
 
 
-def _keeping(b: KernelBuilder, x: Node, copy: Buffer) -> Callable[[Element], Expr]:
+def _keeping(row: Row, x: Node, copy: Buffer, epilogue: Epilogue) -> Callable[[Element], Expr]:
     """Reads `x` and keeps it, so that later passes do not compute its stream again."""
 
     def keep(e: Element) -> Expr:
-        value = _read(b, x, e)
-        b.write(copy, e.offset, value)
+        # The passes in between touch no new memory, so they can hide the wait for the next row's.
+        following = row.following(e.position)
+        prefetch(row.b, x, following)
+        epilogue.prefetch(following)
+        value = _read(row.b, x, e)
+        row.b.write(copy, e.offset, value)
         return value
 
     return keep

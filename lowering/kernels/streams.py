@@ -14,7 +14,7 @@ from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
-from satura.ir.loops.index import Index, Variable, flatten
+from satura.ir.loops.index import LANE, Index, Variable, flatten
 from satura.ir.loops.syntax import Buffer, Check, Entropy, Expr, Fault, Fn
 from satura.ir.types import Ints
 from satura.lowering import scalar
@@ -182,6 +182,23 @@ class Reader:
         mask = ex.both(self.mask, condition)
         mask = mask and self.b.let(mask, "mask")
         return Reader(self.b, self.lanes, mask, self.given, self.footprint, dict(self._values))
+
+
+def prefetch(
+    b: KernelBuilder,
+    node: Node,
+    position: Coordinates,
+    given: dict[Node, Expr] | None = None,
+    also: tuple[Buffer, Index] | None = None,
+) -> None:
+    """Asks for the lines that `node` reads at a position, but for those of small operands."""
+    reader = Reader(KernelBuilder(b.target, b.buffers), b.lanes, given=given or {})
+    reader.value(node, position)
+    known = frozenset().union(*(coordinate.variables for coordinate in position))
+    for buffer, address in [*reader.footprint.reads, *filter(None, [also])]:
+        large = address.high - address.low >= node.tensor.size // 2
+        if large and address.lane_stride == 1 and address.variables <= known:
+            b.prefetch(buffer, address.substitute({LANE: 0}), level=1)
 
 
 def cast(x: Node, dtype: DType) -> Node:
