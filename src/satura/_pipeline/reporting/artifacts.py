@@ -16,22 +16,6 @@ from satura.ir.loops.text import kernel_text, program_text
 from satura.ir.text import graph_text
 
 DETAILS_VERSION = 1
-
-
-def readable_artifacts(job: Job) -> dict[str, str]:
-    """By file name."""
-    data = details(job)
-    files = {"details.json": json.dumps(data, allow_nan=False)}
-    files["graph.dot"] = graph_dot(data["imported"])
-    files["optimized.dot"] = "".join(graph_dot(x["graph"]) for x in data["programs"]) or graph_dot(
-        data["portable"]
-    )
-    for stage, name in STAGE_FILES.items():
-        if (text := stage_text(job, stage)) is not None:
-            files[name] = text
-    return files
-
-
 STAGE_FILES = {
     "graph": "graph.txt",
     "portable": "portable.txt",
@@ -40,6 +24,16 @@ STAGE_FILES = {
     "llvm": "model.ll",
     "asm": "model.s",
 }
+
+
+def readable_artifacts(job: Job) -> dict[str, str]:
+    """By file name."""
+    files = {"details.json": json.dumps(details(job), allow_nan=False)}
+    files |= {f"{x}.dot": stage_dot(job, x) for x in ("graph", "portable", "optimized")}
+    for stage, name in STAGE_FILES.items():
+        if (text := stage_text(job, stage)) is not None:
+            files[name] = text
+    return files
 
 
 def stage_text(job: Job, stage: str) -> str | None:
@@ -56,6 +50,15 @@ def stage_text(job: Job, stage: str) -> str | None:
         "asm": lambda build: codegen.assembly_text(build.program, target),
     }
     return "\n".join(map(printers[stage], builds)) if builds else None
+
+
+def stage_dot(job: Job, stage: str) -> str:
+    if stage == "optimized" and job.native and job.native.builds:
+        graphs = [build.rewritten.graph for build in job.native.builds]
+        return "".join(graph_dot(graph_data(x, kernel_regions(x))) for x in graphs)
+    return graph_dot(
+        graph_data(job.graph if stage == "graph" else job.portable.build.rewritten.graph)
+    )
 
 
 def details(job: Job) -> dict[str, Any]:

@@ -142,7 +142,7 @@ def _spent_budgets(form: str, runs: Sequence[Rewritten]) -> Iterator[report.Miss
         if phase.stop not in ("saturated", "rule limit")
     ]
     messages += [
-        f"rule {name} was stopped for growing the e-graph too much; raise max_enodes to let it go on"
+        f"rule {name} was stopped for growing the e-graph too much; raise max_enodes to go on"
         for name, rule in statistics.rules.items()
         if rule.exhausted
     ]

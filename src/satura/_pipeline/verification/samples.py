@@ -56,7 +56,7 @@ class Sampler:
     def __init__(
         self, interface: Interface, graph: Graph, defaults: Mapping[str, Array], given: Shapes
     ) -> None:
-        """`defaults` are the overridable initializers, and `given` the shapes that the user chose."""
+        """`defaults` are the overridable initializers, and `given` the user's shapes."""
         for name, shape in given.items():
             if name not in interface.accepted:
                 raise OptionError(f"a sample shape is given for {name!r}, which is not an input")

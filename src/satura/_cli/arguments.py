@@ -1,0 +1,116 @@
+"""Arguments that several commands share, and the reading of their values."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from satura.ir.errors import InputError, OptionError
+
+if TYPE_CHECKING:
+    from satura._pipeline.options import Options
+    from satura.ir.dtypes import Array
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+Saved = Annotated[
+    Path,
+    typer.Argument(metavar="FOLDER", help="A folder from `satura optimize`.", show_default=False),
+]
+Shape = Annotated[
+    list[str] | None,
+    typer.Option("--shape", metavar="NAME:1,3,224,224", help="An input's shape. Repeatable."),
+]
+Target = Annotated[str, typer.Option(help="host, a preset's name, or a target file.")]
+Math = Annotated[
+    Literal["strict", "relaxed", "fast"],
+    typer.Option(help="How far rules may change floating-point results."),
+]
+Precision = Annotated[
+    Literal["f32", "bf16"], typer.Option(help="The type in which matrices may be multiplied.")
+]
+Rules = Annotated[
+    list[Path] | None, typer.Option("--rules", help="An extra .egg file or folder. Repeatable.")
+]
+Disable = Annotated[
+    list[str] | None,
+    typer.Option("--disable", metavar="NAME", help="A rule or rule set to leave out. Repeatable."),
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="[NAME=]FILE",
+        help="A .npz file of inputs by name, or one input as .npy. Repeatable.",
+    ),
+]
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="By default, every core that the process may use.")
+]
+
+
+def job_options(
+    shape: list[str] | None,
+    target: str,
+    math: str,
+    precision: str,
+    rules: list[Path] | None,
+    disable: list[str] | None,
+) -> Options:
+    from satura._pipeline.options import Options
+
+    settings = {"target": target, "math": math, "precision": precision}
+    return Options.parse(
+        {"shapes": parse_shapes(shape), "rules": rules, "disable": disable, **settings}
+    )
+
+
+def parse_shapes(texts: Sequence[str] | None) -> dict[str, tuple[int, ...]] | None:
+    """Names may hold colons, as TensorFlow's do, so the last colon or equals sign divides."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for text in texts or ():
+        match = re.fullmatch(r"(.+)[:=]\s*[\[(]?((?:\s*[0-9]+\s*(?:[,xX]|\b))*)[\])]?\s*", text)
+        if not match:
+            raise OptionError(f"cannot read the shape {text!r}; write it as NAME:1,3,224,224")
+        name, shape = match[1], tuple(map(int, re.findall(r"[0-9]+", match[2])))
+        if shapes.setdefault(name, shape) != shape:
+            raise OptionError(f"input {name!r} is given two different shapes")
+    return shapes or None
+
+
+def read_inputs(texts: Sequence[str], names: Sequence[str] = ()) -> dict[str, Array]:
+    """An array with no name goes to the only input among `names`."""
+    feeds: dict[str, Array] = {}
+    for text in texts:
+        name, _, file = ("", "", text) if Path(text).exists() else text.partition("=")
+        loaded = _read_arrays(file or text)
+        if isinstance(loaded, dict):
+            feeds |= loaded
+        elif name or len(names) == 1:
+            feeds[name or names[0]] = loaded
+        else:
+            raise InputError(f"say which input {text} is for: --input NAME={text}")
+    return feeds
+
+
+def _read_arrays(file: str) -> Any:
+    import numpy as np
+
+    try:
+        loaded = np.load(file, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            arrays = dict(loaded)
+        if all(isinstance(array, np.ndarray) for array in arrays.values()):
+            return arrays
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror or error}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        pass
+    raise InputError(f"{file} is not a .npy or .npz file of plain arrays")

@@ -1,0 +1,56 @@
+"""`satura inspect`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from satura._cli import arguments
+from satura._cli.console import printable
+from satura.ir.errors import OptionError
+
+_GRAPH_STAGES = ("graph", "portable", "optimized")
+
+
+def inspect(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An ONNX file, or a saved result's folder.")
+    ],
+    stage: Annotated[
+        Literal["graph", "portable", "optimized", "loops", "llvm", "asm"],
+        typer.Option(help="graph is as imported; optimized has the native layouts and fusions."),
+    ] = "optimized",
+    dot: Annotated[bool, typer.Option("--dot", help="Print a graph in the DOT language.")] = False,
+    shape: arguments.Shape = None,
+    target: arguments.Target = "host",
+    math: arguments.Math = "relaxed",
+    precision: arguments.Precision = "f32",
+    rules: arguments.Rules = None,
+    disable: arguments.Disable = None,
+) -> None:
+    """Print one stage of the compiler's work on a model."""
+    from satura._pipeline.inspection import show_stage
+
+    if dot and stage not in _GRAPH_STAGES:
+        raise OptionError(f"--dot is for the stages {', '.join(_GRAPH_STAGES)}")
+    options = arguments.job_options(shape, target, math, precision, rules, disable)
+    if not model.is_dir():
+        text = show_stage(model, options, stage, dot)
+    elif options == type(options)():
+        text = _saved_stage(model, stage, dot)
+    else:
+        raise OptionError(f"{model} is already compiled; give the ONNX file to use other options")
+    print(printable(text.rstrip("\n")))
+
+
+def _saved_stage(folder: Path, stage: str, dot: bool) -> str:
+    from satura._pipeline.folder import read_manifest
+    from satura._pipeline.reporting.artifacts import STAGE_FILES
+
+    read_manifest(folder)
+    path = folder / (f"{stage}.dot" if dot else STAGE_FILES[stage])
+    if not path.is_file():
+        raise OptionError(f"{folder} has no {path.name}, since no native code was compiled ahead")
+    return path.read_text(encoding="utf-8", errors="replace")

@@ -1,0 +1,81 @@
+"""`satura optimize`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import satura
+from satura._cli import arguments
+from satura._cli.console import say, stage_progress
+from satura._cli.summary import show_report
+
+
+def optimize(
+    model: arguments.Model,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to save the result.")
+    ],
+    shape: arguments.Shape = None,
+    target: arguments.Target = "host",
+    math: arguments.Math = "relaxed",
+    precision: arguments.Precision = "f32",
+    rules: arguments.Rules = None,
+    disable: arguments.Disable = None,
+    fallback: Annotated[
+        bool, typer.Option(help="Run operators that have no native code in ONNX Runtime.")
+    ] = True,
+    native: Annotated[bool, typer.Option(help="Make native code as well as ONNX.")] = True,
+    verify: Annotated[bool, typer.Option(help="Compare the results with the original.")] = True,
+    tolerance: Annotated[
+        float | None, typer.Option(help="The largest error that verification accepts.")
+    ] = None,
+    inputs: arguments.Inputs = None,
+    sample_shape: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME:1,128", help="A shape to verify with; it stays dynamic."),
+    ] = None,
+    external_data: Annotated[
+        bool, typer.Option("--external-data", help="Save the weights in model.onnx.data.")
+    ] = False,
+    max_iterations: Annotated[int | None, typer.Option(help="Of each saturation phase.")] = None,
+    max_enodes: Annotated[int | None, typer.Option(help="The largest e-graph.")] = None,
+    max_seconds: Annotated[float | None, typer.Option(help="Of saturation or extraction.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only errors.")] = False,
+) -> None:
+    """Make verified portable ONNX and native code from a model."""
+    from satura._pipeline.folder import check_destination
+
+    check_destination(output)  # before the long part
+    with stage_progress(quiet) as progress:
+        result = satura.optimize(
+            model,
+            shapes=arguments.parse_shapes(shape),
+            target=target,
+            math=math,
+            precision=precision,
+            rules=rules or (),
+            disable=disable or (),
+            fallback=fallback,
+            native=native,
+            verify=verify,
+            tolerance=tolerance,
+            sample_inputs=arguments.read_inputs(inputs) if inputs else None,
+            sample_shapes=arguments.parse_shapes(sample_shape),
+            external_data=external_data,
+            max_iterations=max_iterations,
+            max_enodes=max_enodes,
+            max_seconds=max_seconds,
+            progress=progress,
+        )
+        progress("save")
+        names = result.save(output)
+    if as_json:
+        print(json.dumps(result.report, indent=2))
+    elif not quiet:
+        show_report(result.report)
+        say(f"Saved to {output}: {' '.join(names)}")

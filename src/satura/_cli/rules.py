@@ -1,0 +1,81 @@
+"""`satura rules list`, `check` and `explain`."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import textwrap
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from satura._cli import arguments
+from satura._cli.console import say, show_table
+
+app = typer.Typer(
+    help="List, check and explain rules.", no_args_is_help=True, rich_markup_mode=None
+)
+
+_STYLES = {"passed": "green", "false": "red", "not exercised": "yellow"}
+
+
+@app.command("list")
+def list_(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="Only these rules, topics or sets."),
+    ] = None,
+    math: arguments.Math = "relaxed",
+    rules: arguments.Rules = None,
+    disable: arguments.Disable = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with comments.")] = False,
+) -> None:
+    """List the rules, and whether these options enable each."""
+    from satura.rewrites import list_rules, load_rules
+
+    book = load_rules(rules or (), disable or (), math)
+    chosen = {rule.name for name in names or () for rule in book.named(name)}
+    listed = [rule for rule in list_rules(book) if not names or rule.name in chosen]
+    if as_json:
+        print(json.dumps(list(map(dataclasses.asdict, listed)), indent=2))
+        return
+    rows = (
+        (
+            rule.name,
+            rule.set,
+            rule.math,
+            "yes" if rule.enabled else "no",
+            f"{rule.file}:{rule.line}",
+        )
+        for rule in listed
+    )
+    show_table(("Rule", "Set", "Math", "Enabled", "Place"), rows, left=range(5))
+
+
+@app.command()
+def check(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Rule files or folders; by default the built-in."),
+    ] = None,
+    example: Annotated[
+        list[Path] | None, typer.Option(help="A test .egg file with more instances. Repeatable.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Of the random instances.")] = 0,
+) -> None:
+    """Type-check rules, then test on seeded instances that they are true."""
+    from satura._pipeline.rule_tools import check_files
+
+    verdicts = check_files(files or [], example or [], seed)
+    for verdict in verdicts:
+        count = f" on {verdict.instances} instances" if verdict.status == "passed" else ""
+        place = f"{verdict.file}:{verdict.line}"
+        say(f"{place}: {verdict.name}: {verdict.status}{count}", _STYLES[verdict.status])
+        if verdict.detail:
+            say(textwrap.indent(verdict.detail, "    "))
+    counts = Counter(verdict.status for verdict in verdicts)
+    say(", ".join(f"{counts[status]} {status}" for status in _STYLES))
+    if counts["passed"] < len(verdicts):
+        raise typer.Exit(1)

@@ -1,0 +1,81 @@
+"""A report, as `satura optimize` prints it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from satura._cli.console import abridged, duration, say, show_table, size
+
+_VERDICTS = {True: ("passed", "green"), False: ("FAILED", "red"), None: ("not checked", "yellow")}
+_MOST_LISTED = 5
+
+
+def show_report(report: dict[str, Any]) -> None:
+    _show_comparison(report["before"], report["after"])
+    if report["native"]:
+        _show_native(report["native"])
+    _show_fallback(report["fallback"])
+    used = [name for name, rule in report["rules"].items() if rule["used"]]
+    say(f"Rules used: {abridged(used, _MOST_LISTED) or 'none'}")
+    for rejected in report["rejected_rules"]:
+        say(f"Rule {rejected['rule']} was left out: {rejected['reason']}", "red")
+    if missed := Counter(item["kind"] for item in report["missed"]):
+        counts = ", ".join(f"{count} {kind}" for kind, count in missed.items())
+        say(f"Missed optimizations: {counts} (see `missed` in report.json)")
+    _show_verification(report["verification"])
+
+
+def _show_comparison(before: dict[str, Any], after: dict[str, Any]) -> None:
+    rows = [
+        (name, str(before["operators"].get(name, 0)), str(after["operators"].get(name, 0)))
+        for name in sorted(before["operators"] | after["operators"])
+    ]
+    rows += [
+        (label, show(before[key]), show(after[key]))
+        for label, key, show in (
+            ("Nodes, without Constant", "nodes", str),
+            ("Weights", "weight_bytes", size),
+            ("Predicted time", "cost", duration),
+        )
+    ]
+    show_table(("Portable model", "Before", "After"), rows)
+
+
+def _show_native(native: dict[str, Any]) -> None:
+    if native["shapes"] is None:
+        say(f"Native code for {native['target']}: compiled on first use")
+        return
+    say(
+        f"Native code for {native['target']}: {len(native['calls'])} kernel calls, "
+        f"predicted {duration(native['cost_after'])}, arena {size(native['peak_memory_bytes'])}"
+    )
+    if not native["standalone"]:
+        shapes = " ".join(f"{k}:{','.join(map(str, v))}" for k, v in native["shapes"].items())
+        say(f"  Those figures are for {shapes}. A saved result compiles each shape on first use.")
+
+
+def _show_fallback(fallback: list[dict[str, str]]) -> None:
+    if not fallback:
+        return
+    say(f"Not native: {len(fallback)} of the nodes will run in ONNX Runtime", "yellow")
+    for entry in fallback[:_MOST_LISTED]:
+        say(f"  {entry['node']} ({entry['op_type']}): {entry['reason']}", "yellow")
+    if len(fallback) > _MOST_LISTED:
+        say("  and more: see `fallback` in report.json", "yellow")
+
+
+def _show_verification(verification: dict[str, Any]) -> None:
+    verdict, style = _VERDICTS[verification["passed"]]
+    if not verification["oracle"]:
+        say(f"Verification: {verdict}: {verification['reason']}", style)
+        return
+    samples = f"{verification['samples']} sample{'s' * (verification['samples'] != 1)}"
+    say(f"Verification: {verdict}, against {verification['oracle']} on {samples}", style)
+    for form in "portable", "native":
+        if check := verification[form]:
+            verdict, style = _VERDICTS[check["passed"]]
+            detail = check["reason"] or (
+                f"{check['metric']} error {check['error']:.1e}, tolerance {check['tolerance']:g}"
+            )
+            say(f"  {form}: {verdict}: {detail}", style)
