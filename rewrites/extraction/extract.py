@@ -113,7 +113,7 @@ def _rebuilt(graph: Graph, bodies: Mapping[Graph, Extraction]) -> dict[Op, Op]:
 def _input_classes(saturated: Saturated) -> list[int]:
     """The classes of the input's terms, where each equals only its own spellings."""
     numbers, classes = saturated.terms.numbers, list(range(saturated.terms.imported))
-    for node in saturated.graph.nodes():
+    for node in saturated.graph.nodes_with_spellings():
         for spelling in saturated.graph.spellings.get(node, ()):
             if numbers[spelling] > numbers[node]:
                 classes[numbers[spelling]] = classes[numbers[node]]

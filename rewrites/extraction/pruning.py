@@ -1,10 +1,10 @@
-"""Removes options that no best choice needs."""
+"""Finds what no best choice needs, and what every choice does."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from satura.rewrites.extraction.problem import Option, Problem
 
@@ -27,6 +27,17 @@ def pruned(problem: Problem) -> Problem:
     return dataclasses.replace(problem, options=options)
 
 
+def unavoidable_groups(problem: Problem, candidates: Iterable[int]) -> list[int]:
+    """Those of the candidate groups that every choice needs, in one variant or another."""
+    group_bits = {group: 1 << at for at, group in enumerate(dict.fromkeys(candidates))}
+    bits = {c: group_bits[group] for c, group in enumerate(problem.groups) if group in group_bits}
+    required: dict[int, int] = {}
+    for members in problem.components:
+        _find_requirements(members, problem.options, bits, required)
+    needed = _requirement(Option(-1, 0, tuple(problem.roots)), required)
+    return [group for group, bit in group_bits.items() if needed & bit]
+
+
 def _undominated(options: list[Option]) -> list[Option]:
     """Drops an option if another costs no more and needs no more."""
     if len(options) < 2:
@@ -45,26 +56,36 @@ def _repeats_less(a: Option, b: Option) -> bool:
 
 def _drop_circular(members: list[int], options: list[Sequence[Option]]) -> None:
     """Drops an option if its operands can be computed only from its own class, or not at all."""
-    # For each class, the set of members that every way to compute it passes through, as bits.
-    # It starts full, as for a class that cannot be computed, and shrinks.
     bits = {c: 1 << at for at, c in enumerate(members)}
-    everything = (2 << len(members)) - 1
-    required = dict.fromkeys(members, everything)
+    required: dict[int, int] = {}
+    _find_requirements(members, options, bits, required)
+    for c in members:
+        options[c] = [o for o in options[c] if not _requirement(o, required) & bits[c]]
 
-    def requirement(option: Option) -> int:
-        result = 0
-        for k in option.operands:
-            result |= required.get(k, 0)
-        return result
 
+def _find_requirements(
+    members: list[int],
+    options: Sequence[Sequence[Option]],
+    bits: Mapping[int, int],
+    required: dict[int, int],
+) -> None:
+    """Finds for each class of a component the bits that every way to compute it passes through."""
+    # All bits are set at first, as for a class that cannot be computed.
+    required.update(dict.fromkeys(members, -1))
     changed = True
     while changed:
         changed = False
         for c in reversed(members):
-            common = everything
+            common = -1
             for option in options[c]:
-                common &= requirement(option)
-            if common | bits[c] != required[c]:
-                required[c], changed = common | bits[c], True
-    for c in members:
-        options[c] = [option for option in options[c] if not requirement(option) & bits[c]]
+                common &= _requirement(option, required)
+            common |= bits.get(c, 0)
+            if common != required[c]:
+                required[c], changed = common, len(members) > 1
+
+
+def _requirement(option: Option, required: Mapping[int, int]) -> int:
+    result = 0
+    for k in option.operands:
+        result |= required.get(k, 0)
+    return result

@@ -9,9 +9,9 @@ from typing import Literal
 from satura.rewrites.budget import Budget
 from satura.rewrites.extraction.greedy import count_readers, greedy
 from satura.rewrites.extraction.improvement import improved
-from satura.rewrites.extraction.problem import Choice, Problem
+from satura.rewrites.extraction.problem import Choice, Option, Problem
 
-#: Where the choice came from. At "time limit" the clock ended the integer program, so the greedy
+#: How the choice was made. At "time limit" the clock ended the integer program, so the greedy
 #: choice stands.
 Method = Literal["only choice", "greedy", "ilp", "time limit"]
 
@@ -31,21 +31,29 @@ def solve(problem: Problem, readers: Mapping[int, int], budget: Budget) -> Solve
         return Solved(choice, "only choice", problem.total(choice))
     readers = count_readers(problem, problem.needed(choice))
     choice = improved(problem, min(choice, greedy(problem, readers), key=problem.total))
-    if not budget.ilp:
-        return Solved(choice, "greedy", None)
+    return _by_program(problem, choice, budget) if budget.ilp else Solved(choice, "greedy", None)
 
+
+def _by_program(problem: Problem, known: Choice, budget: Budget) -> Solved:
     from satura.rewrites.extraction import ilp  # HiGHS is slow to import
 
-    cost = problem.total(choice)
+    def best_with(preferred: Mapping[int, Option] | None, choice: Choice) -> Choice:
+        if preferred is None:
+            return choice
+        readers = count_readers(problem, preferred.values())
+        return min(
+            choice, improved(problem, greedy(problem, readers, preferred)), key=problem.total
+        )
+
+    program = ilp.Program(problem, known, budget.seconds)
     try:
-        solution = ilp.solve(problem, budget, cost)
+        if (relaxed := program.solve()) is None:
+            return Solved(known, "greedy", None)
+        choice = best_with(relaxed, known)
+        is_open = program.bound < problem.total(choice) * (1 - ilp.RELATIVE_GAP)
+        if is_open and budget.ilp_nodes and len(program.options) <= budget.ilp_options:
+            program.require_integers(budget.ilp_nodes)
+            choice = best_with(program.solve(), choice)
     except ilp.OutOfTime:
-        return Solved(choice, "time limit", None)
-    if solution is None:
-        return Solved(choice, "greedy", None)
-    if solution.bound < cost * (1 - 1e-12):
-        readers = count_readers(problem, solution.preferred.values())
-        better = improved(problem, greedy(problem, readers, solution.preferred))
-        if problem.total(better) < cost:
-            return Solved(better, "ilp", solution.bound)
-    return Solved(choice, "greedy", solution.bound)
+        return Solved(known, "time limit", None)
+    return Solved(choice, "ilp", program.bound)
