@@ -108,6 +108,10 @@ class Graph:
         """Every node that the outputs need, operands first."""
         return postorder(self.outputs)
 
+    def nodes_with_spellings(self) -> list[Node]:
+        """`nodes` and their spellings, whose operands may have spellings of their own."""
+        return postorder(self.outputs, lambda x: (*x.inputs, *self.spellings.get(x, ())))
+
 
 def postorder(
     roots: Iterable[Node], operands: Callable[[Node], Iterable[Node]] = lambda node: node.inputs

@@ -47,7 +47,7 @@ class Terms:
         nodes = graph.nodes()
         for node in nodes:
             self.add(node)
-        for node in nodes:
+        for node in graph.nodes_with_spellings():
             for spelling in graph.spellings.get(node, ()):
                 self.equate(node, spelling, None)
         #: How many terms came with the input graph.
