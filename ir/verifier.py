@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from satura.ir import dims, ops
-from satura.ir.graph import Graph, Node, postorder
+from satura.ir.graph import Graph, Node
 from satura.ir.types import TensorType, TupleType, Type, require
 
 
@@ -21,7 +21,7 @@ def _verify(graph: Graph, outer_symbols: frozenset[str]) -> None:
     require(len(graph.outputs) == len(graph.output_names), "each output needs one name")
     require(not any(isinstance(x.type, TupleType) for x in graph.outputs), "a tuple is an output")
 
-    nodes = postorder(graph.outputs, lambda x: (*x.inputs, *graph.spellings.get(x, ())))
+    nodes = graph.nodes_with_spellings()
     # An opaque node's result may have dimensions that are known only once it has run.
     sources = [*inputs, *(x for x in nodes if isinstance(x.op, ops.Onnx))]
     symbols = outer_symbols | _symbols(x.type for x in sources)

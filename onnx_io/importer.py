@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from satura.ir import ops
 from satura.ir.dtypes import Array
 from satura.ir.errors import OptionError
-from satura.ir.graph import Graph, Node, postorder
+from satura.ir.graph import Graph, Node
 from satura.ir.types import TensorType
 from satura.onnx_io.inputs import Shapes, input_types
 from satura.onnx_io.ledger import Ledger
@@ -51,11 +52,10 @@ def import_graph(
 
     names = tuple(output.name for output in model.proto.graph.output)
     outputs = tuple(scope.values[name] for name in names)
-    live = postorder(outputs, lambda node: (*node.inputs, *spellings.get(node, ())))
-    return Graph(
-        tuple(inputs.values()),
-        outputs,
-        names,
-        {node: tuple(spellings[node]) for node in live if node in spellings},
-        {node: ledger.origins[node] for node in live if node in ledger.origins},
+    graph = Graph(tuple(inputs.values()), outputs, names, spellings)
+    live = graph.nodes_with_spellings()
+    return replace(
+        graph,
+        spellings={node: spellings[node] for node in live if node in spellings},
+        origins={node: ledger.origins[node] for node in live if node in ledger.origins},
     )

@@ -35,9 +35,9 @@ _KEPT_FOR_EXPORT = (
 _MALFORMED = (InvalidIRError, InputError, ArithmeticError, LookupError, TypeError, ValueError)
 
 
-class Spellings(dict[Node, list[Node]]):
+class Spellings(dict[Node, tuple[Node, ...]]):
     def add(self, value: Node, spelling: Node) -> None:
-        self.setdefault(value, []).append(spelling)
+        self[value] = (*self.get(value, ()), spelling)
 
 
 @dataclass(frozen=True)

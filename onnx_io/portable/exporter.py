@@ -7,7 +7,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 from satura.ir import ops
 from satura.ir.dtypes import Array
 from satura.ir.graph import Graph, Node, postorder
-from satura.ir.types import TupleType
+from satura.ir.types import TensorType, TupleType
 from satura.onnx_io import functions, schemas, tensors
 from satura.onnx_io.loader import copy_without
 from satura.onnx_io.model import OVERRIDABLE_SINCE, Model
@@ -132,16 +132,19 @@ class _Writer:
         self._proto.node.append(proto)
 
     def _annotate(self, protos: dict[Node, NodeProto]) -> None:
-        """Keeps what the original says about the values that remain, where it is right."""
+        """Keeps what the original says about the values that remain, where it is right.
+
+        Names of dimensions are dropped where a runtime can do without: they were found for another
+        graph, and in this one they lead ONNX Runtime to fusions that are slower than their parts.
+        """
         original = self._model.proto.graph
         claimed = {info.name: info for info in original.value_info}
         for node, proto in protos.items():
             types = node.type.items if isinstance(node.type, TupleType) else (node.type,)
-            self._proto.value_info.extend(
-                self._interface.declared(claimed[name], type)
-                for name, type in zip(proto.output, types)
-                if name in claimed and name not in self._outputs
-            )
+            for name, type in zip(proto.output, types):
+                is_useful = proto.domain or not isinstance(type, TensorType) or type.is_static
+                if is_useful and name in claimed and name not in self._outputs:
+                    self._proto.value_info.append(self._interface.declared(claimed[name], type))
         kept = set(self._values.values())
         self._proto.quantization_annotation.extend(
             note
