@@ -25,6 +25,11 @@ def graph_text(graph: Graph) -> str:
     return "".join(f"{line}\n" for line in _graph_lines(graph))
 
 
+def op_text(op: Op) -> str:
+    """An operator with its attributes, such as `Unary fn=Relu`."""
+    return " ".join([op.name, *_attributes(op)])
+
+
 def _graph_lines(graph: Graph) -> Iterator[str]:
     order = postorder([*graph.inputs, *graph.outputs])
     names = {node: f"%{number}" for number, node in enumerate(order)}

@@ -10,6 +10,7 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from satura.ir import dims
@@ -167,7 +168,7 @@ class Scope:
         if isinstance(expr, Name):
             if expr.text in self.variables:
                 slot, sort = self.variables[expr.text]
-                return sort, lambda match: match[slot]
+                return sort, itemgetter(slot)
             if isinstance(named := self.language.names.get(expr.text), Global):
                 return named.sort, _returning(named.value)
             if isinstance(named, Variant) and not named.parameters:
@@ -207,7 +208,7 @@ class Scope:
                 raise form.error(f"{form.head} takes {accepted}, not ({' '.join(sorts)})")
             function = fitting[0]
         if function.takes_context:
-            arguments = [lambda match: match[-1], *arguments]
+            arguments = [itemgetter(-1), *arguments]
         return function.result, _applying(function.call, arguments)
 
     def _unbound(self, expr: Expr) -> Name | None:

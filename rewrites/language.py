@@ -51,7 +51,11 @@ class Operator:
         return self.op_class(*[x for x in arguments if not isinstance(x, Node)])
 
     def build(self, *arguments: Any) -> Node:
-        return self.op(arguments)(*[x for x in arguments if isinstance(x, Node)])
+        attributes: list[Any] = []
+        operands: list[Node] = []
+        for argument in arguments:
+            (operands if type(argument) is Node else attributes).append(argument)
+        return self.op_class(*attributes)(*operands)
 
     def arguments(self, node: Node) -> list[Any]:
         """The inverse of `build`."""

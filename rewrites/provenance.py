@@ -60,12 +60,11 @@ class Proofs:
             self._merge(term, twin, _CONGRUENCE)
         return term
 
-    def rules_behind(self, goals: Iterable[tuple[int, int]]) -> set[str]:
-        """The names of the rules in the proofs that each pair of terms is equal."""
-        names: set[str] = set()
+    def steps(self, goals: Iterable[tuple[int, int]]) -> dict[int, Application]:
+        """The applications in the proofs that each pair of terms is equal, by their `id`."""
         pending, applications = list(goals), []
         steps_seen: set[int] = set()
-        applications_seen: set[int] = set()
+        found: dict[int, Application] = {}
         while pending:
             for term in self._path(*pending.pop()):
                 if term not in steps_seen:
@@ -77,11 +76,10 @@ class Proofs:
                         applications.append(reason)
             while applications:
                 application = applications.pop()
-                if id(application) not in applications_seen:
-                    applications_seen.add(id(application))
-                    names.add(application.rule.name)
+                if id(application) not in found:
+                    found[id(application)] = application
                     applications += self._premises(application, pending)
-        return names
+        return found
 
     def _premises(
         self, application: Application, goals: list[tuple[int, int]]
@@ -89,7 +87,7 @@ class Proofs:
         """Adds the equalities that a match relied on, and yields the makers of what it read."""
         rule, values = application
         for atom in rule.query.atoms:
-            arguments = [values[x] if isinstance(x, int) else x.value for x in atom.arguments]
+            arguments = application.arguments(atom)
             tensors = [self._numbers[x] for x in arguments if isinstance(x, Node)]
             if isinstance(atom.table, Operator):
                 assert atom.result is not None

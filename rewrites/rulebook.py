@@ -76,8 +76,12 @@ class RuleBook:
     def up_to(self, math: str) -> RuleBook:
         if math not in MATH_LEVELS:
             raise OptionError(f"math must be one of {', '.join(MATH_LEVELS)}, not {math!r}")
-        allowed = MATH_LEVELS[: MATH_LEVELS.index(math) + 1]
-        return dataclasses.replace(self.only(r for r in self.rules if r.math in allowed), math=math)
+        book = dataclasses.replace(self, math=math)
+        return book.only(filter(book.allows, self.rules))
+
+    def allows(self, rule: Rule) -> bool:
+        """Whether this book's math level is high enough for `rule`."""
+        return MATH_LEVELS.index(rule.math) <= MATH_LEVELS.index(self.math)
 
 
 def load_rules(

@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from satura.ir import ops
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Graph, Node
@@ -19,12 +18,11 @@ from satura.rewrites.budget import DEFAULT_BUDGET, Budget
 from satura.rewrites.egraph import EGraph
 from satura.rewrites.expressions import UNDEFINED
 from satura.rewrites.helpers.registry import Context
-from satura.rewrites.language import Fused
 from satura.rewrites.patterns import Query
 from satura.rewrites.rule import PHASES, Outcome, Rule
 from satura.rewrites.rulebook import RuleBook
-from satura.rewrites.statistics import PhaseStatistics, RuleStatistics, Statistics, Stop
-from satura.rewrites.terms import Application, Terms
+from satura.rewrites.statistics import ILL_TYPED, PhaseStatistics, RuleStatistics, Statistics, Stop
+from satura.rewrites.terms import ENTRIES, Application, Terms
 
 #: One rule may spend this share of a phase's nodes, so that one that explodes starves no other.
 _RULE_SHARE = 0.4
@@ -186,29 +184,34 @@ class Saturation:
             if (rule, numbers) in self._applied:
                 continue
             statistics.candidates += 1
-            if outcome := self._outcome(rule, values, statistics):
-                if self._size() >= ceiling or time.monotonic() > self._deadline:
-                    return False
-                statistics.matches += 1
-                self._applied.add((rule, numbers))
-                self._commit(outcome, Application(rule, values))
+            application = Application(rule, values)
+            outcome = self._outcome(application, statistics)
+            if isinstance(outcome, str):
+                statistics.refusals[outcome] += 1
+                self.terms.refusals.setdefault(rule, []).append((application, outcome))
+                continue
+            if self._size() >= ceiling or time.monotonic() > self._deadline:
+                return False
+            statistics.matches += 1
+            self._applied.add((rule, numbers))
+            self._commit(outcome, application)
         return matches is not None
 
-    def _outcome(self, rule: Rule, values: list[Any], statistics: RuleStatistics) -> Outcome | None:
-        match = rule.match(values, self.context)
+    def _outcome(self, application: Application, statistics: RuleStatistics) -> Outcome | str:
+        """What a match asks for, or why it is refused."""
+        rule = application.rule
+        match = rule.match(application.values, self.context)
         if guard := rule.failing_guard(match):
-            statistics.refusals[guard.text] += 1
-            return None
+            return guard.text
         try:
             outcome = rule.outcome(match)
             self._check(outcome)
         except UNDEFINED:
-            statistics.refusals["a function in its result has no value"] += 1
-            return None
+            return "a function in its result that has no value"
         except InvalidIRError as error:
             statistics.dropped += 1
             statistics.drop_reason = statistics.drop_reason or str(error)
-            return None
+            return ILL_TYPED
         return outcome
 
     def _check(self, outcome: Outcome) -> None:
@@ -219,10 +222,11 @@ class Saturation:
             if is_fused(left) != is_fused(right):
                 raise InvalidIRError("a value inside a kernel cannot equal a stored one")
             for side in left, right:
-                if isinstance(side.op, ops.Load | Fused) and is_fused(side.inputs[0]):
+                if isinstance(side.op, ENTRIES) and is_fused(side.inputs[0]):
                     raise InvalidIRError(f"{side.op.name} takes a stored value")
 
     def _commit(self, outcome: Outcome, application: Application) -> None:
+        self.terms.applications.setdefault(application.rule, []).append(application)
         for left, right in outcome.unions:
             self.terms.equate(left, right, application)
         for row in outcome.rows:

@@ -123,7 +123,7 @@ def _diagnosis(saturation: Saturation) -> str:
     for name, rule in saturation.rules.items():
         notes = [f"{count} refused by {guard}" for guard, count in rule.refusals.items()]
         if rule.dropped:
-            notes.append(f"{rule.dropped} ill-typed: {rule.drop_reason}")
+            notes.append(f"first type error: {rule.drop_reason}")
         lines.append("; ".join([f"{name}: {rule.matches} applied", *notes]))
     return "\n  ".join(lines)
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from satura.ir import ops
-from satura.ir.graph import Graph, Node, postorder
+from satura.ir.graph import Graph, Node, Op, postorder
 from satura.rewrites.constants import SMALL, Constants
 from satura.rewrites.language import Fused, Operator, operators_by_class
-from satura.rewrites.patterns import attribute_key
+from satura.rewrites.patterns import Atom, attribute_key
 from satura.rewrites.rule import Row, Rule
+
+#: The operators by which a stored value enters a kernel.
+ENTRIES = (ops.Load, Fused)
 
 
 class Application(NamedTuple):
@@ -18,6 +21,16 @@ class Application(NamedTuple):
 
     rule: Rule
     values: list[Any]
+
+    def arguments(self, atom: Atom) -> list[Any]:
+        return [self.values[x] if isinstance(x, int) else x.value for x in atom.arguments]
+
+    def enodes(self) -> Iterator[tuple[Op, list[Node]]]:
+        """The e-nodes that it matched, each as an operator and its operands."""
+        for atom in self.rule.query.atoms:
+            if isinstance(atom.table, Operator):
+                arguments = self.arguments(atom)
+                yield atom.table.op(arguments), [x for x in arguments if isinstance(x, Node)]
 
 
 class Equation(NamedTuple):
@@ -37,6 +50,9 @@ class Terms:
         self.rows: list[tuple[Row, Application | None]] = []
         #: Terms that a rule made only for other rules to find.
         self.requests: list[tuple[int, Application]] = []
+        self.applications: dict[Rule, list[Application]] = {}
+        #: The matches that were not applied, each with the reason.
+        self.refusals: dict[Rule, list[tuple[Application, str]]] = {}
         #: The terms that live inside a kernel.
         self.fused: set[Node] = set()
         self.constants = Constants()
@@ -56,7 +72,7 @@ class Terms:
     def add(self, root: Node) -> int:
         numbers = self.numbers
         if root not in numbers:
-            for node in postorder([root], lambda x: [y for y in x.inputs if y not in numbers]):
+            for node in self._new_nodes(root):
                 self._append(node)
         return numbers[root]
 
@@ -79,17 +95,18 @@ class Terms:
         """Whether `node`, which need not be a term yet, lives inside a kernel."""
         if node in self.numbers:
             return node in self.fused
-        if isinstance(node.op, ops.Load | Fused | ops.Store):
-            return not isinstance(node.op, ops.Store)
-        new = postorder([node], lambda x: () if self._decides_fusion(x) else x.inputs)
-        return any(self._decides_fusion(x) and self.is_fused(x) for x in new)
+        fused: set[Node] = set()
+        for new in self._new_nodes(node):
+            if _is_fused(new, self.fused) or _is_fused(new, fused):
+                fused.add(new)
+        return node in fused
 
     def is_constant(self, node: Node) -> bool:
         return node.is_constant and node not in self.fused
 
     def visible_operator(self, node: Node) -> Operator | None:
         """The constructor by which patterns see a term, if they do."""
-        if node in self.fused and not isinstance(node.op, ops.Load | Fused):
+        if node in self.fused and not isinstance(node.op, ENTRIES):
             return None
         return operators_by_class().get(type(node.op))
 
@@ -98,13 +115,15 @@ class Terms:
         key = self._small_value(node)
         return self.nodes[self._by_value[key]] if key in self._by_value else node
 
-    def _decides_fusion(self, node: Node) -> bool:
-        return node in self.numbers or isinstance(node.op, ops.Load | Fused | ops.Store)
+    def _new_nodes(self, root: Node) -> list[Node]:
+        """`root` and what it needs that is no term yet, operands first."""
+        numbers = self.numbers
+        if all(map(numbers.__contains__, root.inputs)):
+            return [root]
+        return postorder([root], lambda x: [y for y in x.inputs if y not in numbers])
 
     def _append(self, node: Node) -> None:
-        if isinstance(node.op, ops.Load | Fused) or (
-            not self.fused.isdisjoint(node.inputs) and not isinstance(node.op, ops.Store)
-        ):
+        if _is_fused(node, self.fused):
             self.fused.add(node)
         number = self.numbers[node] = len(self.nodes)
         self.nodes.append(node)
@@ -116,3 +135,9 @@ class Terms:
             return None
         value = self.constants.value(node)
         return None if value is None else ops.Const(value)
+
+
+def _is_fused(node: Node, fused: set[Node]) -> bool:
+    if isinstance(node.op, ENTRIES):
+        return True
+    return not fused.isdisjoint(node.inputs) and not isinstance(node.op, ops.Store)

@@ -21,6 +21,7 @@ from satura.rewrites.extraction.problem import Choice, Option
 from satura.rewrites.extraction.solver import Method, Solved, solve
 from satura.rewrites.provenance import Proofs
 from satura.rewrites.saturation import Saturated, bodies_of
+from satura.rewrites.terms import Application
 
 _GREEDY = Budget(ilp=False)
 
@@ -42,11 +43,12 @@ class Extraction:
 
 @dataclass(frozen=True)
 class Selection:
-    """A solved problem, from which a graph can be built."""
+    """The solved problems from which an Extraction is made."""
 
-    priced: PricedGraph
-    solved: Solved
-    input_cost: float
+    whole: PricedGraph
+    best: Solved
+    #: The input alone, with the choice among its spellings; None if it cannot be emitted.
+    given: tuple[PricedGraph, Choice] | None
     bodies: Mapping[Graph, Extraction]
 
 
@@ -54,42 +56,48 @@ def extract(
     saturated: Saturated, cost_model: CostModel, budget: Budget = DEFAULT_BUDGET
 ) -> Extraction:
     """The cheapest graph found. Raises UnsupportedError if every form has an infinite price."""
-    return extraction_of(saturated, select(saturated, cost_model, budget))
+    return extraction_of(saturated, select(saturated, cost_model, budget))[0]
 
 
 def select(saturated: Saturated, cost_model: CostModel, budget: Budget) -> Selection:
     graph, terms = saturated.graph, saturated.terms
     bodies = {body: _extract_body(x, cost_model, budget) for body, x in saturated.bodies.items()}
-    priced = PricedGraph(
-        graph, terms, saturated.witnesses, prices := Prices(cost_model, _rebuilt(graph, bodies))
-    )
-    if not priced.is_feasible:
-        raise priced.infeasibility()
-    solved = solve(priced.problem, _input_readers(priced), budget)
-
+    prices = Prices(cost_model, _rebuilt(graph, bodies))
+    whole = PricedGraph(graph, terms, saturated.witnesses, prices)
+    if not whole.is_feasible:
+        raise whole.infeasibility()
+    best = solve(whole.problem, _input_readers(whole), budget)
     given = PricedGraph(graph, terms, _input_classes(saturated), prices)
     if not given.is_feasible:
-        return Selection(priced, solved, math.inf, bodies)
+        return Selection(whole, best, None, bodies)
     unchanged = solve(given.problem, _input_readers(given), _GREEDY).choice
-    input_cost = given.price(unchanged)
-    if input_cost < priced.price(solved.choice):
-        priced, solved = given, dataclasses.replace(solved, choice=unchanged)
-    return Selection(priced, solved, input_cost, bodies)
+    return Selection(whole, best, (given, unchanged), bodies)
 
 
-def extraction_of(saturated: Saturated, selection: Selection) -> Extraction:
-    priced, solved, graph = selection.priced, selection.solved, saturated.graph
-    built = priced.nodes(solved.choice)
+def extraction_of(
+    saturated: Saturated, selection: Selection
+) -> tuple[Extraction, dict[int, Application]]:
+    """With the applications that it rests on, outside its bodies."""
+    graph, best = saturated.graph, selection.best
+    priced, choice = selection.whole, best.choice
+    cost, input_cost = priced.price(choice), math.inf
+    if selection.given:
+        input_cost = selection.given[0].price(selection.given[1])
+        if input_cost < cost:
+            (priced, choice), cost = selection.given, input_cost
+
+    built = priced.nodes(choice)
     outputs = tuple(built[priced.class_of(node)] for node in graph.outputs)
     result = Graph(graph.inputs, outputs, graph.output_names, {}, carried_origins(priced, built))
-
-    used = _rules_used(saturated, priced, solved.choice)
+    steps = _proof_steps(saturated, priced, choice)
+    used = {application.rule.name for application in steps.values()}
     kept = {body for node in built.values() for body in bodies_of(node).values()}
     used.update(*(body.rules_used for body in selection.bodies.values() if body.graph in kept))
-    total = priced.problem.total(solved.choice)
-    gap = None if solved.bound is None else round(max(0.0, 1 - solved.bound / (total or 1)), 6)
-    cost = priced.price(solved.choice)
-    return Extraction(result, cost, selection.input_cost, gap, solved.method, frozenset(used))
+    gap = None
+    if best.bound is not None:
+        total = priced.problem.total(choice)
+        gap = round(1 - min(best.bound / total, 1), 6) if total else 0.0
+    return Extraction(result, cost, input_cost, gap, best.method, frozenset(used)), steps
 
 
 def _extract_body(saturated: Saturated, cost_model: CostModel, budget: Budget) -> Extraction:
@@ -128,9 +136,11 @@ def _input_readers(priced: PricedGraph) -> Counter[int]:
     return count_readers(priced.problem, options)
 
 
-def _rules_used(saturated: Saturated, priced: PricedGraph, choice: Choice) -> set[str]:
+def _proof_steps(
+    saturated: Saturated, priced: PricedGraph, choice: Choice
+) -> dict[int, Application]:
     if not any(rule.matches for rule in saturated.statistics.rules.values()):
-        return set()
+        return {}
     proofs, nodes, numbers = Proofs(saturated), saturated.terms.nodes, saturated.terms.numbers
     built: dict[int, int] = {}
     for option in priced.problem.needed(choice):
@@ -141,4 +151,4 @@ def _rules_used(saturated: Saturated, priced: PricedGraph, choice: Choice) -> se
             op = nodes[candidate.term].op
             built[option.owner] = proofs.add(op, [built[k] for k in candidate.operands])
     outputs = saturated.graph.outputs
-    return proofs.rules_behind((numbers[x], built[priced.class_of(x)]) for x in outputs)
+    return proofs.steps((numbers[x], built[priced.class_of(x)]) for x in outputs)

@@ -18,57 +18,79 @@ def count_readers(problem: Problem, options: Iterable[Option]) -> Counter[int]:
     return Counter(read for read, reader in pairs if read != reader)
 
 
-def greedy(
-    problem: Problem, readers: Mapping[int, int], preferred: Mapping[int, Option] | None = None
-) -> Choice:
+class Greedy:
     """An acyclic choice for every class. It takes each `preferred` option that makes no cycle.
 
     Summing operands' costs as over a tree would count shared work again at each reader. So a tensor
     that is expected to have several `readers` is taken as paid for, and they share only what their
     variant of it costs beyond the cheapest.
     """
-    preferred = preferred or {}
-    choice: Choice = [None] * len(problem.options)
-    groups, fused = problem.groups, problem.fused
-    #: What a class costs in all, and what a reader in another group is charged for it.
-    costs = [math.inf] * len(choice)
-    charges = [math.inf] * len(choice)
-    cheapest: dict[int, float] = {}
 
-    def entry(option: Option) -> tuple[bool, float, Option]:
+    def __init__(
+        self, problem: Problem, readers: Mapping[int, int], preferred: Iterable[Option] = ()
+    ) -> None:
+        self.choice: Choice = [None] * len(problem.options)
+        self._problem = problem
+        self._readers = readers
+        self._preferred = {option.owner: option for option in preferred}
+        #: What a class costs in all, and what a reader in another group is charged for it.
+        self._costs = [math.inf] * len(self.choice)
+        self._charges = [math.inf] * len(self.choice)
+        self._cheapest: dict[int, float] = {}
+        for members in problem.components:
+            c = members[0]
+            if members[1:]:
+                self._settle_together(members)
+            elif c in self._preferred:
+                self._settle(self._preferred[c])
+            elif options := problem.options[c]:
+                self._settle(min(options, key=self.estimate) if options[1:] else options[0])
+
+    @staticmethod
+    def around(problem: Problem, options: list[Option]) -> Greedy:
+        """Keeps `options` where it can, and gives the other classes options that suit them."""
+        return Greedy(problem, count_readers(problem, options), options)
+
+    def estimate(self, option: Option) -> float:
+        """The cost of `option` with its share of its operands."""
+        groups = self._problem.groups
         cost, group = option.cost, groups[option.owner]
         for k in option.operands:
-            cost += costs[k] if groups[k] == group else charges[k]
-        return preferred.get(option.owner, option) is not option, cost, option
+            cost += self._costs[k] if groups[k] == group else self._charges[k]
+        return cost
 
-    def settle(option: Option, cost: float) -> None:
-        c, group = option.owner, groups[option.owner]
-        choice[c], costs[c], charges[c] = option, cost, cost
-        if not fused[c] and readers.get(group, 0) > 1:
-            cheapest[group] = min(cost, cheapest.get(group, math.inf))
-            charges[c] = (cost - cheapest[group]) / readers[group]
+    def regret(self, option: Option) -> float:
+        """How much more than the chosen option this one is estimated to cost."""
+        return max(0.0, self.estimate(option) - self._costs[option.owner])
 
-    for members in problem.components:
-        if len(members) == 1:
-            if options := problem.options[members[0]]:
-                _, cost, option = min(map(entry, options))
-                settle(option, cost)
-            continue
-        # Classes that depend on each other settle cheapest first, which leaves no cycle.
-        ready = []
+    def _settle(self, option: Option) -> None:
+        c, cost = option.owner, self.estimate(option)
+        self.choice[c], self._costs[c], self._charges[c] = option, cost, cost
+        group = self._problem.groups[c]
+        if (readers := self._readers.get(group, 0)) > 1 and not self._problem.fused[c]:
+            cheapest = self._cheapest[group] = min(cost, self._cheapest.get(group, math.inf))
+            self._charges[c] = (cost - cheapest) / readers
+
+    def _settle_together(self, members: list[int]) -> None:
+        """Classes that depend on each other settle cheapest first, which leaves no cycle."""
+        choice = self.choice
+        ready: list[tuple[bool, float, Option]] = []
         waiting: dict[int, list[Option]] = defaultdict(list)
-        for option in [option for c in members for option in problem.options[c]]:
+
+        def offer(option: Option) -> None:
+            is_fallback = self._preferred.get(option.owner, option) is not option
+            heapq.heappush(ready, (is_fallback, self.estimate(option), option))
+
+        for option in [option for c in members for option in self._problem.options[c]]:
             unsettled = {k for k in option.operands if choice[k] is None}
             for k in unsettled:
                 waiting[k].append(option)
             if not unsettled:
-                ready.append(entry(option))
-        heapq.heapify(ready)
+                offer(option)
         while ready:
-            _, cost, option = heapq.heappop(ready)
+            option = heapq.heappop(ready)[2]
             if choice[option.owner] is None:
-                settle(option, cost)
+                self._settle(option)
                 for reader in waiting[option.owner]:
                     if choice[reader.owner] is None and all(choice[k] for k in reader.operands):
-                        heapq.heappush(ready, entry(reader))
-    return choice
+                        offer(reader)

@@ -98,7 +98,7 @@ class Program:
         self._highs.setOptionValue("mip_max_nodes", nodes)
         self._is_integer = True
 
-    def solve(self) -> dict[int, Option] | None:
+    def solve(self) -> list[Option] | None:
         """The option that each class takes most of, if a solution is found. It may have a cycle."""
         values = None
         for _ in range(_ROUNDS):
@@ -119,7 +119,7 @@ class Program:
         if values is None:
             return None
         taken = sorted(self._taken(values), key=values.__getitem__)
-        return {self.options[column].owner: self.options[column] for column in taken}
+        return list({self.options[at].owner: self.options[at] for at in taken}.values())
 
     def _add_options(self, problem: Problem) -> None:
         """A class that has one option and is paid for at each use becomes part of its users."""

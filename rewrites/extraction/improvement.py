@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from satura.rewrites.extraction.greedy import count_readers, greedy
+from satura.rewrites.extraction.greedy import Greedy
 from satura.rewrites.extraction.problem import Choice, Option, Problem, chosen
 
 _SWEEPS = 4
@@ -14,15 +14,13 @@ _REACH = 48
 _GAIN = 1e-9
 
 
-def improved(problem: Problem, choice: Choice, pinned: Collection[int] = ()) -> Choice:
-    """A choice that costs no more. The `pinned` classes keep their options."""
+def improved(problem: Problem, choice: Choice) -> Choice:
+    """A choice that costs no more."""
     for _ in range(_SWEEPS):
         needed = problem.needed(choice)
-        # Classes that are not needed now get the options that suit those that are.
-        choice = greedy(problem, count_readers(problem, needed), {o.owner: o for o in needed})
+        choice = Greedy.around(problem, needed).choice
         search = _Search(problem, choice)
-        owners = [option.owner for option in reversed(needed) if option.owner not in pinned]
-        if not sum(map(search.improve, owners)):
+        if not sum(search.improve(option.owner) for option in reversed(needed)):
             break
     return choice
 

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from satura.rewrites.extraction.problem import Option, Problem
 
 
-def pruned(problem: Problem) -> Problem:
-    """`problem` without options that are dominated, or that cannot be part of an acyclic choice."""
+def pruned(problem: Problem, keep: Collection[int] = ()) -> Problem:
+    """`problem` without options that are dominated, or that cannot be part of an acyclic choice.
+
+    Options with a label in `keep` stay though they are dominated.
+    """
     options: list[Sequence[Option]] = [()] * len(problem.options)
     for members in problem.components:
         inside = set(members)
         for c in members:
-            options[c] = _undominated(
-                [
-                    option
-                    for option in problem.options[c]
-                    if all(k != c and (k in inside or options[k]) for k in option.operands)
-                ]
-            )
+            possible = [
+                option
+                for option in problem.options[c]
+                if all(k != c and (k in inside or options[k]) for k in option.operands)
+            ]
+            options[c] = _undominated(possible, keep)
         if len(members) > 1:
             _drop_circular(members, options)
     return dataclasses.replace(problem, options=options)
@@ -38,14 +40,15 @@ def unavoidable_groups(problem: Problem, candidates: Iterable[int]) -> list[int]
     return [group for group, bit in group_bits.items() if needed & bit]
 
 
-def _undominated(options: list[Option]) -> list[Option]:
+def _undominated(options: list[Option], keep: Collection[int]) -> list[Option]:
     """Drops an option if another costs no more and needs no more."""
     if len(options) < 2:
         return options
     kept: list[tuple[Option, set[int]]] = []
     for option in sorted(options, key=lambda o: (o.cost, len(o.operands))):
         needs = set(option.operands)
-        if not any(fewer <= needs and _repeats_less(other, option) for other, fewer in kept):
+        beaten = any(fewer <= needs and _repeats_less(other, option) for other, fewer in kept)
+        if not beaten or option.label in keep:
             kept.append((option, needs))
     return [option for option, _ in kept]
 

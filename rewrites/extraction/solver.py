@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from satura.rewrites.budget import Budget
-from satura.rewrites.extraction.greedy import count_readers, greedy
+from satura.rewrites.extraction.greedy import Greedy, count_readers
 from satura.rewrites.extraction.improvement import improved
 from satura.rewrites.extraction.problem import Choice, Option, Problem
 
@@ -26,24 +26,22 @@ class Solved:
 
 def solve(problem: Problem, readers: Mapping[int, int], budget: Budget) -> Solved:
     """For a pruned problem whose roots have options. `readers` is a first guess at sharing."""
-    choice = greedy(problem, readers)
+    choice = Greedy(problem, readers).choice
     if all(len(problem.options[c]) == 1 for members in problem.components for c in members):
         return Solved(choice, "only choice", problem.total(choice))
     readers = count_readers(problem, problem.needed(choice))
-    choice = improved(problem, min(choice, greedy(problem, readers), key=problem.total))
+    choice = improved(problem, min(choice, Greedy(problem, readers).choice, key=problem.total))
     return _by_program(problem, choice, budget) if budget.ilp else Solved(choice, "greedy", None)
 
 
 def _by_program(problem: Problem, known: Choice, budget: Budget) -> Solved:
     from satura.rewrites.extraction import ilp  # HiGHS is slow to import
 
-    def best_with(preferred: Mapping[int, Option] | None, choice: Choice) -> Choice:
+    def best_with(preferred: list[Option] | None, choice: Choice) -> Choice:
         if preferred is None:
             return choice
-        readers = count_readers(problem, preferred.values())
-        return min(
-            choice, improved(problem, greedy(problem, readers, preferred)), key=problem.total
-        )
+        completed = Greedy.around(problem, preferred).choice
+        return min(choice, improved(problem, completed), key=problem.total)
 
     program = ilp.Program(problem, known, budget.seconds)
     try:
