@@ -29,7 +29,6 @@ _OPCODES = {
     Fn.LE: ("fcmp ole", "icmp sle", "icmp ule"),
 }
 _FLOAT_INTRINSICS = {
-    Fn.FMA: "fma",
     Fn.ABS: "fabs",
     Fn.SQRT: "sqrt",
     Fn.FLOOR: "floor",
@@ -48,6 +47,8 @@ def emit_apply(f: Function, expr: Apply, operands: Sequence[Value], target: Targ
             return _condition(f, opcode, x, operands[1])
         return f.binary(opcode, x, operands[1])
     match fn:
+        case Fn.FMA if dtype.is_float:
+            return special.fma(f, x, operands[1], operands[2], target.features)
         case Fn.FMA:
             return f.binary("add", f.binary("mul", x, operands[1]), operands[2])
         case Fn.NEG if dtype.is_float:

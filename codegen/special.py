@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from satura.codegen.ssa import I32, Function, Value, constant, vector
 from satura.ir.target import Target
 
 _CURRENT_ROUNDING = constant(I32, 4)
+#: For each width in bits, the extension that has this instruction, and its intrinsic.
+_PMADDWD = {
+    128: ("sse4.2", "x86.sse2.pmadd.wd"),
+    256: ("avx2", "x86.avx2.pmadd.wd"),
+    512: ("avx512bw", "x86.avx512.pmaddw.d.512"),
+}
+
+
+def fma(f: Function, a: Value, b: Value, c: Value, features: frozenset[str]) -> Value:
+    if a.type.element == "double" or not features.isdisjoint({"fma", "neon"}):
+        return f.intrinsic("fma", a.type, a, b, c)
+    # The product is exact in float64. Rounding the sum twice changes about one result in 2^29,
+    # by one unit, whereas LLVM would call the C library for every lane.
+    x, y, z = (f.cast("fpext", value, a.type.of("double")) for value in (a, b, c))
+    return f.cast("fptrunc", f.binary("fadd", f.binary("fmul", x, y), z), a.type)
 
 
 def scale(f: Function, x: Value, power: Value, target: Target) -> Value:
@@ -53,10 +66,8 @@ def _bf16_dot(f: Function, total: Value, a: Value, b: Value, features: frozenset
         pairs = (f.bitcast(x, "bfloat") for x in (a, b))
         return f.intrinsic(f"x86.avx512bf16.dpbf16ps.{bits}", total.type, total, *pairs)
     for opcode, operand in ("and", 0xFFFF0000), ("shl", 16):  # the instruction's order
-        factors = (
-            f.bitcast(f.binary(opcode, f.bitcast(x, "i32"), operand), "float") for x in (a, b)
-        )
-        total = f.intrinsic("fma", total.type, *factors, total)
+        x, y = (f.bitcast(f.binary(opcode, f.bitcast(v, "i32"), operand), "float") for v in (a, b))
+        total = fma(f, x, y, total, features)
     return total
 
 
@@ -70,32 +81,21 @@ def _byte_dot(f: Function, total: Value, a: Value, b: Value, features: frozenset
         total = f.intrinsic("aarch64.neon.sdot", type, total, f.binary("and", a, 0x7F), b)
         top = f.intrinsic("aarch64.neon.sdot", type, constant(type, 0), f.binary("and", a, 0x80), b)
         return f.binary("sub", total, top)
-    pairwise = _pairwise_products(f, bits, features)
     a, b = f.bitcast(a, "i16"), f.bitcast(b, "i16")
-    even = pairwise(f.binary("and", a, 0xFF), f.binary("ashr", f.binary("shl", b, 8), 8))
-    odd = pairwise(f.binary("lshr", a, 8), f.binary("ashr", b, 8))
-    return f.binary("add", total, f.binary("add", even, odd))
+    even = f.binary("and", a, 0xFF), f.binary("ashr", f.binary("shl", b, 8), 8)
+    odd = f.binary("lshr", a, 8), f.binary("ashr", b, 8)
+    sums = (_pairwise_products(f, x, y, features) for x, y in (even, odd))
+    return f.binary("add", total, f.binary("add", next(sums), next(sums)))
 
 
-def _pairwise_products(
-    f: Function, bits: int, features: frozenset[str]
-) -> Callable[[Value, Value], Value]:
+def _pairwise_products(f: Function, a: Value, b: Value, features: frozenset[str]) -> Value:
     """Multiplies bytes held as int16, and adds neighbours as int32. Nothing saturates."""
-    type = vector("i32", bits // 32)
-    for width, feature, name in (
-        (512, "avx512bw", "x86.avx512.pmaddw.d.512"),
-        (256, "avx2", "x86.avx2.pmadd.wd"),
-        (128, "sse4.2", "x86.sse2.pmadd.wd"),
-    ):
-        if bits == width and feature in features:
-            return lambda a, b: f.intrinsic(name, type, a, b)
-
-    def generic(a: Value, b: Value) -> Value:
-        products = f.binary("mul", a, b)  # u8 times i8 fits int16
-        if bits == 128 and "neon" in features:
-            return f.intrinsic("aarch64.neon.saddlp", type, products)
-        pairs = f.bitcast(products, "i32")
-        low = f.binary("ashr", f.binary("shl", pairs, 16), 16)
-        return f.binary("add", low, f.binary("ashr", pairs, 16))
-
-    return generic
+    type, bits = vector("i32", a.type.lanes // 2), 16 * a.type.lanes
+    if bits in _PMADDWD and _PMADDWD[bits][0] in features:
+        return f.intrinsic(_PMADDWD[bits][1], type, a, b)
+    products = f.binary("mul", a, b)  # u8 times i8 fits int16
+    if bits == 128 and "neon" in features:
+        return f.intrinsic("aarch64.neon.saddlp", type, products)
+    pairs = f.bitcast(products, "i32")
+    low = f.binary("ashr", f.binary("shl", pairs, 16), 16)
+    return f.binary("add", low, f.binary("ashr", pairs, 16))

@@ -62,10 +62,10 @@ _NEON = dataclasses.replace(
 #: Their rates are those of a typical server; `satura calibrate` measures a real one.
 PRESETS = {target.name: target for target in (_AVX2, _AVX512, _NEON)}
 
-#: Hosts with neither AVX2 nor FMA get correct code, but fused multiply-adds are library calls.
-_SSE = dataclasses.replace(_AVX2, vector_bytes=16, gflops=1.0)
+#: Without FMA, multiply-adds go through float64.
+_SSE = dataclasses.replace(_AVX2, vector_bytes=16, gflops=4.0)
 
-#: Measured on an EPYC at 3.6 GHz.
+#: What `satura calibrate` finds on an EPYC.
 _ZEN5_RATES: dict[str, Any] = {
     "gflops": 231.0,
     "l2_bandwidth": 230.0,
