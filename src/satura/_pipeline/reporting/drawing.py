@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from satura._pipeline.graphs import operator_name
 from satura.ir import ops
 from satura.ir.graph import Graph, Node, postorder
 from satura.lowering.regions import Region
+from satura.rewrites import EClass
 
 
 def graph_data(graph: Graph, regions: dict[Node, Region] | None = None) -> dict[str, Any]:
@@ -58,6 +60,24 @@ def graph_dot(data: dict[str, Any]) -> str:
         lines.append(f"  out{i} [shape=ellipse, label={_quoted(output['name'])}];")
         lines.append(f"  n{output['node']} -> out{i};")
     return "\n".join([*lines, "}\n"])
+
+
+def egraph_dot(classes: Sequence[EClass]) -> str:
+    """Each e-class is a dashed box, and the e-nodes of the result are bold."""
+    lines = ["digraph {", '  compound=true; node [shape=box, style=rounded, fontname="Helvetica"];']
+    edges = []
+    for c in classes:
+        title = _quoted(c.type + " in a kernel" * c.is_fused, *c.origins[:1])
+        color = "blue" if c.is_focus else "gray"
+        lines.append(f"  subgraph cluster_{c.id} {{ style=dashed; color={color}; label={title};")
+        for i, enode in enumerate(c.enodes):
+            label = _quoted(enode.op, f"{enode.price:.4g} us", enode.rule or "")
+            lines.append(
+                f"    c{c.id}_{i} [label={label}, penwidth={3 if enode.is_chosen else 1}];"
+            )
+            edges += [f"  c{k}_0 -> c{c.id}_{i} [ltail=cluster_{k}];" for k in enode.operands]
+        lines.append("  }" if c.enodes else f'    c{c.id}_0 [label="...", shape=plain]; }}')
+    return "\n".join([*lines, *edges, "}\n"])
 
 
 def _unmarked(node: Node) -> Node:
