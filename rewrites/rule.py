@@ -84,6 +84,11 @@ class Rule:
         return self.form.line
 
     @property
+    def has_equation(self) -> bool:
+        """Whether it makes tensors equal, and does not only add rows or terms for other rules."""
+        return any(isinstance(action, Form) and action.head == "union" for action in self.head)
+
+    @property
     def comment(self) -> str:
         """The comment lines right above the rule."""
         lines = self.form.source.text[: self.form.offset].split("\n")[:-1]

@@ -32,7 +32,7 @@ _MAX_MATCHES = 1_000_000
 
 def script_tensors(path: Path) -> dict[str, Node]:
     """The tensors that a test names, in order."""
-    return _tensors(_with_globals(parse(read_file(path))))
+    return _tensors(with_globals(parse(read_file(path))))
 
 
 def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Saturated:
@@ -41,7 +41,7 @@ def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Satur
     Every `let` is in the input graph from the start, and those that no other reads are its outputs.
     """
     forms = parse(read_file(path))
-    language = _with_globals(forms)
+    language = with_globals(forms)
     named = list(_tensors(language).values())
     read = {x for node in postorder(named) for x in node.inputs}
     outputs = tuple(dict.fromkeys(node for node in named if node not in read))
@@ -62,13 +62,13 @@ def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Satur
             elif form.head == "target":
                 target = _target(as_text(form.exactly(1)[0]))
             elif form.head == "check":
-                if not _holds(form, saturation, language):
-                    raise form.error(f"this check failed: {form}{_diagnosis(saturation)}")
+                if not holds(form, saturation, language):
+                    raise form.error(f"this check failed: {form}{diagnosis(saturation)}")
             elif form.head == "fail":
                 check = as_form(form.exactly(1)[0], "a check")
-                if check.head != "check" or _holds(check, saturation, language):
+                if check.head != "check" or holds(check, saturation, language):
                     raise form.error(f"this is not a check that fails: {check}")
-            elif form.head != "let":
+            elif form.head not in ("let", "case", "with"):  # see cases.py
                 raise form.error(f"{form.head} is not a command of rule tests")
         return saturation.result({})
 
@@ -83,7 +83,7 @@ def _target(name: str) -> Target:
     return resolve_target(_TARGETS.get(name, name))
 
 
-def _holds(check: Form, saturation: Saturation, language: Language) -> bool:
+def holds(check: Form, saturation: Saturation, language: Language) -> bool:
     query, scope, conditions = split_body(check.arguments, language)
     guards = scope.guards(conditions)
     context = dataclasses.replace(saturation.context, same=_Classes(saturation).same)
@@ -118,7 +118,7 @@ class _Classes:
         return node.op, tuple(map(self._find, node.inputs))
 
 
-def _diagnosis(saturation: Saturation) -> str:
+def diagnosis(saturation: Saturation) -> str:
     lines = [""]
     for name, rule in saturation.rules.items():
         notes = [f"{count} refused by {guard}" for guard, count in rule.refusals.items()]
@@ -128,10 +128,11 @@ def _diagnosis(saturation: Saturation) -> str:
     return "\n  ".join(lines)
 
 
-def _with_globals(forms: Sequence[Form]) -> Language:
+def with_globals(forms: Sequence[Form]) -> Language:
     language, context = builtin_language().copy(), Context()
     for name, make in ("input", _input), ("weight", _weight):
         language.names[name] = (Function(("String", "String"), TENSOR, make),)
+    language.names["full"] = (Function(("f64", "String"), TENSOR, _full),)
     for form in forms:
         if form.head == "let":
             label, expr = form.exactly(2)
@@ -150,9 +151,17 @@ def _input(name: str, type: str) -> Node:
     return ops.Input(name, _tensor_type(type))()
 
 
-def _weight(name: str, type: str) -> Node:
-    """Values of either sign, away from 0 and 1, that depend only on the name."""
+def _full(value: float, type: str) -> Node:
     tensor = _tensor_type(type)
+    return ops.constant(np.full(tensor.extents, value), tensor.dtype)
+
+
+def _weight(name: str, type: str) -> Node:
+    return seeded_weight(name, _tensor_type(type))
+
+
+def seeded_weight(name: str, tensor: TensorType) -> Node:
+    """Values of either sign, away from 0 and 1, that depend only on the name."""
     random = np.random.default_rng(zlib.crc32(name.encode()))
     values = random.uniform(2, 8, tensor.extents) / (8 if tensor.dtype.is_float else 1)
     if tensor.dtype is DType.BOOL:

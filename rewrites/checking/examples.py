@@ -8,12 +8,13 @@ from pathlib import Path
 
 from satura.ir.errors import OptionError
 from satura.ir.graph import Node, postorder
+from satura.rewrites.cases import read_cases, replaced
 from satura.rewrites.language import Operator
 from satura.rewrites.patterns import Attribute
 from satura.rewrites.rule import Rule
 from satura.rewrites.rulebook import RuleBook
 from satura.rewrites.scripts import run_script
-from satura.rewrites.terms import Application
+from satura.rewrites.terms import Application, Terms
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,24 @@ class Examples:
     premises: set[Rule]
 
 
-def read_examples(path: Path, book: RuleBook) -> Examples:
+def read_examples(path: Path, book: RuleBook) -> Iterator[Examples]:
     """Runs a test. Its bare `(run)` runs the rule file of the same name, or else users' rules."""
     try:
         default = book.named(f"{path.parent.name}/{path.stem}")
     except OptionError:
         default = [rule for rule in book.loaded if not rule.is_builtin]
-    terms = run_script(path, book, default).terms
+    yield _examples(run_script(path, book, default).terms)
+    for case in read_cases(path, book):
+        yield _examples(case.run_match().terms)
+
+
+def _examples(terms: Terms) -> Examples:
     equations = []
     for left, right, reason in terms.equations:
         if reason:
             matched = dict(_matched_terms(reason))
-            sides = (_replaced(terms.nodes[side], matched) for side in (left, right))
-            equations.append((reason.rule, next(sides), next(sides)))
+            sides = [replaced(terms.nodes[side], matched) for side in (left, right)]
+            equations.append((reason.rule, sides[0], sides[1]))
     premises = {reason.rule for _, reason in (*terms.rows, *terms.requests) if reason}
     return Examples(equations, premises)
 
@@ -55,11 +61,3 @@ def _matched_terms(application: Application) -> Iterator[tuple[Node, Node]]:
             if witness not in postorder(term.inputs):
                 values[atom.result] = term
                 yield witness, term
-
-
-def _replaced(root: Node, replacements: dict[Node, Node]) -> Node:
-    done = dict(replacements)
-    for node in postorder([root], lambda x: () if x in replacements else x.inputs):
-        if node not in done:
-            done[node] = node.op(*[done[x] for x in node.inputs])
-    return done[root]

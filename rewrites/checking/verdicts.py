@@ -11,13 +11,12 @@ from typing import Literal
 
 import numpy as np
 
-from satura.rewrites.checking.examples import read_examples
+from satura.rewrites.checking.examples import Examples, read_examples
 from satura.rewrites.checking.instances import Sources
 from satura.rewrites.checking.printing import counterexample
 from satura.rewrites.checking.search import Findings, search, try_union
 from satura.rewrites.rule import Rule
 from satura.rewrites.rulebook import RuleBook
-from satura.rewrites.syntax import Form
 
 DEFAULT_INSTANCES = 150
 
@@ -47,22 +46,23 @@ def check_rules(
     """
     sources = Sources(book)
     findings: dict[Rule, Findings] = defaultdict(Findings)
-    for rule in filter(_has_equation, rules):
+    for rule in [rule for rule in rules if rule.has_equation]:
         findings[rule] = search(rule, sources, instances, seed)
+    random = np.random.default_rng(seed)
     for path in map(Path, examples):
-        _add_examples(path, book, set(rules), findings, np.random.default_rng(seed))
+        for found in read_examples(path, book):
+            _add_examples(found, path, set(rules), findings, random)
     premises: Counter[Rule] = sum((found.premises for found in findings.values()), Counter())
     return [_verdict(rule, findings[rule], premises[rule]) for rule in rules]
 
 
 def _add_examples(
+    examples: Examples,
     path: Path,
-    book: RuleBook,
     rules: set[Rule],
     findings: dict[Rule, Findings],
     random: np.random.Generator,
 ) -> None:
-    examples = read_examples(path, book)
     compared = 0
     for rule, left, right in examples.equations:
         found = findings[rule]
@@ -73,7 +73,7 @@ def _add_examples(
             if trial.difference:
                 found.counterexample = f"{counterexample(trial.difference, {})}\n  in {path}"
     for rule in examples.premises:
-        if compared and not _has_equation(rule):
+        if compared and not rule.has_equation:
             findings[rule].instances += 1
 
 
@@ -81,11 +81,7 @@ def _verdict(rule: Rule, found: Findings, supported: int) -> Verdict:
     about = rule.name, rule.file, rule.line
     if found.counterexample:
         return Verdict(*about, "false", found.instances, found.counterexample)
-    if count := found.instances + (0 if _has_equation(rule) else supported):
+    if count := found.instances + (0 if rule.has_equation else supported):
         return Verdict(*about, "passed", count)
-    why = found.obstacle.reason if _has_equation(rule) else "no tested equation rested on it"
+    why = found.obstacle.reason if rule.has_equation else "no tested equation rested on it"
     return Verdict(*about, "not exercised", 0, f"{why}; give an example in which it applies")
-
-
-def _has_equation(rule: Rule) -> bool:
-    return any(isinstance(action, Form) and action.head == "union" for action in rule.head)
