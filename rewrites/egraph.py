@@ -11,8 +11,6 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from egglog import bindings
-
 from satura.rewrites.helpers.registry import TENSOR
 from satura.rewrites.language import Operator, Relation
 from satura.rewrites.patterns import Atom, Attribute, Query, attribute_key
@@ -45,6 +43,9 @@ class EGraph:
     """Mirrors a growing set of terms. Use it, and close it, on the thread that made it."""
 
     def __init__(self, terms: Terms) -> None:
+        # Importing egglog 13 starts its thread pool, after which a forked process would hang.
+        from egglog import bindings
+
         self._terms = terms
         self._egglog = bindings.EGraph()
         self._pending: list[str] = [_PRELUDE]
