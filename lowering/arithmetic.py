@@ -25,7 +25,9 @@ from satura.lowering.kernels.streams import STREAMED
 from satura.lowering.kernels.tasks import ISSUE_WIDTH, parallel_microseconds
 
 #: Cycles per element that is moved on its own, by a gather or a scatter.
-_STRAY_ELEMENT_CYCLES = 1.5
+_STRAY_ELEMENT_CYCLES = 2.5
+#: Cycles per vector to transpose in whole squares.
+_TILED_CYCLES = 3
 #: Every view has some price, so that of two equal forms the shorter is taken.
 _VIEW_CYCLES = 0.02
 #: A copy, and the part of the work that neighbouring tasks repeat.
@@ -116,20 +118,26 @@ def _vectors(target: Target, type: TensorType) -> float:
     return type.size / lanes_of(target)
 
 
+def _last_axis(type: TensorType) -> int:
+    """The innermost axis that has more than one element."""
+    return max((axis for axis, extent in enumerate(type.extents) if extent > 1), default=0)
+
+
 def _stream_cycles(
     target: Target, op: Op, operands: tuple[TensorType, ...], result: TensorType
 ) -> float:
     """Per vector of the result."""
+    if result.size <= 1:
+        return _VIEW_CYCLES
     lanes = lanes_of(target)
     stray = _STRAY_ELEMENT_CYCLES * lanes
-    last = max((axis for axis, extent in enumerate(result.extents) if extent > 1), default=-1)
+    last = _last_axis(result)
     match op:
         case ops.Unary(fn) | ops.Binary(fn):
             return scalar.instructions(fn, operands[0].dtype) / ISSUE_WIDTH
-        case ops.Transpose(perm) if any(
-            operands[0].extents[axis] > 1 for axis in range(perm[last] + 1, len(perm))
-        ):
-            return stray
+        case ops.Transpose(perm) if perm[last] != (inner := _last_axis(operands[0])):
+            short = min(result.extents[last], result.extents[perm.index(inner)], lanes)
+            return _TILED_CYCLES * lanes / short if isinstance(op, ops.TiledTranspose) else stray
         case ops.Slice(axis, _, _, step) if axis == last and step != 1:
             return stray
         case ops.Gather(axis) if math.prod(operands[0].extents[axis + 1 :]) == 1:

@@ -103,6 +103,8 @@ def _price(cost: NativeCost, op: Op, operands: tuple[Value, ...], result: Value)
         return cost._store(type)
     if isinstance(op, ops.Reshape) and not result.is_fused:
         return 0.0
+    if isinstance(op, ops.Transpose) and not result.is_fused:
+        op = ops.TiledTranspose(op.perm)
     time = cost._compute(op, operands, type)
     if result.is_fused:
         return time

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from satura.ir.dtypes import Array
 from satura.ir.graph import Op
+from satura.ir.ops.views import Transpose
 from satura.ir.types import TensorType
 
 
@@ -34,3 +35,8 @@ class Store(_Marker):
 @dataclass(frozen=True)
 class Staged(_Marker):
     """An operand that the kernel computes into scratch memory, a piece at a time."""
+
+
+@dataclass(frozen=True)
+class TiledTranspose(Transpose):
+    """A Transpose whose result is copied to memory, so it can be done in squares of registers."""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 
 from satura.ir import ops
+from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
-from satura.ir.loops.index import Index, unflatten
-from satura.ir.loops.syntax import Buffer, Expr
+from satura.ir.loops.index import Index, flatten, unflatten
+from satura.ir.loops.syntax import Buffer, Expr, Fn
+from satura.ir.ops import Combine
 from satura.ir.target import Target
 from satura.ir.types import TensorType
 from satura.lowering.kernels import positions
@@ -17,14 +20,27 @@ from satura.lowering.kernels.context import KernelBuilder, lanes_of
 from satura.lowering.kernels.epilogue import Dense, Epilogue
 from satura.lowering.kernels.maps import copy_box
 from satura.lowering.kernels.microkernel import RowTiles, Tile, most_rows, step_cycles
-from satura.lowering.kernels.rows import CYCLES, Element, Row, exponentiate
-from satura.lowering.kernels.streams import Reader, cast
+from satura.lowering.kernels.rows import CYCLES, Element, Row, exponentiate, trip_size
+from satura.lowering.kernels.streams import Reader, cast, prefetch
 from satura.lowering.kernels.tasks import microseconds
-from satura.lowering.kernels.vectors import Coordinates, lanes_below, literal, masked_vectors, share
+from satura.lowering.kernels.vectors import (
+    Coordinates,
+    across_lanes,
+    lanes_below,
+    literal,
+    masked_vectors,
+    share,
+    trips_before,
+    vectors,
+)
 
 #: Tiles of queries that meet one panel of keys while it is in L1.
 _STRIP_TILES = 4
 _PACKING_CYCLES_PER_VECTOR = 5
+#: With fewer queries or keys than this, looking for masked keys costs more than it can save.
+_SKIP_FROM = 64
+#: Exporters mask with -inf or the least float. A mask this low gives any real score no weight.
+_HIDDEN = -1e30
 
 
 @dataclass(frozen=True)
@@ -48,12 +64,12 @@ def plan(target: Target, keys: TensorType, result: TensorType) -> Plan:
             tiles = RowTiles.of(queries, most_rows(target, max(key_vectors, value_vectors)))
             height = queries / tiles.count
             tile = CYCLES[ops.Softmax] * height * (math.ceil(length / lanes) + 3)
-            for vectors, columns, steps in (
+            for size, columns, steps in (
                 (key_vectors, length, depth),
                 (value_vectors, features, length),
             ):
-                panels = math.ceil(columns / (vectors * lanes))
-                tile += panels * (steps * step_cycles(height, vectors) + height * vectors + 15)
+                panels = math.ceil(columns / (size * lanes))
+                tile += panels * (steps * step_cycles(height, size) + height * size + 15)
             packing = _PACKING_CYCLES_PER_VECTOR * length * (depth + features) / lanes
             for parts in range(1, min(tiles.count, target.cores) + 1):
                 task = packing + math.ceil(tiles.count / parts) * tile
@@ -68,20 +84,39 @@ def build_attention(b: KernelBuilder, node: Node, op: ops.Attention, epilogue: E
     strips = math.ceil(chosen.tiles.count / chosen.parts / _STRIP_TILES) * chosen.parts
     with b.parallel("task", math.prod(leading) * chosen.parts) as task:
         *where, part = unflatten(task, (*leading, chosen.parts))
-        head = _Head(
-            b,
-            node,
-            op,
-            chosen,
-            tuple(where),
+        packed = (
             _panels(b, "keys", keys, where, chosen.key_vectors * b.lanes),
             _panels(b, "values", values, where, chosen.value_vectors * b.lanes),
+        )
+        skips = _is_masked(node) and min(chosen.tiles.rows, keys.tensor.extents[-1]) >= _SKIP_FROM
+        head = _Head(
+            b, node, op, chosen, tuple(where), *packed, _finite(b, packed) if skips else None
         )
         with b.loop("strip", strips // chosen.parts) as step:
             strip = part * (strips // chosen.parts) + step
             head.attend(
                 *(share(strip + i, strips, chosen.tiles.count) for i in (0, 1)), epilogue=epilogue
             )
+
+
+def _is_masked(node: Node) -> bool:
+    mask = node.inputs[3]
+    while isinstance(mask.op, ops.Broadcast):
+        mask = mask.inputs[0]
+    return not isinstance(mask.op, ops.Const) or bool(mask.op.value.any())
+
+
+def _finite(b: KernelBuilder, buffers: tuple[Buffer, ...]) -> Expr:
+    """A sum is finite only if all its terms are."""
+    total: Expr = literal(0, buffers[0].dtype, b.lanes)
+    for buffer in buffers:
+        whole = Row(b, (math.prod(buffer.extents),), (0,), (Index(),))
+        read = functools.partial(ex.read, buffer, lanes=b.lanes)
+        total = ex.add(
+            total, whole.fold(Combine.SUM, buffer.dtype, lambda e, read=read: read(e.offset))
+        )
+    total = b.let(total)
+    return b.let(ex.less(ex.apply(Fn.ABS, ex.shuffle(total, total, [0])), math.inf), "finite")
 
 
 def _panels(b: KernelBuilder, hint: str, x: Node, head: list[Index], width: int) -> Buffer:
@@ -113,6 +148,9 @@ class _Head:
     position: Coordinates
     keys: Buffer
     values: Buffer
+    #: Whether keys and values are all finite, so that a weight of zero hides them. None if no
+    #: key is to be skipped.
+    finite: Expr | None
 
     def attend(self, first_tile: Index, last_tile: Index, epilogue: Epilogue) -> None:
         b, tiles, dtype = self.b, self.plan.tiles, self.keys.dtype
@@ -128,19 +166,53 @@ class _Head:
         with b.loop("query", last, first) as query, masked_vectors(b, depth, b.lanes) as (at, mask):
             scaled = ex.mul(self._read(0, query, at, mask), self.op.scale)
             b.write(queries, (query - first) * queries.extents[1] + at, scaled)
-        with b.loop("panel", panels) as panel:
+        limit = self._visible(first, last)
+        trip = trip_size(b.lanes)
+        covered = limit and (limit + trip - 1) // trip * trip
+        with b.loop("panel", trips_before(covered, panels, 0, width)) as panel:
             self._multiply(first_tile, last_tile, queries, self.keys, panel, scores, panel * width)
         with b.loop("query", last, first) as query:
-            self._weigh(query, query - first, scores, factors)
+            self._prefetch_next_head(query)
+            self._weigh(query, query - first, scores, factors, covered)
         panels, _, width = self.values.extents
         with b.loop("panel", panels) as panel:
-            self._multiply(first_tile, last_tile, scores, self.values, panel, sums, Index())
+            self._multiply(first_tile, last_tile, scores, self.values, panel, sums, Index(), limit)
             with b.loop("query", last, first) as query, b.unroll("j", width // b.lanes) as vector:
                 at = vector * b.lanes + Index.lane(b.lanes)
                 total = ex.read(sums, (query - first) * width + at, b.lanes)
                 value = ex.mul(total, ex.read(factors, query - first, b.lanes))
                 mask = lanes_below(b, panel * width + at, self.node.tensor.extents[-1], b.lanes)
                 epilogue.put((*self.position, query, panel * width + at), value, mask)
+
+    def _visible(self, first: Index, last: Index) -> Index | None:
+        """How many keys these queries can see; the mask hides all that come later."""
+        if self.finite is None:
+            return None
+        b, length = self.b, self.values.extents[1]
+        limit = b.local("limit", literal(0, DType.I32, b.lanes))[0]
+        same_for_all = self.node.inputs[3].tensor.extents[-2] == 1
+        with b.loop("query", first + 1 if same_for_all else last, first) as query:
+            end = b.local("end", literal(0, DType.I32, b.lanes))[0]
+            for key, mask, _ in vectors(b, length, b.lanes):
+                bias = self._read(3, query, key, mask)
+                following = ex.position(key + 1, b.lanes, DType.I32)
+                seen = ex.apply(Fn.NOT, ex.at_most(bias, _HIDDEN))
+                b.assign(end, ex.select(ex.both(seen, mask) or seen, following, end))
+            furthest = across_lanes(b, Combine.GREATEST, end)
+            # A query that sees no key at all weighs them all alike, or is NaN.
+            b.assign(limit, ex.larger(limit, ex.select(ex.equal(furthest, 0), length, furthest)))
+        visible = ex.select(self.finite, ex.shuffle(limit, limit, [0]), length)
+        return b.index(ex.convert(visible, DType.I64), 0, length, "visible")
+
+    def _prefetch_next_head(self, row: Index) -> None:
+        """Asks for one row of each operand. They are strided, and often in another core's cache."""
+        b, leading = self.b, self.node.tensor.extents[:-2]
+        head = unflatten(flatten(self.position, leading) + 1, leading)
+        for operand, x in enumerate(self.node.inputs[:3]):
+            is_keys = operand == 1
+            with masked_vectors(b, x.tensor.extents[-2 if is_keys else -1], b.lanes) as (at, _):
+                position = (*head, at, row) if is_keys else (*head, row, at)
+                prefetch(b, x, positions.broadcast(position, x.tensor.extents), level=2)
 
     def _read(self, operand: int, row: Index, column: Index, mask: Expr | None) -> Expr:
         x = self.node.inputs[operand]
@@ -156,6 +228,7 @@ class _Head:
         panel: Index,
         out: Buffer,
         column: Index,
+        limit: Index | None = None,
     ) -> None:
         b, tiles = self.b, self.plan.tiles
         _, steps, width = right.extents
@@ -168,18 +241,20 @@ class _Head:
                     right,
                     panel * steps * width,
                     steps,
+                    limit=limit,
                 )
                 sums.save(out, row * out.extents[1] + column, out.extents[1])
 
-    def _weigh(self, query: Index, row: Index, scores: Buffer, factors: Buffer) -> None:
+    def _weigh(
+        self, query: Index, row: Index, scores: Buffer, factors: Buffer, limit: Index | None
+    ) -> None:
         """Turns a row of scores into weights, but for a factor that the sums get instead."""
-        b, base, mask = self.b, row * scores.extents[1], self.node.inputs[3]
-        unmasked = isinstance(mask.op, ops.Const) and not mask.op.value.any()
-        elements = Row(b, (self.values.extents[1],), (0,), (Index(),))
+        b, base = self.b, row * scores.extents[1]
+        elements = Row(b, (self.values.extents[1],), (0,), (Index(),), limit=limit)
 
         def masked(e: Element) -> Expr:
             score = ex.read(scores, base + e.offset, b.lanes)
-            if not unmasked:
+            if _is_masked(self.node):
                 score = b.let(ex.add(score, self._read(3, query, e.position[0], e.mask)))
                 b.write(scores, base + e.offset, score)
             return score

@@ -19,7 +19,7 @@ from satura.ir.ops.packed import dot_group
 from satura.ir.target import Target
 from satura.lowering.kernels.context import KernelBuilder
 from satura.lowering.kernels.tasks import ISSUE_WIDTH
-from satura.lowering.kernels.vectors import below, literal, share
+from satura.lowering.kernels.vectors import below, literal, share, trips_before
 
 CACHE_LINE = 64
 #: Steps per trip of the inner loop. More makes no difference to speed, only to compile time.
@@ -109,13 +109,17 @@ class Tile:
         steps: int,
         unroll: int = UNROLL,
         ahead: Lookahead | None = None,
+        limit: Index | None = None,
     ) -> None:
-        """Adds left(row, step) times the panel's rows from `base` on, for `steps` steps."""
+        """Adds left(row, step) times the panel's rows from `base` on, for `steps` steps.
+
+        Steps from `limit` on may be left out.
+        """
         b, trips = self.b, steps // unroll
         for first, count, width in (0, trips, unroll), (trips * unroll, 1, steps % unroll):
             if not count or not width:
                 continue
-            with b.loop("k", count) as trip:
+            with b.loop("k", trips_before(limit, count, first, width)) as trip:
                 start = trip * width + first
                 if ahead:
                     line = CACHE_LINE // panel.dtype.bytes

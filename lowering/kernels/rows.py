@@ -42,6 +42,10 @@ _ROW_CYCLES = 30
 Folding = ops.Reduce | ops.Softmax | ops.LayerNorm | ops.RMSNorm
 
 
+def trip_size(lanes: int) -> int:
+    return _ACCUMULATORS * lanes
+
+
 @dataclass(frozen=True)
 class Element:
     """A vector of a row."""
@@ -66,6 +70,8 @@ class Row:
     axes: Ints
     start: Coordinates
     mask: Expr | None = None
+    #: Elements of the last axis from here on may be left out, in units of `trip_size`.
+    limit: Index | None = None
 
     @property
     def length(self) -> int:
@@ -85,7 +91,9 @@ class Row:
             if not self.is_horizontal:
                 yield Element(position, self.mask, base + Index.lane(lanes), Index())
                 return
-            for at, mask, slot in vectors(self.b, self.extents[-1], lanes, _ACCUMULATORS):
+            for at, mask, slot in vectors(
+                self.b, self.extents[-1], lanes, _ACCUMULATORS, self.limit
+            ):
                 yield Element(positions.replaced(position, -1, at), mask, base + at, slot)
 
     def fold(

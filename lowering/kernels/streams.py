@@ -190,6 +190,7 @@ def prefetch(
     position: Coordinates,
     given: dict[Node, Expr] | None = None,
     also: tuple[Buffer, Index] | None = None,
+    level: int = 1,
 ) -> None:
     """Asks for the lines that `node` reads at a position, but for those of small operands."""
     reader = Reader(KernelBuilder(b.target, b.buffers), b.lanes, given=given or {})
@@ -198,7 +199,7 @@ def prefetch(
     for buffer, address in [*reader.footprint.reads, *filter(None, [also])]:
         large = address.high - address.low >= node.tensor.size // 2
         if large and address.lane_stride == 1 and address.variables <= known:
-            b.prefetch(buffer, address.substitute({LANE: 0}), level=1)
+            b.prefetch(buffer, address.substitute({LANE: 0}), level)
 
 
 def cast(x: Node, dtype: DType) -> Node:

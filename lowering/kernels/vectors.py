@@ -73,21 +73,29 @@ def nest(b: Builder, hint: str, extents: Sequence[int]) -> Iterator[Coordinates]
 
 
 def vectors(
-    b: Builder, extent: int, lanes: int, unroll: int = 1
+    b: Builder, extent: int, lanes: int, unroll: int = 1, limit: Index | None = None
 ) -> Iterator[tuple[Index, Expr | None, Index]]:
     """Covers an axis with whole vectors and then a masked tail, emitting the body once for each.
 
     Yields the coordinate, the mask, and a slot below `unroll` for independent accumulators.
+    Trips that start at `limit` or later are left out.
     """
     lane, whole = Index.lane(lanes), extent // lanes
     trips = whole // unroll
     for first, count, width in (0, trips, unroll), (trips * unroll, 1, whole % unroll):
         if count and width:
-            with b.loop("v", count) as trip, b.unroll("u", width) as slot:
+            trips_left = trips_before(limit, count, first * lanes, width * lanes)
+            with b.loop("v", trips_left) as trip, b.unroll("u", width) as slot:
                 yield (trip * width + slot + first) * lanes + lane, None, slot
     if extent % lanes:
         coordinate = lane + whole * lanes
-        yield coordinate, lanes_below(b, coordinate, extent, lanes), Index()
+        with b.loop("v", trips_before(limit, 1, whole * lanes, lanes)):
+            yield coordinate, lanes_below(b, coordinate, extent, lanes), Index()
+
+
+def trips_before(limit: Index | None, trips: int, start: int, size: int) -> IndexLike:
+    """How many of a loop's trips of `size`, from `start` on, begin before `limit`."""
+    return trips if limit is None else minimum(trips, (limit - start + size - 1) // size)
 
 
 @contextmanager

@@ -7,9 +7,11 @@ import math
 import numpy as np
 
 from satura.ir import ops
+from satura.ir.dims import Dim, Shape, product
 from satura.ir.dtypes import widened
 from satura.ir.graph import Node, postorder
 from satura.ir.types import Ints
+from satura.rewrites.helpers.axes import keeps_order
 from satura.rewrites.helpers.registry import Context, helper
 
 #: Operators that leave a dense operand dense, as folding a scale or merging layers does.
@@ -61,3 +63,29 @@ def subsampled(x: Node, steps: Ints) -> Node:
         if step > 1:
             x = ops.Slice(axis, 0, math.ceil(x.tensor.extents[axis] / step), step)(x)
     return x
+
+
+@helper("permutation-across")
+def permutation_across(source: Shape, result: Shape, perm: Ints) -> Ints | None:
+    """It exists if the axes that a Reshape joins or splits together stay together, in order."""
+    # An axis belongs to the run that starts at the last cut that both shapes have before it.
+    starts = [[product(shape[:axis]) for axis in range(len(shape))] for shape in (source, result)]
+    cuts = set(starts[0]) & set(starts[1])
+
+    def runs(shape: Shape, before: list[Dim]) -> list[Dim]:
+        found: list[Dim] = [0]  # leading axes of extent 1 stay in front
+        for extent, start in zip(shape, before):
+            found.append(start if extent != 1 and start in cuts else found[-1])
+        return found[1:]
+
+    of_source, of_result = runs(source, starts[0]), runs(result, starts[1])
+    moved = [axis for axis in perm if source[axis] != 1]
+    order = list(dict.fromkeys([0, *(of_source[axis] for axis in moved)]))
+    if 0 in source or moved != sorted(moved, key=lambda axis: (order.index(of_source[axis]), axis)):
+        return None
+    return tuple(sorted(range(len(result)), key=lambda axis: order.index(of_result[axis])))
+
+
+@helper("moves-elements")
+def moves_elements(shape: Shape, perm: Ints) -> bool:
+    return not keeps_order(shape, perm)

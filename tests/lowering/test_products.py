@@ -205,3 +205,17 @@ def test_paired_matmul_is_accurate_whatever_the_units(target):
     exact, terms = a.astype("d") @ w, a.astype("d")[..., None] * w
     typical = np.linalg.norm(terms / columns, axis=1).mean(axis=1, keepdims=True) * columns
     assert np.all(np.abs(got - exact) <= 3e-5 * typical)
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo("f").min])
+@pytest.mark.parametrize("case", ["causal", "padded", "a query sees nothing", "a NaN is hidden"])
+def test_attention_skips_masked_keys_only_where_they_cannot_matter(case, hidden, target):
+    mask, values = tensor("mask", 2, 70, 205), tensor("v", 2, 205, 8)
+    seen, numbers = np.tile(np.tri(70, 205, 60), (2, 1, 1)), np.cos(np.arange(2 * 205 * 8))
+    if case == "padded":
+        seen = np.broadcast_to(np.arange(205) < np.reshape([1, 199], (2, 1, 1)), seen.shape)
+    seen = seen * (np.arange(70)[:, None] != 9 if case == "a query sees nothing" else 1)
+    numbers[-1] = np.nan if case == "a NaN is hidden" else 0
+    given = {mask: np.where(seen, 0, hidden), values: numbers.reshape(values.shape)}
+    q, keys = tensor("q", 2, 70, 8), tensor("k", 2, 8, 205)
+    check(ops.Attention(1.0, False)(q, keys, values, mask), target=target, given=given)
