@@ -15,6 +15,7 @@ import warnings
 from functools import partial
 from multiprocessing.connection import Connection
 
+from satura import rewrites
 from satura.service.children.supervisor import fork, supervise
 from satura.service.children.tasks import answer_requests
 
@@ -35,6 +36,8 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the supervisors
     # An init system may signal every process of the service. Jobs go on while their parent drains.
     signal.signal(signal.SIGTERM, lambda *_: None)
+    rewrites.load_rules()  # parses the built-in rules once for all children
+    assert "egglog" not in sys.modules, "egglog's threads would not survive a fork"
     # The only other threads are OpenBLAS's, which prepares for a fork.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
     gc.freeze()  # or a child's collector would copy every shared page

@@ -96,7 +96,7 @@ def test_errors_reach_the_client_and_a_dead_session_is_replaced(server, client, 
         client.infer(name, [tensor("z", x)])
     child = session_child(server, name)
     child.kill()
-    wait_until(lambda: not is_running(child), "the session to die")
+    wait_until(lambda: not child.is_running(), "the session to be reaped")
     assert client.infer(name, [tensor("x", x)]).as_numpy("y").shape == (1, 33)
 
 

@@ -14,7 +14,7 @@ import httpx
 import psutil
 
 #: Only a test that is about to fail waits this long.
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 60
 
 
 def wait_until(condition, what, pause=0.02):
