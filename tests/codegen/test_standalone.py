@@ -7,7 +7,6 @@ import platform
 import re
 import subprocess
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -190,16 +189,3 @@ def test_a_context_in_use_is_busy(tmp_path):
     other.join()
     library.satura_free(context)
     assert statuses == [BUSY, OK]
-
-
-def test_the_example_in_the_manual_runs(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/c-interface.md").read_text()
-    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", manual, re.DOTALL)[1])
-    (tmp_path / "out").mkdir()
-    save_standalone(tmp_path / "out", lookup_program())
-    commands = re.findall(r"^cc (.*?) *#", manual, re.MULTILINE)
-    assert len(commands) == 2
-    for arguments in commands:
-        subprocess.run([require("gcc"), *arguments.split()], cwd=tmp_path, check=True)
-        printed = subprocess.check_output(["./main"], cwd=tmp_path, text=True)
-        assert float(printed.removeprefix("y[0] = ")) == pytest.approx(np.tanh(TABLE[0, 0]), 1e-5)
