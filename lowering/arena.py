@@ -87,7 +87,8 @@ def _placed(actions: list[Action], offsets: dict[Slot, int]) -> tuple[Step, ...]
 
     def step(action: Action) -> Step:
         if isinstance(action, Run):
-            return Call(action.kernel, tuple(map(place, action.slots)), action.origins, action.work)
+            places = tuple(map(place, action.slots))
+            return Call(action.kernel, places, action.origins, action.work, action.value)
         if isinstance(action, Either):
             return Branch(
                 place(action.condition),

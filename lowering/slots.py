@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from satura.ir.graph import Node
 from satura.ir.loops.program import Place, Work
 from satura.ir.loops.syntax import Kernel
 
@@ -21,6 +22,7 @@ class Run:
     slots: tuple[Slot, ...]
     origins: tuple[str, ...]
     work: Work
+    value: Node | None = None
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,12 @@ class Sequencer:
         )
 
     def run(
-        self, region: Region, operands: Sequence[Slot], out: Slot, origins: tuple[str, ...] = ()
+        self,
+        region: Region,
+        operands: Sequence[Slot],
+        out: Slot,
+        origins: tuple[str, ...] = (),
+        value: Node | None = None,
     ) -> list[Action]:
         if not region.body.tensor.size:
             return []
@@ -54,6 +59,7 @@ class Sequencer:
                 (*operands, out, *temporaries),
                 origins,
                 NativeCost(self.target).work(region),
+                value,
             )
         ]
 
@@ -145,7 +151,7 @@ class _Scope:
             names = (name for x in region.members for name in self._graph.origins.get(x, ()))
             operands = list(map(self._slot, region.operands))
             return self._sequencer.run(
-                region, operands, self._slot(node), tuple(dict.fromkeys(names))
+                region, operands, self._slot(node), tuple(dict.fromkeys(names)), node
             )
         if not isinstance(node.op, ops.If | ops.Loop):
             return []

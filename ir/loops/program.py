@@ -42,6 +42,8 @@ class Call:
     #: The names of the ONNX nodes that it computes. They are users' text.
     origins: tuple[str, ...] = ()
     work: Work = Work()
+    #: The value of the graph that it stores. Copies and loop counters have none.
+    value: Node | None = None
 
 
 @dataclass(frozen=True)

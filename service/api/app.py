@@ -6,13 +6,14 @@ from anyio import CapacityLimiter
 from fastapi import FastAPI
 
 import satura
+from satura.service import web
 from satura.service.api import inference, jobs, operations, optimize
 from satura.service.api.errors import replace_default_handlers
 from satura.service.api.gate import Gate
 from satura.service.api.openapi import complete_document
 from satura.service.jobs.service import Service
 
-ROUTERS = (optimize.router, jobs.router, inference.router, operations.router)
+ROUTERS = (optimize.router, jobs.router, inference.router, operations.router, web.router)
 
 
 def create_app(service: Service) -> FastAPI:

@@ -151,7 +151,7 @@ class _Optimized:
             names += codegen.write_standalone(folder, whole.code)
         for name, text in {
             layout.REPORT: layout.json_text(report),
-            **readable_artifacts(job),
+            **readable_artifacts(job, report, [*names, layout.REPORT, layout.MANIFEST]),
         }.items():
             (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
             names.append(name)

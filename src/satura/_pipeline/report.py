@@ -57,6 +57,8 @@ class RuleUse(Record):
     matches: int
     used: bool
     """Whether the portable model or the native code relies on the rule."""
+    file: str | None = None
+    """The name of the file, for a rule that is not built in. Such a rule is always listed."""
 
 
 class RejectedRule(Record):

@@ -11,7 +11,9 @@ from satura import codegen
 from satura._pipeline.job import Job
 from satura._pipeline.reporting.drawing import graph_data, graph_dot
 from satura._pipeline.reporting.fusions import kernel_regions
+from satura._pipeline.reporting.page import REPORT_PAGE, report_html
 from satura._pipeline.stages import NativeBuild
+from satura.ir.graph import Node
 from satura.ir.loops.text import kernel_text, program_text
 from satura.ir.text import graph_text
 
@@ -26,13 +28,15 @@ STAGE_FILES = {
 }
 
 
-def readable_artifacts(job: Job) -> dict[str, str]:
-    """By file name."""
-    files = {"details.json": json.dumps(details(job), allow_nan=False)}
+def readable_artifacts(job: Job, report: dict[str, Any], others: Sequence[str]) -> dict[str, str]:
+    """By file name. `others` are the result's other files, which the page links to as well."""
+    data = details(job)
+    files = {"details.json": json.dumps(data, allow_nan=False)}
     files |= {f"{x}.dot": stage_dot(job, x) for x in ("graph", "portable", "optimized")}
     for stage, name in STAGE_FILES.items():
         if (text := stage_text(job, stage)) is not None:
             files[name] = text
+    files[REPORT_PAGE] = report_html(report, data, [*others, *files, REPORT_PAGE])
     return files
 
 
@@ -74,10 +78,17 @@ def details(job: Job) -> dict[str, Any]:
 
 def _program_data(build: NativeBuild) -> dict[str, Any]:
     graph, program = build.rewritten.graph, build.program
+    regions = kernel_regions(graph)
+    numbers: dict[Node | None, int] = {node: number for number, node in enumerate(regions)}
     return {
-        "graph": graph_data(graph, kernel_regions(graph)),
+        "graph": graph_data(graph, regions),
         "calls": [
-            {"kernel": x.kernel.name, "origins": list(x.origins), **dataclasses.asdict(x.work)}
+            {
+                "kernel": x.kernel.name,
+                "region": numbers.get(x.value),
+                "origins": list(x.origins),
+                **dataclasses.asdict(x.work),
+            }
             for x in program.calls()
         ],
         "kernels": {kernel.name: kernel_text(kernel) for kernel in program.kernels()},

@@ -8,6 +8,7 @@ import resource
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import satura
@@ -15,6 +16,7 @@ from satura._pipeline import report
 from satura._pipeline.interface import NodeArg
 from satura._pipeline.job import Job, Native
 from satura._pipeline.model_interface import interface_of
+from satura._pipeline.recipe import Recipe
 from satura._pipeline.reporting.fusions import fusions, missed_in
 from satura._pipeline.rewriting import Rewritten
 from satura.onnx_io import Model
@@ -45,7 +47,7 @@ def make_report(job: Job) -> report.Report:
         before=_summary(job.model, portable.rewritten.extraction.input_cost),
         after=_summary(portable.model, portable.rewritten.extraction.cost),
         native=job.native and _native(job.native, job.recipe.target.name),
-        rules=_rules([search for runs in searches.values() for search in runs]),
+        rules=_rules([search for runs in searches.values() for search in runs], job.recipe),
         rejected_rules=job.rejected,
         egraph={form: _search(runs) for form, runs in searches.items()},
         fused=[fusion for graph in native_graphs for fusion in fusions(graph)],
@@ -105,13 +107,17 @@ def _native(native: Native, target: str) -> report.Native:
     return summary.model_copy(update=figures)
 
 
-def _rules(searches: Sequence[Rewritten]) -> dict[str, report.RuleUse]:
+def _rules(searches: Sequence[Rewritten], recipe: Recipe) -> dict[str, report.RuleUse]:
     """The rules that matched. Both forms run the first phase, so a count is that of the larger."""
     matches: Counter[str] = Counter()
     for search in searches:
         matches |= Counter({name: x.matches for name, x in search.statistics.rules.items()})
     used = {name for search in searches for name in search.extraction.rules_used}
-    return {x: report.RuleUse(matches=matches[x], used=x in used) for x in sorted(matches)}
+    files = {x.name: Path(x.file).name for x in recipe.rulebook.rules if not x.is_builtin}
+    return {
+        x: report.RuleUse(matches=matches[x], used=x in used, file=files.get(x))
+        for x in sorted({*matches, *files})
+    }
 
 
 def _search(runs: Sequence[Rewritten]) -> report.Search:

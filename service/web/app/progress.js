@@ -1,0 +1,50 @@
+// Shows how far a job has come.
+
+import { fill, html } from "view/dom.js";
+
+const ACTIVITIES = {
+  load: "Reading the model",
+  import: "Importing the graph",
+  rewrite: "Searching for the cheapest form",
+  export: "Writing the portable model",
+  lower: "Scheduling kernels",
+  compile: "Generating machine code",
+  verify: "Comparing with the original",
+  report: "Writing the report",
+};
+
+export class Progress {
+  #steps = html("ol");
+  #status = html("span", { role: "status" });
+  #clock = html("span.note");
+  #start = performance.now();
+  #furthest = 0;
+
+  constructor(element) {
+    fill(element, this.#steps, this.#status, this.#clock);
+  }
+
+  uploading(fraction) {
+    this.#say(fraction < 1 ? `Uploading: ${Math.floor(100 * fraction)}%` : "Checking the upload");
+  }
+
+  /** `job` is null while the service does not answer. */
+  working(job) {
+    if (!job) return this.#say("Waiting for the service to come back");
+    const { stage, stages } = job.progress;
+    const current = stages.indexOf(stage);
+    // The portable model is verified before the native stages, which are then not yet done.
+    if (stage !== "verify") this.#furthest = Math.max(this.#furthest, current);
+    if (!this.#steps.firstChild) fill(this.#steps, stages.map((name) => html("li", name)));
+    [...this.#steps.children].forEach((step, index) => {
+      step.classList.toggle("done", current >= 0 && index <= this.#furthest);
+      step.ariaCurrent = index === current ? "step" : null;
+    });
+    this.#say(job.state === "queued" ? "Waiting for a worker" : (ACTIVITIES[stage] ?? "Working"));
+  }
+
+  #say(text) {
+    if (this.#status.textContent !== text) fill(this.#status, text);
+    fill(this.#clock, `${Math.floor((performance.now() - this.#start) / 1000)} s`);
+  }
+}

@@ -1,0 +1,110 @@
+// A graph as SVG, with its selection and its search results marked.
+
+import { svg } from "view/dom.js";
+import { largest, shortened } from "view/format.js";
+import { layOut } from "view/layout.js";
+
+const BOX_HEIGHT = 42;
+const PADDING = 12;
+const LONGEST_LINE = 46;
+const ARROW = 5;
+
+const ruler = document.createElement("canvas").getContext("2d");
+
+export class Drawing {
+  #edges;
+  #elements = new Map();
+  #highlights = svg("g.highlights");
+
+  /** Resolves once the boxes are laid out. */
+  static async of(boxes, onclick) {
+    const style = getComputedStyle(document.body);
+    for (const box of boxes) measure(box, style);
+    return new Drawing(boxes, await layOut(boxes), onclick);
+  }
+
+  constructor(boxes, edges, onclick) {
+    this.boxes = boxes;
+    this.#edges = edges;
+    const drawn = edges.filter((edge) => edge.points);
+    const bends = drawn.flatMap((edge) => edge.points);
+    this.width = Math.max(largest(boxes, (x) => x.x + x.width / 2), largest(bends, (x) => x.x));
+    this.height = largest(boxes, (box) => box.y + box.height / 2);
+    for (const box of boxes) this.#elements.set(box, boxElement(box, onclick));
+    this.element = svg(
+      "g",
+      svg("g.edges", edges.map((edge) => (edge.points ? line(edge.points) : stub(edge)))),
+      this.#highlights,
+      [...this.#elements.values()],
+    );
+  }
+
+  /** Gives these boxes, and no others, a class. */
+  mark(name, boxes) {
+    const marked = new Set(boxes);
+    for (const [box, element] of this.#elements) element.classList.toggle(name, marked.has(box));
+  }
+
+  select(boxes) {
+    this.mark("selected", boxes);
+    const selected = new Set(boxes);
+    const touching = this.#edges.filter(({ from, to }) => selected.has(from) || selected.has(to));
+    this.#highlights.replaceChildren(...touching.map((x) => (x.points ? line(x.points) : stub(x))));
+  }
+}
+
+function lines(box) {
+  const title = box.family === "port" ? shortened(box.title, LONGEST_LINE) : abridged(box.title);
+  return [title, [shortened(box.type, LONGEST_LINE), box.note].filter(Boolean).join(" · ")];
+}
+
+function abridged(title) {
+  return title.length > LONGEST_LINE ? `${title.slice(0, LONGEST_LINE - 1)}…` : title;
+}
+
+/** The fonts are those of `.box text` in the style sheet. */
+function measure(box, style) {
+  const fonts = [`600 13px ${style.fontFamily}`, `11px ${style.getPropertyValue("--monospace")}`];
+  const widths = lines(box).map((text, index) => {
+    ruler.font = fonts[index];
+    return ruler.measureText(text).width;
+  });
+  box.width = Math.ceil(Math.max(...widths)) + 2 * PADDING;
+  box.height = BOX_HEIGHT;
+}
+
+function boxElement(box, onclick) {
+  const { x, y, width, height, family } = box;
+  const [title, detail] = lines(box);
+  return svg(
+    "g.box",
+    { transform: `translate(${x} ${y})`, "data-family": family, onclick: () => onclick(box) },
+    svg("title", box.origins.join("\n") || box.title),
+    svg("rect", { x: -width / 2, y: -height / 2, width, height, rx: family === "port" ? 20 : 6 }),
+    svg("text.title", { y: -3 }, title),
+    svg("text.detail", { y: 13 }, detail),
+  );
+}
+
+/** A curve that rounds the corners of `points`, with an arrowhead. */
+function line(points) {
+  const at = ({ x, y }) => `${x.toFixed(1)} ${y.toFixed(1)}`;
+  const between = (a, b) => ({ x: (a.x + b.x) / 2, y: (a.y + b.y) / 2 });
+  const [before, end] = points.slice(-2);
+  const corners = points.slice(1, -1).map((x, i) => `Q${at(x)} ${at(between(x, points[i + 2]))}`);
+  const angle = Math.atan2(before.y - end.y, before.x - end.x);
+  const [left, right] = [angle - 0.5, angle + 0.5].map((turned) => ({
+    x: end.x + ARROW * Math.cos(turned),
+    y: end.y + ARROW * Math.sin(turned),
+  }));
+  const arrow = `M${at(left)}L${at(end)}L${at(right)}`;
+  return svg("path", { d: `M${at(points[0])}${corners.join("")}L${at(end)}${arrow}` });
+}
+
+/** The last stretch of an edge that is too long to draw. */
+function stub({ from, to }) {
+  const end = { x: to.x + to.width / 2 - PADDING, y: to.y - to.height / 2 };
+  const start = { x: end.x + PADDING, y: end.y - PADDING };
+  const label = svg("text", { x: start.x + 3, y: start.y + 3 }, shortened(from.title, 20));
+  return svg("g.stub", line([start, end]), label);
+}

@@ -1,0 +1,78 @@
+// The sheet at the foot of the page, which describes a node or shows a kernel's loop IR.
+
+import { fill, html } from "view/dom.js";
+import { count, duration, operations, percent, size, sum } from "view/format.js";
+import { link, names } from "view/widgets.js";
+
+const MOST_ORIGINS = 40;
+const TOKENS =
+  /\b(kernel|parallel|for|unroll|in|local|let|if|else|while|scratch)\b|\b((?:bf|[fiu])\d+(?:x\d+)?|bool(?:x\d+)?)\b/g;
+
+export class Inspector {
+  #total;
+  #showInGraph;
+
+  constructor(calls, showInGraph) {
+    this.#total = sum(calls, (call) => call.microseconds);
+    this.#showInGraph = showInGraph;
+    this.element = html("aside.inspector", { "aria-label": "Inspector", hidden: "" });
+    // A page that shows another result drops this element, but not a listener on the window.
+    const onkeydown = (event) => {
+      if (!this.element.isConnected) removeEventListener("keydown", onkeydown);
+      else if (event.key === "Escape") this.close();
+    };
+    addEventListener("keydown", onkeydown);
+  }
+
+  showCall(call) {
+    const facts = {
+      Kernel: html("code", call.kernel),
+      Call: count(call.number),
+      Result: call.type && html("code", call.type),
+      Predicted: `${duration(call.microseconds)} (${percent(call.microseconds, this.#total)})`,
+      Work: `${operations(call.flops)}, ${size(call.bytes)} moved`,
+      "ONNX nodes": this.#origins(call.origins),
+    };
+    this.#open(call.title, facts, html("pre.loops", { tabindex: 0 }, highlighted(call.text)));
+  }
+
+  /** `box` is one of a drawing's. */
+  showBox(box) {
+    if (box.call) return this.showCall(box.call);
+    const list = (items) => items.length > 0 && names(items, MOST_ORIGINS);
+    this.#open(box.title, {
+      Result: html("code", box.type),
+      Operands: list(box.inputs.map((input) => `${input.title} ${input.type}`)),
+      Constants: list(box.constants),
+      "ONNX nodes": this.#origins(box.origins),
+    });
+  }
+
+  close() {
+    this.element.hidden = true;
+  }
+
+  #origins(origins) {
+    const show = (name) => link(html("code", name), () => this.#showInGraph(name));
+    return origins.length > 0 && names(origins, MOST_ORIGINS, show);
+  }
+
+  #open(title, facts, code) {
+    const rows = Object.entries(facts)
+      .filter(([, value]) => value)
+      .map(([term, value]) => [html("dt", term), html("dd", value)]);
+    const close = html("button", { type: "button", onclick: () => this.close() }, "Close");
+    const header = html("header", html("h2", title), close);
+    fill(this.element, header, html("div.content", html("dl", rows), code));
+    this.element.hidden = false;
+  }
+}
+
+/** Splitting by TOKENS gives plain text, a keyword and a type in turn. */
+function highlighted(text) {
+  const styles = [null, "span.keyword", "span.type"];
+  return text.split(TOKENS).map((part, index) => {
+    const style = styles[index % styles.length];
+    return part && style ? html(style, part) : part;
+  });
+}

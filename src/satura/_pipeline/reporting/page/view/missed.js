@@ -1,0 +1,26 @@
+// The optimizations that were left on the table, and why.
+
+import { html } from "view/dom.js";
+import { sentence } from "view/format.js";
+import { grouped } from "view/programs.js";
+import { card, empty, link, names, table } from "view/widgets.js";
+
+const TITLES = {
+  fallback: "Operators without native code",
+  budget: "Budgets that ran out",
+  fusion: "Operators that were not fused",
+  layout: "Layout conversions",
+  broadcast: "Broadcasts that are written out",
+};
+
+export function missedTab({ missed }, showInGraph) {
+  if (!missed.length) {
+    return empty("No blocked fusion, layout conversion, fallback or spent budget was found.");
+  }
+  const nodeLink = (name) => link(html("code", name), () => showInGraph(name));
+  const cards = [...grouped(missed, (item) => item.kind)].map(([kind, items]) => {
+    const rows = items.map((item) => [sentence(item.message), names(item.nodes, 3, nodeLink)]);
+    return card(TITLES[kind] ?? kind, null, table(["What and why", "ONNX nodes"], rows));
+  });
+  return html("div.stack", cards);
+}

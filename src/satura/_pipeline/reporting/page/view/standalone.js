@@ -1,0 +1,8 @@
+// Starts report.html, whose downloads are the files beside it.
+
+import { pageData } from "view/dom.js";
+import { showResult } from "view/result.js";
+
+const { report, details, artifacts } = pageData();
+const urls = Object.fromEntries(artifacts.map((name) => [name, encodeURIComponent(name)]));
+showResult(document.getElementById("result"), { title: "satura report", report, details, urls });
