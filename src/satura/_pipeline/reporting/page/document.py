@@ -41,10 +41,11 @@ def document(
     modules["dagre"] = _layout_library()
     import_map = json.dumps({"imports": {name: _url(code) for name, code in modules.items()}})
     script = f"import {json.dumps(entry)};"
+    peers = "self" if application else "none"
     policy = (
         "default-src 'none'; style-src 'unsafe-inline'; img-src data:; worker-src data:; "
         f"script-src data: {_digest(import_map)} {_digest(script)}; "
-        f"connect-src {'self' if application else 'none'!r}; base-uri 'none'"
+        f"connect-src '{peers}'; base-uri 'none'"
     )
     return Template((_HERE / "document.html").read_text("utf-8")).substitute(
         title=title,
