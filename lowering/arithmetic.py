@@ -142,9 +142,9 @@ def _stream_cycles(
             return stray
         case ops.Gather(axis) if math.prod(operands[0].extents[axis + 1 :]) == 1:
             return stray
-        case ops.Reshape() | ops.Transpose() | ops.Slice() | ops.Broadcast():
+        case ops.Reshape() | ops.Transpose() | ops.Slice() | ops.Broadcast() | ops.InPlace():
             return _VIEW_CYCLES
-        case ops.Staged():
+        case ops.Staged() | ops.Buffered():
             return _STAGING_CYCLES
         case ops.Random():
             return 16

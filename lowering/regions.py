@@ -57,6 +57,8 @@ def copy_of(node: Node) -> Region:
 
 
 def _apply(node: Node, operands: list[Node]) -> Node:
+    if isinstance(node.op, ops.InPlace):
+        return operands[0]
     if isinstance(node.op, _PRODUCTS) and not all(x.tensor.size for x in operands):
         return ops.Broadcast(node.shape)(ops.constant(np.zeros((1,) * node.rank), node.dtype))
     return node.op(*operands)

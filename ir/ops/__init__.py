@@ -4,7 +4,7 @@ from satura.ir.ops.channels_last import LastConv, LastConvTranspose, LastPool
 from satura.ir.ops.composites import Attention, LayerNorm, RMSNorm, Softmax
 from satura.ir.ops.control import If, Loop
 from satura.ir.ops.elementwise import Binary, BinaryFn, Bitcast, Cast, Unary, UnaryFn, Where
-from satura.ir.ops.fusion import Load, Staged, Store, TiledTranspose
+from satura.ir.ops.fusion import Buffered, InPlace, Load, Staged, Store, TiledTranspose
 from satura.ir.ops.indexing import ArgSort, Gather, Scatter, WrapIndex
 from satura.ir.ops.leaves import Const, Dims, Fill, Folded, Input, Iota, Random, constant
 from satura.ir.ops.linear import ByteMatMul, MatMul
@@ -24,6 +24,7 @@ __all__ = [
     "BinaryFn",
     "Bitcast",
     "Broadcast",
+    "Buffered",
     "ByteMatMul",
     "Cast",
     "Combine",
@@ -39,6 +40,7 @@ __all__ = [
     "Folded",
     "Gather",
     "If",
+    "InPlace",
     "Input",
     "Iota",
     "LastConv",

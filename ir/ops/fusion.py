@@ -40,3 +40,13 @@ class Staged(_Marker):
 @dataclass(frozen=True)
 class TiledTranspose(Transpose):
     """A Transpose whose result is copied to memory, so it can be done in squares of registers."""
+
+
+@dataclass(frozen=True)
+class InPlace(_Marker):
+    """A loaded operand, under another name, which keeps classes of restricted forms apart."""
+
+
+@dataclass(frozen=True)
+class Buffered(_Marker):
+    """An image that the kernel computes line by line, keeping only the lines that it still needs."""

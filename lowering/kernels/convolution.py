@@ -6,6 +6,7 @@ A task copies the input rows that it needs, with their padding, so that no tap t
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from satura.ir import ops
@@ -22,7 +23,7 @@ from satura.lowering.kernels.context import KernelBuilder, lanes_of
 from satura.lowering.kernels.epilogue import Epilogue
 from satura.lowering.kernels.maps import stage
 from satura.lowering.kernels.matmul import slowdown
-from satura.lowering.kernels.microkernel import UNROLL
+from satura.lowering.kernels.microkernel import RowTiles, most_rows
 from satura.lowering.kernels.products import Left, Output, multiply
 from satura.lowering.kernels.streams import Reader, contiguous_axis
 from satura.lowering.kernels.vectors import Coordinates
@@ -41,6 +42,19 @@ class _Geometry:
     inner: int
     #: For a transposed convolution, the first of the strides that reach the result.
     first: Ints = ()
+
+
+@dataclass(frozen=True)
+class _Band:
+    """The part of the output that is being computed: at most `lines` lines from `top` on."""
+
+    image: Index
+    top: Index
+    lines: int
+    #: The first input channel of its group.
+    channel: Index
+    #: The pixel of a row of the product.
+    pixel: Callable[[Index], Coordinates]
 
 
 def _geometry(op: Op, x: TensorType, result: TensorType) -> _Geometry:
@@ -96,33 +110,51 @@ def build_convolution(
                 pixel = tuple((at + first) * s + phase - crop for at, first, s, phase, crop in axes)
             return (image, *pixel, group * columns + column)
 
-        left = _patches(b, x, geometry, blocking, task, image, group * geometry.inner)
+        line = math.prod(geometry.pixels[1:])
+        top = blocking.tiles.start(task.first_tile) // line
+        lines = min(geometry.pixels[0], math.ceil((blocking.block_rows - 1) / line) + 1)
+        in_place = isinstance(x.op, ops.Input) and not transposed
+        band = _Band(
+            image, top, lines, group * geometry.inner, lambda row: unflatten(row, geometry.pixels)
+        )
+        left = _patches(b, x, geometry, band, in_place)
         out = Output(columns, node.dtype, place, epilogue, overhangs=transposed)
         multiply(b, blocking, task, left, b.buffers[panels], matrix, out)
 
 
-def _patches(
+def convolve_line(
     b: KernelBuilder,
-    x: Node,
-    geometry: _Geometry,
-    blocking: Blocking,
-    task: Task,
-    image: Index,
-    channel: Index,
-) -> Left:
-    """The task's input as the matrix of its pixels' patches."""
+    node: Node,
+    op: ops.PanelConv,
+    line: Coordinates,
+    in_place: bool,
+    epilogue: Epilogue,
+) -> None:
+    """Computes one line of an ungrouped 2-D convolution, whose weights stay in cache."""
+    x, panels = node.inputs
+    geometry = _geometry(op, x.tensor, node.tensor)
+    product = describe(b.target, op, x.tensor, panels.tensor, node.tensor)
+    tiles = RowTiles.of(geometry.pixels[1], most_rows(b.target, product.vectors))
+    blocking = Blocking(product, tiles, blocks=1, groups=1, prefetches=False, microseconds=0)
+    task = Task(*map(Index.of, (0, 0, tiles.count, 0, product.panels)))
+    band = _Band(line[0], line[1], 1, Index(), lambda row: (line[1], row))
+    out = Output(op.channels, node.dtype, lambda row, column: (*line, row, column), epilogue)
+    multiply(
+        b, blocking, task, _patches(b, x, geometry, band, in_place), b.buffers[panels], Index(), out
+    )
+
+
+def _patches(b: KernelBuilder, x: Node, geometry: _Geometry, band: _Band, in_place: bool) -> Left:
+    """The band's input as the matrix of its pixels' patches, copied unless it can stay in place."""
     window, inner, group = geometry.window, geometry.inner, dot_group(x.dtype)
-    # Few channels that arrive in planes stay in planes, since a broadcast can read any layout.
-    planar = inner < b.lanes and group == 1 and contiguous_axis(b, x) != x.rank - 1
     staged = None
-    if any(window.before + window.after) or not isinstance(x.op, ops.Input) or geometry.first:
-        line = math.prod(geometry.pixels[1:])
-        lines = min(geometry.pixels[0], math.ceil((blocking.block_rows - 1) / line) + 1)
-        counts = zip((lines, *geometry.pixels[1:]), window.strides, window.spans)
+    if any(window.before + window.after) or not in_place:
+        counts = zip((band.lines, *geometry.pixels[1:]), window.strides, window.spans)
         box = (1, *((n - 1) * stride + span for n, stride, span in counts), inner)
-        top = blocking.tiles.start(task.first_tile) // line * window.strides[0]
-        origin = (image, top, *[Index()] * (x.rank - 3), channel)
+        origin = (band.image, band.top * window.strides[0], *[Index()] * (x.rank - 3), band.channel)
         padded = _padded(x, window.before, [start.high + n for start, n in zip(origin, box)][1:-1])
+        # Few channels that arrive in planes stay in planes, since a broadcast can read any layout.
+        planar = inner < b.lanes and group == 1 and contiguous_axis(b, x) != x.rank - 1
         order = (0, x.rank - 1, *range(1, x.rank - 1)) if planar else tuple(range(x.rank))
         source = ops.Transpose(order)(padded)
         staged = stage(b, "patch", source, [origin[i] for i in order], tuple(box[i] for i in order))
@@ -136,13 +168,14 @@ def _patches(
         if whole_lines:
             last, element = unflatten(element, (window.kernel[-1], inner))
             tap = (*tap, last)
-        axes = zip(unflatten(row, geometry.pixels), window.strides, tap, window.dilations)
-        position = (image, *(at * s + t * d for at, s, t, d in axes), channel + element)
+        axes = zip(band.pixel(row), window.strides, tap, window.dilations)
+        position = (band.image, *(at * s + t * d for at, s, t, d in axes), band.channel + element)
         if staged is None:
             return Reader(b, group).value(x, position)
         return ex.read(*staged.address(tuple(position[i] for i in order)), group)
 
-    return Left(math.prod(outer), read, inner // group if inner < b.lanes else UNROLL)
+    # Unrolling by a pixel's channels keeps a division by them out of the loop.
+    return Left(math.prod(outer), read, inner // group if inner < b.lanes else None)
 
 
 def _padded(x: Node, before: Ints, extents: list[int]) -> Node:

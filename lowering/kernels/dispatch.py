@@ -16,6 +16,7 @@ from satura.ir.types import TensorType
 from satura.lowering.kernels import (
     attention,
     convolution,
+    lines,
     maps,
     matmul,
     paired,
@@ -26,7 +27,7 @@ from satura.lowering.kernels import (
     winograd,
 )
 from satura.lowering.kernels.context import KernelBuilder
-from satura.lowering.kernels.epilogue import Dense, Epilogue
+from satura.lowering.kernels.epilogue import Dense, Epilogue, main_path
 from satura.lowering.kernels.streams import STREAMED, VIEWS
 
 _NAMED_OPERATORS = 4
@@ -73,6 +74,8 @@ def _build(b: KernelBuilder, body: Node, out: Buffer) -> None:
     node, op = path[0], path[0].op
     epilogue = Epilogue(b, path, Dense(out, body.tensor.extents))
     match op:
+        case _ if isinstance(node.inputs[0].op, ops.Buffered):
+            lines.build_by_lines(b, epilogue)
         case ops.MatMul() | ops.ByteMatMul():
             matmul.build_matmul(b, node, epilogue)
         case ops.PanelMatMul():
@@ -105,24 +108,14 @@ def _build(b: KernelBuilder, body: Node, out: Buffer) -> None:
             raise UnsupportedError(f"{op.name} has no kernel in this place")
 
 
-def main_path(body: Node) -> tuple[Node, ...]:
-    """The way from the last operator that is no stream to the result; empty if all are."""
-    paths: dict[Node, tuple[Node, ...]] = {}
-    for node in postorder([body]):
-        if not isinstance(node.op, (*STREAMED, ops.Input, ops.Const)):
-            paths[node] = (node,)
-        elif through := next((x for x in node.inputs if x in paths), None):
-            paths[node] = (*paths[through], node)
-    return paths.get(body, ())
-
-
 def _name(body: Node, choice: int) -> str:
     """What the kernel does, and a digest that tells it from every other one."""
     nodes = postorder([body])
     number = {node: i for i, node in enumerate(nodes)}
     structure = [(node.op, node.type, [number[x] for x in node.inputs]) for node in nodes]
     digest = hashlib.sha256(repr((structure, choice)).encode()).hexdigest()[:10]
-    working = [node for node in main_path(body) or nodes if node.inputs]
+    mains = [node for node in nodes if not isinstance(node.op, STREAMED)]
+    working = [node for node in dict.fromkeys([*mains, *(main_path(body) or nodes)]) if node.inputs]
     working = [node for node in working if not isinstance(node.op, VIEWS)] or working
     words = [
         node.op.fn if isinstance(node.op, ops.Unary | ops.Binary) else node.op.name

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from satura.ir import ops
-from satura.ir.graph import Node
+from satura.ir.graph import Node, postorder
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, flatten
 from satura.ir.loops.syntax import Buffer, Expr
 from satura.ir.types import Ints
 from satura.lowering.kernels import positions
 from satura.lowering.kernels.context import KernelBuilder
-from satura.lowering.kernels.streams import Reader, prefetch
+from satura.lowering.kernels.streams import STREAMED, Reader, prefetch
 from satura.lowering.kernels.vectors import Coordinates, literal
 
 
@@ -24,11 +24,26 @@ class Dense:
     buffer: Buffer
     extents: Ints
     origin: Coordinates | None = None
+    #: Whether positions wrap around, so that it holds the latest part of a larger tensor.
+    is_ring: bool = False
 
     def address(self, position: Coordinates) -> tuple[Buffer, Index]:
         if self.origin is not None:
             position = tuple(at - start for at, start in zip(position, self.origin))
+        if self.is_ring:
+            position = tuple(at % n for at, n in zip(position[:2], self.extents)) + position[2:]
         return self.buffer, flatten(position, self.extents)
+
+
+def main_path(body: Node) -> tuple[Node, ...]:
+    """The way from the last operator that is no stream to the result; empty if all are."""
+    paths: dict[Node, tuple[Node, ...]] = {}
+    for node in postorder([body]):
+        if not isinstance(node.op, (*STREAMED, ops.Input, ops.Const)):
+            paths[node] = (node,)
+        elif through := next((x for x in node.inputs if x in paths), None):
+            paths[node] = (*paths[through], node)
+    return paths.get(body, ())
 
 
 @dataclass(frozen=True)
@@ -49,7 +64,13 @@ class Epilogue:
         """Asks for the lines that `put` will touch at this position, but for small operands'."""
         final, main = self._final(position), self.path[0]
         given = {main: literal(0, main.dtype, self.b.lanes)}
-        prefetch(self.b, self.path[-1], final, given, also=self.destination.address(final))
+        prefetch(
+            self.b,
+            self.path[-1],
+            final,
+            given,
+            also=None if self.destination.is_ring else self.destination.address(final),
+        )
 
     @property
     def is_light(self) -> bool:

@@ -23,7 +23,7 @@ from satura.lowering.kernels.vectors import below, literal, share, trips_before
 
 CACHE_LINE = 64
 #: Steps per trip of the inner loop. More makes no difference to speed, only to compile time.
-UNROLL = 2
+_UNROLL = 2
 #: Each row may need an address register, and x86-64 has few to spare beyond this.
 _MOST_ROWS = 8
 _FMA_LATENCY = 4
@@ -107,7 +107,7 @@ class Tile:
         panel: Buffer,
         base: Index,
         steps: int,
-        unroll: int = UNROLL,
+        unroll: int | None = None,
         ahead: Lookahead | None = None,
         limit: Index | None = None,
     ) -> None:
@@ -115,7 +115,11 @@ class Tile:
 
         Steps from `limit` on may be left out.
         """
-        b, trips = self.b, steps // unroll
+        b = self.b
+        # With no register to spare, LLVM loads for two steps at once and spills a sum for it.
+        roomy = b.target.vector_registers - (self.rows + 1) * self.vectors >= 3
+        unroll = unroll or (_UNROLL if roomy else 1)
+        trips = steps // unroll
         for first, count, width in (0, trips, unroll), (trips * unroll, 1, steps % unroll):
             if not count or not width:
                 continue

@@ -14,7 +14,7 @@ from satura.ir.ops.packed import dot_group
 from satura.lowering.kernels.blocking import Blocking, Task
 from satura.lowering.kernels.context import KernelBuilder
 from satura.lowering.kernels.epilogue import Epilogue
-from satura.lowering.kernels.microkernel import UNROLL, Lookahead, Tile
+from satura.lowering.kernels.microkernel import Lookahead, Tile
 from satura.lowering.kernels.vectors import Coordinates, below, inside, lanes_below, provided
 
 #: With fewer steps than this, sums go through the epilogue straight from their registers.
@@ -29,7 +29,7 @@ class Left:
     segments: int
     #: (row, segment, step within it) to one element, or one dot-product group.
     read: Callable[[Index, Index, Index], Expr]
-    unroll: int = UNROLL
+    unroll: int | None = None
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,15 @@ from satura.lowering.kernels import positions
 from satura.lowering.kernels.context import KernelBuilder
 from satura.lowering.kernels.vectors import Coordinates, below, inside, literal
 
-VIEWS = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast, ops.Staged)
+VIEWS = (
+    ops.Reshape,
+    ops.Transpose,
+    ops.Slice,
+    ops.Broadcast,
+    ops.Staged,
+    ops.InPlace,
+    ops.Buffered,
+)
 ELEMENTWISE = (ops.Unary, ops.Binary, ops.Where, ops.Cast, ops.Bitcast, ops.WrapIndex)
 STREAMED = (*VIEWS, *ELEMENTWISE, ops.Concat, ops.Pad, ops.Gather, ops.Iota, ops.Random)
 

@@ -219,3 +219,23 @@ def test_attention_skips_masked_keys_only_where_they_cannot_matter(case, hidden,
     given = {mask: np.where(seen, 0, hidden), values: numbers.reshape(values.shape)}
     q, keys = tensor("q", 2, 70, 8), tensor("k", 2, 8, 205)
     check(ops.Attention(1.0, False)(q, keys, values, mask), target=target, given=given)
+
+
+@pytest.mark.parametrize(
+    "sliding", [window((3, 3), before=1), window((3, 3), 2, 2, 0, 3), window((2, 2), 3)]
+)
+def test_windows_fused_line_by_line(sliding, target):
+    def conv(x, channels, sliding):
+        w = weights(channels, x.shape[-1], *sliding.kernel)
+        panels = ops.Panels(width(target, 2))(ops.FilterMatrix(1)(w))
+        return ops.Unary(ops.UnaryFn.RELU)(ops.PanelConv(sliding, 1, channels)(x, panels))
+
+    x = ops.Transpose((0, 2, 3, 1))(tensor("x", 3, 3, 23, 19))
+    wide = ops.Buffered()(conv(x, 40, window((3, 3), before=1)))
+    depthwise = ops.DepthwiseConv(sliding)(wide, weights(np.prod(sliding.kernel).item(), 40))
+    narrow = conv(ops.Buffered()(depthwise), 12, window((1, 1)))
+    check(
+        with_epilogue(narrow),
+        fused(ops.LastPool(ops.Combine.GREATEST, sliding)(wide)),
+        target=target,
+    )

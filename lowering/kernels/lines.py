@@ -1,0 +1,73 @@
+"""A chain of window operators as one kernel, which works down an image line by line.
+
+Each operator leaves its lines in a ring that is as tall as the window of the next. A task owns
+consecutive lines of the result, so it repeats only the few that its neighbour needs as well.
+"""
+
+from __future__ import annotations
+
+import math
+
+from satura.ir import ops
+from satura.ir.dtypes import DType
+from satura.ir.graph import Node
+from satura.ir.loops import expressions as ex
+from satura.ir.loops.index import Index, maximum, minimum, unflatten
+from satura.ir.types import TensorType
+from satura.lowering.kernels.context import KernelBuilder
+from satura.lowering.kernels.convolution import convolve_line
+from satura.lowering.kernels.epilogue import Dense, Epilogue, main_path
+from satura.lowering.kernels.sliding import slide_line
+from satura.lowering.kernels.vectors import literal, share
+
+
+def build_by_lines(b: KernelBuilder, epilogue: Epilogue) -> None:
+    images, height, *_ = epilogue.path[0].tensor.extents
+    parts = min(height, b.target.cores // math.gcd(images, b.target.cores))
+    with b.parallel("task", images * parts) as task:
+        image, part = unflatten(task, (images, parts))
+        last = _Stage(b, epilogue)
+        with b.loop("line", share(part + 1, parts, height), share(part, parts, height)) as line:
+            last.compute(image, line)
+
+
+class _Stage:
+    def __init__(self, b: KernelBuilder, epilogue: Epilogue) -> None:
+        self._b, self._epilogue = b, epilogue
+        node = epilogue.path[0]
+        assert isinstance(node.op, ops.PanelConv | ops.DepthwiseConv | ops.LastPool)
+        self._node, self._op, x = node, node.op, node.inputs[0]
+        self._producer = None
+        if isinstance(x.op, ops.Buffered):
+            extents = (1, node.op.window.spans[0], *x.tensor.extents[2:])
+            buffer = b.scratch("ring", x.dtype, extents)
+            ring = ops.Input(buffer.name, TensorType(x.dtype, extents))()
+            b.buffers[ring] = buffer
+            self._node = node.op(_repeated(ring, x.tensor), *node.inputs[1:])
+            self._producer = _Stage(
+                b, Epilogue(b, main_path(x), Dense(buffer, extents, is_ring=True))
+            )
+            self._produced = b.local("produced", literal(0, DType.I64))[0]
+
+    def compute(self, image: Index, line: Index) -> None:
+        b, window, x = self._b, self._op.window, self._node.inputs[0]
+        if self._producer:
+            height, top = x.tensor.extents[1], line * window.strides[0] - window.before[0]
+            start = maximum(b.index(self._produced, 0, height, "ready"), top)
+            stop = minimum(maximum(top + window.spans[0], 0), height)
+            with b.loop("line", stop, start) as needed:
+                self._producer.compute(image, needed)
+            b.assign(self._produced, ex.position(stop))
+        if isinstance(self._op, ops.PanelConv):
+            in_place = self._producer is not None or isinstance(x.op, ops.Input)
+            convolve_line(b, self._node, self._op, (image, line), in_place, self._epilogue)
+        else:
+            slide_line(b, self._node, self._op, (image, line), self._epilogue)
+
+
+def _repeated(ring: Node, whole: TensorType) -> Node:
+    """A view of the whole tensor's shape, in which every line is the ring's slot for it."""
+    (images, height, *line), slots = whole.extents, ring.tensor.extents[1]
+    turns = math.ceil(height / slots)
+    spread = ops.Broadcast((images, turns, slots, *line))(ops.Reshape((1, 1, slots, *line))(ring))
+    return ops.Slice(1, 0, height, 1)(ops.Reshape((images, turns * slots, *line))(spread))
