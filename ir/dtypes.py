@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from enum import Enum
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -35,15 +35,17 @@ class DType(Enum):
     @staticmethod
     def of(dtype: DTypeLike) -> DType:
         """The member for a NumPy type; KeyError if there is none."""
-        return _FROM_NUMPY[np.dtype(dtype)]
+        dtype = np.dtype(dtype)
+        is_bfloat16 = dtype not in _FROM_NUMPY and dtype == _bfloat16()
+        return DType.BF16 if is_bfloat16 else _FROM_NUMPY[dtype]
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return _TO_NUMPY[self]
+        return _TO_NUMPY[self] if self in _TO_NUMPY else _bfloat16()
 
     @property
     def bytes(self) -> int:
-        return _TO_NUMPY[self].itemsize
+        return self.numpy.itemsize
 
     @property
     def is_float(self) -> bool:
@@ -51,12 +53,12 @@ class DType(Enum):
 
     @property
     def is_integer(self) -> bool:
-        return _TO_NUMPY[self].kind in "iu"
+        return self.numpy.kind in "iu"
 
     @property
     def is_signed(self) -> bool:
         """Whether this is a signed integer type."""
-        return _TO_NUMPY[self].kind == "i"
+        return self.numpy.kind == "i"
 
     @property
     def arithmetic(self) -> DType:
@@ -85,11 +87,18 @@ _TO_NUMPY: dict[DType, np.dtype[Any]] = {
     DType.U32: np.dtype(np.uint32),
     DType.U64: np.dtype(np.uint64),
     DType.F16: np.dtype(np.float16),
-    DType.BF16: np.dtype(ml_dtypes.bfloat16),
     DType.F32: np.dtype(np.float32),
     DType.F64: np.dtype(np.float64),
 }
 _FROM_NUMPY = {numpy: member for member, numpy in _TO_NUMPY.items()}
+
+
+@cache
+def _bfloat16() -> np.dtype[Any]:
+    """Imported on first use: it takes half a second, more than loading and running a result."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def widened(x: Array) -> Array:

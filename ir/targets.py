@@ -144,7 +144,7 @@ def target_from_json(data: Any) -> Target:
     if not isinstance(data, dict) or "version" not in data:
         raise OptionError("expected a JSON object with a 'version', as `satura calibrate` writes")
     if data["version"] != FORMAT_VERSION:
-        raise OptionError(f"version {data['version']!r} is not {FORMAT_VERSION}: calibrate again")
+        raise OptionError(f"version {data['version']!r} is not the number {FORMAT_VERSION}")
     values = {key: value for key, value in data.items() if key != "version"}
     kinds = {field.name: str(field.type) for field in dataclasses.fields(Target)}
     for key in sorted(values.keys() ^ kinds.keys()):

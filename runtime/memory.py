@@ -29,11 +29,15 @@ def allocate(size: int) -> Array:
             pages = mmap.mmap(-1, aligned(size, _HUGE_PAGE) + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
         except (OSError, OverflowError):
             raise LimitError(f"the system has no {size:,} bytes of memory to give") from None
-        with contextlib.suppress(OSError):  # a kernel may be built without huge pages
-            pages.madvise(mmap.MADV_HUGEPAGE)
+        prefer_huge_pages(pages)
         block, alignment = np.frombuffer(pages, np.uint8), _HUGE_PAGE
     start = -block.ctypes.data % alignment
     return block[start : start + size]
+
+
+def prefer_huge_pages(pages: mmap.mmap) -> None:
+    with contextlib.suppress(OSError):  # a kernel may be built without them
+        pages.madvise(mmap.MADV_HUGEPAGE)
 
 
 def tensor_at(block: Array, offset: int, type: TensorType) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,12 +27,9 @@ from satura.ir.native import (
 )
 from satura.ir.targets import target_from_json, target_to_json
 from satura.ir.types import TensorType
-from satura.runtime.memory import allocate, tensor_at
+from satura.runtime.memory import prefer_huge_pages, tensor_at
 
 MANIFEST_FILE, CODE_FILE = "native.json", "native.bin"
-
-#: Small enough to be still in the cache when its checksum is taken.
-_CHUNK_BYTES = 1 << 19
 
 
 def save_native(
@@ -52,19 +50,18 @@ def save_native(
 def load_native(folder: str | os.PathLike[str]) -> tuple[NativeCode, list[Array]]:
     """The code and its weights, for any CPU. Checksums catch damage; they do not prove origin.
 
-    The weights are read rather than mapped. The checksum reads them all anyway, a file's pages
-    are not huge ones, and a mapped file that someone rewrites takes the process down.
+    The weights stay mapped, so processes share them. As with a shared library, their file may be
+    deleted or replaced while they are in use, but not overwritten in place.
     """
     folder = Path(folder)
     try:
         manifest = _read_manifest(folder / MANIFEST_FILE)
-        image, block = (_read(folder / n, manifest["files"][n]) for n in (CODE_FILE, WEIGHTS_FILE))
+        image, block = (_map(folder / n, manifest["files"][n]) for n in (CODE_FILE, WEIGHTS_FILE))
         code = _from_json(manifest, image.tobytes())
     except OSError as error:
-        raise LoadError(f"cannot read {error.filename}: {error.strerror}") from None
+        raise LoadError(f"cannot read {error.filename or folder}: {error.strerror}") from None
     except (KeyError, TypeError, ValueError, RecursionError, OptionError) as error:
         raise _damaged(folder / MANIFEST_FILE, str(error)) from None
-    block.flags.writeable = False
     offsets, _ = weights_layout(code.weights)
     return code, [tensor_at(block, offset, type) for offset, type in zip(offsets, code.weights)]
 
@@ -78,6 +75,7 @@ def _weight_chunks(weights: Sequence[Array]) -> Iterator[bytes | memoryview]:
 
 def _write(path: Path, chunks: Iterable[bytes | memoryview]) -> dict[str, int]:
     checksum = 0
+    path.unlink(missing_ok=True)  # whoever has the old file mapped keeps it
     with path.open("wb") as file:
         for chunk in chunks:
             file.write(chunk)
@@ -85,19 +83,16 @@ def _write(path: Path, chunks: Iterable[bytes | memoryview]) -> dict[str, int]:
         return {"bytes": file.tell(), "crc32": checksum}
 
 
-def _read(path: Path, expected: dict[str, int]) -> Array:
+def _map(path: Path, expected: dict[str, int]) -> Array:
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         if size != expected["bytes"]:
             raise _damaged(path, f"it has {size:,} bytes instead of {expected['bytes']:,}")
-        block, checksum = allocate(size), 0
-        for start in range(0, size, _CHUNK_BYTES):
-            chunk = block[start : start + _CHUNK_BYTES].data
-            file.readinto(chunk)
-            checksum = zlib.crc32(chunk, checksum)
-    if checksum != expected["crc32"]:
+        pages = mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ)
+    prefer_huge_pages(pages)
+    if zlib.crc32(pages) != expected["crc32"]:
         raise _damaged(path, "its checksum is wrong")
-    return block
+    return np.frombuffer(pages, np.uint8)
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:

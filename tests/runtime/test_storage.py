@@ -24,8 +24,9 @@ def saved(tmp_path):
 def test_loaded_code_is_the_same_and_outlives_its_files(tmp_path, saved):
     code, weights = load_native(tmp_path)
     assert code == saved
+    save_native(tmp_path, code, [np.zeros_like(weight) for weight in weights])
     for name in FILES:
-        (tmp_path / name).write_bytes(b"")
+        (tmp_path / name).unlink()
     (y,) = Executable(code, weights).run([lookup_ids()])
     np.testing.assert_allclose(y, np.tanh(TABLE[lookup_ids()]), rtol=1e-6)
 
@@ -35,7 +36,7 @@ def test_loading_imports_no_compiler(tmp_path, saved):
         import sys, numpy
         from satura.runtime import Executable, load_native
         Executable(*load_native(sys.argv[1])).run([numpy.zeros(37, "int64")])
-        print(*sorted({"llvmlite", "egglog", "onnx", "onnxruntime"} & sys.modules.keys()))
+        print(*sorted({"llvmlite", "egglog", "onnx", "ml_dtypes"} & sys.modules.keys()))
     """
     command = [sys.executable, "-c", script, tmp_path]
     assert subprocess.run(command, capture_output=True, check=True).stdout == b"\n"
