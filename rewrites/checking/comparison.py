@@ -85,7 +85,7 @@ class _Equation:
         rounded = self.is_exact or tests_overflow
         steps = evaluate(self.left, draw, rounded)
         expected = steps[self.left]
-        if self.math == "fast" and not all(np.isfinite(x).all() for x in steps.values()):
+        if self.math == "fast" and not _all_finite(steps.values()):
             return Trial(False)
         try:
             actual = evaluate(self.right, draw, rounded)[self.right]
@@ -95,17 +95,17 @@ class _Equation:
 
         with np.errstate(all="ignore"):
             if tests_overflow:
-                reason = self._overflow(expected, actual)
+                reason = self._overflow(steps.values(), actual)
             else:
                 reason = self._disagreement(expected, actual, list(draw.inputs.values()))
         if reason is None:
             return Trial(not tests_overflow and bool(np.isfinite(expected).any()))
         return Trial(True, Difference(reason, self.left, self.right, draw, expected, actual))
 
-    def _overflow(self, expected: Array, actual: Array) -> str | None:
+    def _overflow(self, steps: Iterable[Array], actual: Array) -> str | None:
         if any(node.dtype is DType.F16 for node in self.nodes):  # any product may overflow that
             return None
-        overflows = np.isfinite(expected).all() and not np.isfinite(actual).all()
+        overflows = _all_finite(steps) and not _all_finite([actual])
         return "the result overflows where the matched form does not" if overflows else None
 
     def _disagreement(self, expected: Array, actual: Array, inputs: Sequence[Array]) -> str | None:
@@ -143,6 +143,10 @@ def _first(reason: str, wrong: Array) -> str | None:
     if not np.any(wrong):
         return None
     return f"{reason} (at {np.argwhere(wrong)[0].tolist()})" if np.ndim(wrong) else reason
+
+
+def _all_finite(arrays: Iterable[Array]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
 
 
 def _magnitude(values: Array) -> float:

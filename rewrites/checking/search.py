@@ -29,7 +29,7 @@ _ATTEMPTS_PER_INSTANCE = 40
 _INSTANCES_PER_START = 6
 _PATIENCE = 150
 #: Attempts at finding a smaller counterexample than the first.
-_SHRINKING = 300
+_SHRINKING = 150
 #: A rule may write any shape; larger tensors than this are not evaluated.
 _MAX_ELEMENTS = 1 << 18
 

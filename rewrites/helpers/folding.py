@@ -16,6 +16,9 @@ from satura.ir.ops import BinaryFn
 from satura.rewrites.helpers.registry import Context, helper
 from satura.rewrites.helpers.values import all_near, contents
 
+#: Bounds loosen with each step, and shared operands would be visited again and again.
+_MAX_BOUNDED_DEPTH = 8
+
 
 @helper("number", context=True)
 def number(context: Context, x: Node) -> float | None:
@@ -31,9 +34,7 @@ def is_number(context: Context, x: Node, value: float) -> bool:
 def all_moderate(context: Context, x: Node) -> bool:
     if not x.is_constant or not x.dtype.is_float:  # integers wrap, which no rule minds
         return x.is_constant
-    limits = context.constants.limits(x)
-    bound = math.sqrt(float(ml_dtypes.finfo(x.dtype.numpy).max))
-    return limits is not None and max(map(abs, limits)) <= bound
+    return _magnitude(context, x) <= math.sqrt(_largest(x.dtype))
 
 
 @helper("folds-safely", context=True)
@@ -42,6 +43,8 @@ def folds_safely(context: Context, fn: BinaryFn, a: Node, b: Node) -> bool:
         return False
     if not a.dtype.is_float:
         return True
+    if fn in (BinaryFn.ADD, BinaryFn.SUB):
+        return _magnitude(context, ops.Binary(fn)(a, b)) <= _largest(a.dtype)
     result = _value(context, ops.Binary(fn)(a, b))
     left, right = _value(context, a), _value(context, b)
     if result is None or left is None or right is None or not np.isfinite(result).all():
@@ -76,6 +79,29 @@ def progression(context: Context, indices: Node, size: Dim) -> Shape | None:
     step = positions[1] - positions[0] if len(positions) > 1 else 1
     evenly = all(b - a == step for a, b in itertools.pairwise(positions))
     return (positions[0], len(positions), step) if evenly and step != 0 else None
+
+
+def _largest(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype.numpy).max)
+
+
+def _magnitude(context: Context, x: Node, depth: int = 0) -> float:
+    """A bound on the size of a constant's elements, even if it is too costly to compute now."""
+    if limits := context.constants.limits(x):
+        return max(map(abs, limits))
+    if depth > _MAX_BOUNDED_DEPTH or context.constants.value(x) is not None:  # NaN, or empty
+        return math.inf
+    bounds = (_magnitude(context, operand, depth + 1) for operand in x.inputs)
+    match x.op:
+        case ops.Reshape() | ops.Transpose() | ops.Broadcast() | ops.Slice() | ops.Concat():
+            return max(bounds)
+        case ops.Binary(BinaryFn.ADD | BinaryFn.SUB):
+            return sum(bounds)
+        case ops.Binary(BinaryFn.MUL):
+            return math.prod(bounds)
+        case ops.MatMul():
+            return x.inputs[0].tensor.extents[-1] * math.prod(bounds)
+    return math.inf
 
 
 def _value(context: Context, x: Node) -> Array | None:

@@ -1,0 +1,39 @@
+"""Runs the `case` commands of the .egg tests, and requires a near miss for every guard."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import pytest
+
+from satura.rewrites import load_rules
+from satura.rewrites.cases import read_cases
+
+FOLDER = Path(__file__).parent / "rules"
+TESTS = [path for path in sorted(FOLDER.glob("*/*.egg")) if "(case " in path.read_text()]
+
+
+def only_names_a_value(guard, rule):
+    """Whether it is like `(= last (- (rank x) 1))`, or takes a window apart: neither can fail."""
+    if guard.form.head != "=":
+        return False
+    left, right = guard.form.arguments
+    slot, _ = rule.variables.get(str(left), (0, None))
+    return slot >= len(rule.query.sorts) or str(right).startswith("(Window ")
+
+
+@pytest.mark.parametrize("path", TESTS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_every_rule_has_a_match_and_every_guard_a_near_miss(path):
+    book = load_rules(math="fast")
+    refusals = defaultdict(Counter)
+    for case in read_cases(path, book):
+        refusals[case.rule] += case.run()
+
+    rules = book.named(f"{path.parent.name}/{path.stem}")
+    assert [rule.name for rule in rules if rule not in refusals] == []
+    untested = [
+        f"{rule.name}: {guard.text}"
+        for rule in rules
+        for guard in rule.guards
+        if not refusals[rule][guard.text] and not only_names_a_value(guard, rule)
+    ]
+    assert untested == []
