@@ -152,7 +152,8 @@ class Explainer:
         first: dict[tuple[Op, tuple[int, ...]], int] = {}
         for term, node in enumerate(nodes[: len(self.saturated.witnesses)]):
             first.setdefault(self._enode(node.op, node.inputs), term)
-        own, forms = set(map(id, applications)), set()
+        own = set(map(id, applications))
+        forms: set[int] = set()
         for left, right, reason in self._equations:
             if reason is None:
                 continue

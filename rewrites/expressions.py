@@ -140,6 +140,7 @@ class Scope:
         if isinstance(pattern, Name) and self._unbound(pattern) and pattern.text[0] != "$":
             if pattern.text == "_":
                 return lambda match, value: True
+            refuse_bare_variant(pattern, self.language)
             slot = self.declare(pattern.text, sort)
             return lambda match, value: match.__setitem__(slot, value) is None
         if not (isinstance(pattern, Form) and self._is_structure(pattern)):
@@ -171,8 +172,7 @@ class Scope:
                 return sort, itemgetter(slot)
             if isinstance(named := self.language.names.get(expr.text), Global):
                 return named.sort, _returning(named.value)
-            if isinstance(named, Variant) and not named.parameters:
-                raise expr.error(f"write ({expr}), with parentheses")
+            refuse_bare_variant(expr, self.language)
             raise _unbound_error(expr)
         assert isinstance(expr, Form)
         if expr.head in _VECTOR_FORMS:
@@ -227,6 +227,12 @@ class Scope:
         return form.head in _VECTOR_FORMS or isinstance(self.language.names.get(form.head), Variant)
 
 
+def refuse_bare_variant(name: Name, language: Language) -> None:
+    """As a variable, `Add` would match every function, where `(Add)` was surely meant."""
+    if isinstance(variant := language.names.get(name.text), Variant) and not variant.parameters:
+        raise name.error(f"write ({name}), with parentheses")
+
+
 def _returning(value: Any) -> Evaluator:
     return lambda match: value
 
@@ -273,4 +279,6 @@ def _require_sort(expr: Expr, sort: str, wanted: str) -> None:
 
 
 def _unbound_error(name: Name) -> Exception:
+    if name.text.startswith("$"):
+        return name.error(f"no `let` defines {name}")
     return name.error(f"nothing binds {name}: it must appear in a pattern, or on one side of =")

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from satura.rewrites.expressions import Scope
+from satura.rewrites.expressions import Scope, refuse_bare_variant
 from satura.rewrites.helpers.registry import TENSOR
 from satura.rewrites.language import Language, Operator, Relation
 from satura.rewrites.syntax import Expr, Form, Name, as_form
@@ -128,6 +128,7 @@ class _Splitter:
 
     def _argument(self, expr: Expr, sort: str) -> Name | Attribute:
         if isinstance(expr, Name) and not expr.text.startswith("$"):
+            refuse_bare_variant(expr, self.language)
             return self._fresh(expr) if expr.text == "_" else expr
         if self._is_pattern(expr):
             if sort != TENSOR:

@@ -96,7 +96,9 @@ def load_rules(
         added = read_book(sources, public_language().copy())
         if len(added.rules) > MAX_EXTRA_RULES:
             raise RuleError(f"at most {MAX_EXTRA_RULES} extra rules can be loaded")
-        rules = _with_unique_names(book.rules + added.rules)
+        # Users' names win, so that a new built-in rule can never break their files.
+        taken = {rule.name for rule in added.rules}
+        rules = (*(_qualified(r) if r.name in taken else r for r in book.rules), *added.rules)
         book = RuleBook(rules, rules, book.rows + added.rows)
     return book.up_to(math).without(*disable)
 
@@ -220,7 +222,12 @@ def _with_unique_names(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
     return tuple(named.values())
 
 
+def _qualified(rule: Rule) -> Rule:
+    return dataclasses.replace(rule, name=f"{rule.set}/{rule.name}")
+
+
 def _names(rule: Rule) -> tuple[str, ...]:
     """Every name that selects `rule`. Recognition counts as fusion: it makes one node of many."""
     family = "fusion" if rule.set == "recognition" else rule.set
-    return rule.name, rule.topic, f"{rule.set}/{rule.topic}", rule.set, family
+    written = rule.name.removesuffix("-reversed") if rule.form.head == "birewrite" else rule.name
+    return rule.name, written, rule.topic, f"{rule.set}/{rule.topic}", rule.set, family

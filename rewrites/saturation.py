@@ -24,8 +24,6 @@ from satura.rewrites.rulebook import RuleBook
 from satura.rewrites.statistics import ILL_TYPED, PhaseStatistics, RuleStatistics, Statistics, Stop
 from satura.rewrites.terms import ENTRIES, Application, Terms
 
-#: One rule may spend this share of a phase's nodes, so that one that explodes starves no other.
-_RULE_SHARE = 0.4
 #: A pattern may match this many times per node of the phase's allowance.
 _MATCHES_PER_NODE = 8
 
@@ -115,7 +113,9 @@ class Saturation:
         """Runs those of `rules` that belong to `phase`."""
         self.context = dataclasses.replace(self.context, target=target, precision=precision)
         start = time.monotonic()
-        iterations, stop = self._iterate([rule for rule in rules if phase in rule.phases])
+        # Where two rules find the same thing, the first has the credit, and that is the user's.
+        ordered = sorted(rules, key=lambda rule: rule.is_builtin)
+        iterations, stop = self._iterate([rule for rule in ordered if phase in rule.phases])
         seconds = time.monotonic() - start
         self._phases.append(PhaseStatistics(phase, iterations, stop, seconds))
 
@@ -140,22 +140,18 @@ class Saturation:
         for iteration in range(1, self.budget.iterations + 1):
             before = self._size(), len(terms.equations)
             matches = self._unseen_matches(seen, _MATCHES_PER_NODE * max(allowance, 1000))
-            exhausted = []
             for rule in [rule for rule in rules if rule.query in matches]:
-                share = round(_RULE_SHARE * allowance) - spent[rule]
+                # A rule may take half of what the others have left, so none can starve the rest.
                 size = self._size()
-                if not self._apply_all(rule, matches[rule.query], min(size + share, ceiling)):
-                    exhausted.append(rule)
+                share = (ceiling - size + spent[rule]) // 2 - spent[rule]
+                is_within_limits = self._apply_all(rule, matches[rule.query], size + share)
                 spent[rule] += self._size() - size
                 if time.monotonic() > self._deadline:
                     return iteration, "time limit"
-                if self._size() >= ceiling:
-                    return iteration, "node limit"
-            if exhausted:
-                stop = "rule limit"
-                for rule in exhausted:
-                    self.rules[rule.name].exhausted = True
+                if not is_within_limits:
+                    stop, self.rules[rule.name].exhausted = "node limit", True
                     rules.remove(rule)
+            if None in matches.values():
                 self.egraph.search_for(rule.query for rule in rules)
             elif before == (self._size(), len(terms.equations)):
                 return iteration, stop

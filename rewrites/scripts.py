@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from satura.ir import dims, ops
-from satura.ir.dtypes import DType
+from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Graph, Node, Op, postorder
 from satura.ir.target import Target
 from satura.ir.targets import resolve_target
@@ -163,7 +163,7 @@ def _weight(name: str, type: str) -> Node:
 def seeded_weight(name: str, tensor: TensorType) -> Node:
     """Values of either sign, away from 0 and 1, that depend only on the name."""
     random = np.random.default_rng(zlib.crc32(name.encode()))
-    values = random.uniform(2, 8, tensor.extents) / (8 if tensor.dtype.is_float else 1)
+    values: Array = random.uniform(2, 8, tensor.extents) / (8 if tensor.dtype.is_float else 1)
     if tensor.dtype is DType.BOOL:
         values = values > 5
     elif tensor.dtype.is_float or tensor.dtype.is_signed:

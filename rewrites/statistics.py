@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-#: Why a phase ended, from best to worst. At "rule limit", some rule was stopped for growing the
+#: Why a phase ended, from best to worst. At "node limit", some rule was stopped for growing the
 #: e-graph too much, and the others ran to their end.
-Stop = Literal["saturated", "rule limit", "iteration limit", "node limit", "time limit"]
+Stop = Literal["saturated", "iteration limit", "node limit", "time limit"]
 #: The key of `refusals` that counts the dropped matches.
 ILL_TYPED = "the type of its result"
 

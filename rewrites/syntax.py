@@ -113,9 +113,11 @@ def read_file(path: Path, name: str | None = None) -> Source:
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise RuleError(f"{name}:{line}: the file is not UTF-8 text") from None
+    except UnicodeDecodeError:
+        # The language itself is ASCII, so a wrong guess can only garble a comment or a name.
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise RuleError(f"{name}: this is not a text file; save rules as UTF-8")
     return Source(name, text.replace("\r\n", "\n").replace("\r", "\n"))
 
 

@@ -18,7 +18,7 @@ from satura.rewrites.extraction.solver import solve
 def cheapest_using(whole: Problem, best: list[Option], labels: Collection[int]) -> Choice | None:
     """A choice near `best` that needs an option with one of `labels`; None if none is found."""
     problem = pruned(whole, keep=labels)
-    path = _least_regret_path(problem, Greedy.around(problem, best), labels)
+    path = _least_regret_path(problem, best, labels)
     options = list(problem.options)
     for option in path:
         options[option.owner] = [option]
@@ -31,8 +31,15 @@ def cheapest_using(whole: Problem, best: list[Option], labels: Collection[int]) 
     return min(nearby, afresh, key=forced.total)
 
 
-def _least_regret_path(problem: Problem, greedy: Greedy, labels: Collection[int]) -> list[Option]:
+def _least_regret_path(
+    problem: Problem, best: list[Option], labels: Collection[int]
+) -> list[Option]:
     """Options from a root down to one with a wanted label, each reading the class of the next."""
+    greedy, kept = Greedy.around(problem, best), set(best)
+
+    def step(option: Option) -> float:
+        return 0.0 if option in kept else greedy.regret(option) + option.cost
+
     readers: dict[int, list[Option]] = defaultdict(list)
     ready: list[tuple[float, Option, int]] = []
     for option in (
@@ -41,7 +48,7 @@ def _least_regret_path(problem: Problem, greedy: Greedy, labels: Collection[int]
         for k in set(option.operands):
             readers[k].append(option)
         if option.label in labels:
-            ready.append((greedy.regret(option), option, -1))
+            ready.append((step(option), option, -1))
     heapq.heapify(ready)
     steps: dict[int, tuple[Option, int]] = {}
     while ready:
@@ -56,5 +63,5 @@ def _least_regret_path(problem: Problem, greedy: Greedy, labels: Collection[int]
                 path.append(option)
             return path
         for reader in readers[c]:
-            heapq.heappush(ready, (regret + greedy.regret(reader), reader, c))
+            heapq.heappush(ready, (regret + step(reader), reader, c))
     return []

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
 
 from satura.ir.graph import Node, postorder
 from satura.rewrites.extraction.pricing import PricedGraph
 
 
-def carried_origins(priced: PricedGraph, built: Mapping[int, Node]) -> dict[Node, tuple[str, ...]]:
+def carried_origins(priced: PricedGraph, built: dict[int, Node]) -> dict[Node, tuple[str, ...]]:
     """Each node has the names of its own class first, then those of the nodes that it absorbed."""
     graph, groups = priced.graph, priced.problem.groups
     producers = {groups[c]: node for c, node in reversed(built.items())}

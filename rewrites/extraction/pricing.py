@@ -170,14 +170,15 @@ class PricedGraph:
         """
         found: dict[int, Node] = {}
         for node, c in self._classes.items():
-            if self.terms.is_constant(node):
-                if c not in found or (isinstance(node.op, ops.Const) and found[c].inputs):
-                    found[c] = node
-            elif c not in found and node.inputs and node.op.foldable and not self._fused[c]:
-                # An operand may have been shown constant after this term was written.
-                operands = [found.get(self._classes[x]) for x in node.inputs]
-                if all(operands) and (folded := node.op(*filter(None, operands))).is_constant:
-                    found[c] = folded
+            is_better = c not in found or (isinstance(node.op, ops.Const) and found[c].inputs)
+            if is_better and self.terms.is_constant(node):
+                found[c] = node
+        # An operand may have been shown constant after its reader was written.
+        for c, enodes in self._enodes.items():
+            for op, operands in () if c in found or self._fused[c] else enodes:
+                is_known = operands and all(map(found.__contains__, operands))
+                if is_known and (folded := op(*map(found.__getitem__, operands))).is_constant:
+                    found.setdefault(c, folded)
         return found
 
     def _groups(self) -> list[int]:

@@ -18,7 +18,7 @@ def unshared_groups(problem: Problem) -> set[int]:
     #: The other groups that each way to compute a group reads, with repeats.
     ways: dict[int, set[tuple[int, ...]]] = defaultdict(set)
     ways[_ROOT].add(tuple(groups[root] for root in problem.roots))
-    shared = set()
+    shared: set[int] = set()
     for members in problem.components:
         for c in members:
             for option in problem.options[c]:
