@@ -71,7 +71,7 @@ function showState(state) {
   byId("form").hidden = state === "result";
   byId("result").hidden = byId("edit").hidden = state !== "result";
   byId("cancel").hidden = byId("progress").hidden = state !== "running";
-  byId("submit").hidden = byId("fields").disabled = state === "running";
+  byId("submit").disabled = byId("fields").disabled = state === "running";
   byId("problem").hidden = true;
   if (state !== "result") fill(byId("result"));
 }

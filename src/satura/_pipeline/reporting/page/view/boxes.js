@@ -1,6 +1,6 @@
 // Turns a graph into the boxes that are drawn: one for each operator, or for each fused kernel.
 
-import { familyOf } from "view/families.js";
+import { familyOf, titleOf } from "view/families.js";
 import { duration } from "view/format.js";
 import { grouped } from "view/programs.js";
 
@@ -31,7 +31,8 @@ function operatorBox(members, call) {
   if (last.name !== null) return portBox(last.name, last.type);
   const operators = members.map((member) => member.op);
   return {
-    title: operators.join(" + "),
+    title: titleOf(operators),
+    operators,
     type: last.type,
     note: call && duration(call.microseconds),
     family: familyOf(operators),
@@ -43,5 +44,5 @@ function operatorBox(members, call) {
 
 /** An input or an output of the model. */
 function portBox(name, type) {
-  return { title: name, type, family: "port", origins: [], constants: [] };
+  return { title: name, type, family: "port", operators: [], origins: [], constants: [] };
 }

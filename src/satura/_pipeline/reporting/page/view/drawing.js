@@ -3,11 +3,13 @@
 import { svg } from "view/dom.js";
 import { largest, shortened } from "view/format.js";
 import { layOut } from "view/layout.js";
+import { grouped } from "view/programs.js";
 
 const BOX_HEIGHT = 42;
 const PADDING = 12;
 const LONGEST_LINE = 46;
 const ARROW = 5;
+const STUB_WIDTH = 100;
 
 const ruler = document.createElement("canvas").getContext("2d");
 
@@ -25,15 +27,16 @@ export class Drawing {
 
   constructor(boxes, edges, onclick) {
     this.boxes = boxes;
-    this.#edges = edges;
-    const drawn = edges.filter((edge) => edge.points);
+    const drawn = (this.#edges = edges.filter((edge) => edge.points));
+    const stubs = grouped(edges.filter((edge) => !edge.points), (edge) => edge.to);
     const bends = drawn.flatMap((edge) => edge.points);
-    this.width = Math.max(largest(boxes, (x) => x.x + x.width / 2), largest(bends, (x) => x.x));
+    const right = (box) => box.x + box.width / 2 + (stubs.has(box) ? STUB_WIDTH : 0);
+    this.width = Math.max(largest(boxes, right), largest(bends, (point) => point.x));
     this.height = largest(boxes, (box) => box.y + box.height / 2);
     for (const box of boxes) this.#elements.set(box, boxElement(box, onclick));
     this.element = svg(
       "g",
-      svg("g.edges", edges.map((edge) => (edge.points ? line(edge.points) : stub(edge)))),
+      svg("g.edges", drawn.map(line), [...stubs.values()].map((cut) => stub(cut, onclick))),
       this.#highlights,
       [...this.#elements.values()],
     );
@@ -49,7 +52,7 @@ export class Drawing {
     this.mark("selected", boxes);
     const selected = new Set(boxes);
     const touching = this.#edges.filter(({ from, to }) => selected.has(from) || selected.has(to));
-    this.#highlights.replaceChildren(...touching.map((x) => (x.points ? line(x.points) : stub(x))));
+    this.#highlights.replaceChildren(...touching.map(line));
   }
 }
 
@@ -87,7 +90,7 @@ function boxElement(box, onclick) {
 }
 
 /** A curve that rounds the corners of `points`, with an arrowhead. */
-function line(points) {
+function line({ points }) {
   const at = ({ x, y }) => `${x.toFixed(1)} ${y.toFixed(1)}`;
   const between = (a, b) => ({ x: (a.x + b.x) / 2, y: (a.y + b.y) / 2 });
   const [before, end] = points.slice(-2);
@@ -101,10 +104,15 @@ function line(points) {
   return svg("path", { d: `M${at(points[0])}${corners.join("")}L${at(end)}${arrow}` });
 }
 
-/** The last stretch of an edge that is too long to draw. */
-function stub({ from, to }) {
+/** Stands for the edges into one box that are too long to draw, with a link to each source. */
+function stub(edges, onclick) {
+  const [{ to }] = edges;
   const end = { x: to.x + to.width / 2 - PADDING, y: to.y - to.height / 2 };
   const start = { x: end.x + PADDING, y: end.y - PADDING };
-  const label = svg("text", { x: start.x + 3, y: start.y + 3 }, shortened(from.title, 20));
-  return svg("g.stub", line([start, end]), label);
+  const sources = edges.map(({ from }, index) => [
+    index > 0 && ", ",
+    svg("tspan", { onclick: () => onclick(from) }, shortened(from.title, 20)),
+  ]);
+  const label = svg("text", { x: start.x + 3, y: start.y + 3 }, "from ", sources);
+  return svg("g.stub", line({ points: [start, end] }), label);
 }

@@ -5,7 +5,7 @@ const PATTERNS = {
   convolution: /Conv|Winograd|Depthwise/,
   product: /MatMul|Gemm|Einsum|Product/,
   reduction: /Reduce|Norm|Softmax|Pool|ArgM|Sort|CumSum/,
-  movement: /Reshape|Transpose|Broadcast|Slice|Pad|Concat|Gather|Scatter|Staged|Pack|Copy/,
+  movement: /Reshape|Transpose|Broadcast|Slice|Pad|Concat|Gather|Scatter|Staged/,
 };
 
 export const FAMILY_NAMES = {
@@ -16,6 +16,12 @@ export const FAMILY_NAMES = {
   elementwise: "Elementwise",
   movement: "Data movement",
 };
+
+/** A fused kernel is known by what it computes, not by the views through which it reads. */
+export function titleOf(operators) {
+  const computing = operators.filter((name) => familyOf([name]) !== "movement" || name === "Gather");
+  return (computing.length ? computing : operators).join(" + ");
+}
 
 /** A fused kernel belongs with its heaviest operator. */
 export function familyOf(operators) {

@@ -6,7 +6,7 @@ import { link, names } from "view/widgets.js";
 
 const MOST_ORIGINS = 40;
 const TOKENS =
-  /\b(kernel|parallel|for|unroll|in|local|let|if|else|while|scratch)\b|\b((?:bf|[fiu])\d+(?:x\d+)?|bool(?:x\d+)?)\b/g;
+  /\b(kernel|parallel|for|unroll|in|local|let|if|else|while|scratch|prefetch)\b|\b((?:bf|[fiu])\d+(?:x\d+)?|bool(?:x\d+)?)\b/g;
 
 export class Inspector {
   #total;
@@ -27,6 +27,7 @@ export class Inspector {
   showCall(call) {
     const facts = {
       Kernel: html("code", call.kernel),
+      Operators: call.operators.length > 1 && call.operators.join(", "),
       Call: count(call.number),
       Result: call.type && html("code", call.type),
       Predicted: `${duration(call.microseconds)} (${percent(call.microseconds, this.#total)})`,

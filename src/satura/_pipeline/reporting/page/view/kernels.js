@@ -2,7 +2,7 @@
 
 import { html } from "view/dom.js";
 import { FAMILY_NAMES } from "view/families.js";
-import { count, duration, largest, percent, sum } from "view/format.js";
+import { count, duration, largest, percent, shortened, sum } from "view/format.js";
 import { grouped } from "view/programs.js";
 import { bar, card, link, names, table } from "view/widgets.js";
 
@@ -57,6 +57,10 @@ export function legend(calls, describe = (some) => percent(timeOf(some), timeOf(
   return html("div.legend", items);
 }
 
+function origin(name) {
+  return html("code.unbroken", { title: name }, shortened(name, 44));
+}
+
 function ranking(calls, inspector) {
   const kernels = [...grouped(calls, (call) => call.kernel).values()];
   kernels.sort((a, b) => timeOf(b) - timeOf(a));
@@ -66,7 +70,7 @@ function ranking(calls, inspector) {
     return [
       link(first.title, () => inspector.showCall(first)),
       html("code.unbroken", first.type ?? ""),
-      names(first.origins, 1),
+      names(first.origins, 1, origin),
       count(same.length),
       bar(timeOf(same) / timeOf(kernels[0]), first.family),
       duration(timeOf(same)),

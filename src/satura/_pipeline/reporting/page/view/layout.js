@@ -3,8 +3,9 @@
 import { grouped } from "view/programs.js";
 
 // dagre's work grows with the ranks that edges cross, and a mask that every layer reads would
-// cross them all. So a value's edges go only to the readers within this many ranks of its first.
-const LONGEST_EDGE = 48;
+// cross them all. So a value's edges go only to the readers within so many ranks of its first.
+const REACH = { withFewReaders: 100, withMany: 12 };
+const FEW_READERS = 4;
 const SPACING = { nodesep: 24, ranksep: 26, edgesep: 14 };
 
 /**
@@ -31,7 +32,8 @@ function shortEdges(boxes, edges) {
   }
   return [...grouped(edges, (edge) => edge.from).values()].flatMap((siblings) => {
     const nearest = siblings.reduce((depth, x) => Math.min(depth, depths.get(x.to)), Infinity);
-    return siblings.filter((edge) => depths.get(edge.to) - nearest <= LONGEST_EDGE);
+    const reach = siblings.length > FEW_READERS ? REACH.withMany : REACH.withFewReaders;
+    return siblings.filter((edge) => depths.get(edge.to) - nearest <= reach);
   });
 }
 

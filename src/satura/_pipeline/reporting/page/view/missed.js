@@ -18,7 +18,9 @@ export function missedTab({ missed }, showInGraph) {
     return empty("No blocked fusion, layout conversion, fallback or spent budget was found.");
   }
   const nodeLink = (name) => link(html("code", name), () => showInGraph(name));
-  const cards = [...grouped(missed, (item) => item.kind)].map(([kind, items]) => {
+  const rank = ([kind]) => Object.keys(TITLES).indexOf(kind);
+  const kinds = [...grouped(missed, (item) => item.kind)].sort((a, b) => rank(a) - rank(b));
+  const cards = kinds.map(([kind, items]) => {
     const rows = items.map((item) => [sentence(item.message), names(item.nodes, 3, nodeLink)]);
     return card(TITLES[kind] ?? kind, null, table(["What and why", "ONNX nodes"], rows));
   });

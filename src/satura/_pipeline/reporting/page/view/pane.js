@@ -59,7 +59,8 @@ export class Pane {
     this.#query = query;
     if (!this.#drawing) return;
     const wanted = query.trim().toLowerCase();
-    const texts = (box) => [box.title, box.type, box.call?.kernel ?? "", ...box.origins];
+    const texts = (box) =>
+      [box.title, box.type, box.call?.kernel ?? "", ...box.operators, ...box.origins];
     const fits = (box) => texts(box).some((text) => text.toLowerCase().includes(wanted));
     this.#matches = wanted ? this.#drawing.boxes.filter(fits).sort((a, b) => a.y - b.y) : [];
     this.#drawing.mark("match", this.#matches);

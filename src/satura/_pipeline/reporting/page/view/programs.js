@@ -1,6 +1,6 @@
 // Joins each call of a native program with its loop IR and with the operators that it fuses.
 
-import { familyOf } from "view/families.js";
+import { familyOf, titleOf } from "view/families.js";
 
 export function readPrograms(details) {
   let number = 0;
@@ -14,7 +14,7 @@ export function readPrograms(details) {
         ...call,
         number: ++number,
         operators,
-        title: operators.join(" + ") || call.kernel.replace(/_[0-9a-f]+$/, ""),
+        title: titleOf(operators) || call.kernel.replace(/_[0-9a-f]+$/, ""),
         type: nodes.at(-1)?.type,
         family: familyOf(operators),
         text: program.kernels[call.kernel],

@@ -34,12 +34,17 @@ function ruleTable(rules) {
   return table(["Rule", ">Matches", "Result"], rows);
 }
 
+function distance(gap) {
+  if (gap === null) return "Not known";
+  return gap ? `At most ${percent(gap, 1)}` : "None";
+}
+
 function search([form, { nodes, classes, iterations, stopped, extraction, gap }]) {
   const rows = [
     ["E-graph", `${plural(nodes, "term")} in ${count(classes)} ${classes === 1 ? "class" : "classes"}`],
     ["Saturation", `${sentence(stopped)}, after ${plural(iterations, "iteration")}`],
     ["Extraction", extraction.replace("ilp", "ILP")],
-    ["Distance from the optimum", gap === null ? "Not known" : `At most ${percent(gap, 1)}`],
+    ["Distance from the optimum", distance(gap)],
   ];
   const list = html("dl", rows.map(([term, value]) => [html("dt", term), html("dd", value)]));
   return card(`Search for the ${form} form`, null, list);

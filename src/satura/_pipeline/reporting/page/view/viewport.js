@@ -19,7 +19,8 @@ export class Viewport {
     this.#width = drawing.width + 2 * MARGIN;
     this.#height = drawing.height + 2 * MARGIN;
     const viewBox = `${-MARGIN} ${-MARGIN} ${this.#width} ${this.#height}`;
-    this.#canvas = svg("svg", { viewBox }, drawing.element);
+    const picture = svg("svg", { viewBox, width: this.#width, height: this.#height }, drawing.element);
+    this.#canvas = html("div.canvas", picture);
     this.element = html("div.viewport", { tabindex: 0, "aria-label": label }, this.#canvas);
     this.element.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
     this.element.addEventListener("pointerdown", (event) => this.#drag(event));
@@ -66,8 +67,9 @@ export class Viewport {
 
   #resize(scale) {
     this.#scale = scale;
-    this.#canvas.setAttribute("width", this.#width * scale);
-    this.#canvas.setAttribute("height", this.#height * scale);
+    this.#canvas.style.width = `${this.#width * scale}px`;
+    this.#canvas.style.height = `${this.#height * scale}px`;
+    this.#canvas.firstChild.style.scale = scale; // a new size would lay all its text out again
     this.#canvas.classList.toggle("distant", scale < SMALLEST_LEGIBLE_SCALE);
   }
 
