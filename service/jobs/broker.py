@@ -84,7 +84,7 @@ class Broker:
         # With a receiver for this signal, Celery leaves logging as it is.
         celery.signals.setup_logging.connect(lambda **_: None, weak=False)
         celery.signals.worker_shutting_down.connect(lambda **_: on_signal(), weak=False)
-        self._celery.task(name=_TASK, shared=False)(lambda job_id: run(job_id))
+        self._celery.task(run, name=_TASK, shared=False)
         self._celery.Worker(
             pool="threads",
             concurrency=threads,

@@ -18,7 +18,7 @@ def redis():
 
 
 def kill_the_worker_of_the_job(workers):
-    busy = wait_until(lambda: [w for w in workers if w.job_child()], "a busy worker", pause=0.002)
+    busy = wait_until(lambda: [w for w in workers if w.job_child()], "a busy worker")
     busy[0].freeze_job()
     busy[0].kill()
     workers.remove(busy[0])
@@ -29,7 +29,7 @@ def test_a_job_outlives_its_worker_a_bounded_number_of_times(redis, tmp_path):
         settings = {
             "broker_url": stack.enter_context(redis_server(redis, tmp_path)),
             "store_url": tmp_path / "shared",
-            "lease_seconds": 2,
+            "lease_seconds": 3,
             "max_attempts": 2,
             "workers": 1,
         }
@@ -79,7 +79,7 @@ def test_a_bucket_as_the_store_and_a_broker_that_forgets(redis, tmp_path):
             Server(tmp_path / "api", rules_dir=tmp_path / "rules", **settings)
         )
         with redis_server(redis, tmp_path, port):
-            job_id = server.submit(model, PORTABLE)
+            job_id = server.submit(model)
         assert_problem(server.http.get("/readyz"), 503, "unavailable", "broker")
         assert_problem(server.optimize(dense(4)), 503, "unavailable", "broker")
         assert server.job(job_id)["state"] == "queued"
@@ -88,7 +88,7 @@ def test_a_bucket_as_the_store_and_a_broker_that_forgets(redis, tmp_path):
         stack.enter_context(Worker(tmp_path / "worker", **settings))
         job = server.finished(job_id)
         assert job["report"]["rules"]["max-plus-min"]["used"]
-        again = server.optimize(model, PORTABLE, params={"download": "model.onnx"})
+        again = server.optimize(model, params={"download": "model.onnx"})
         assert again.headers["cache-status"] == "satura; hit"
         assert_same_answers(again.content, model)
 

@@ -20,7 +20,7 @@ def metric(server, name, **labels):
 def test_identical_requests_share_a_job_and_its_cancellation(server):
     shared_before = metric(server, "satura_submissions_total", outcome="shared")
     job_id = server.submit(dense(20))
-    wait_until(lambda: server.job(job_id)["progress"]["stage"], "progress", pause=0.002)
+    wait_until(lambda: server.job(job_id)["progress"]["stage"], "progress")
     child = server.freeze_job()
     job = server.job(job_id)
     assert job["state"] == "running"

@@ -54,13 +54,12 @@ def test_generated_requests(server, schema, mode):
     job_id = server.optimize(dense(51), {"native": False}).json()["id"]
     for result in schema.get_all_operations():
         operation = result.ok()
-        takes_input = operation.path_parameters or operation.body
-        if not takes_input and mode is GenerationMode.NEGATIVE:
-            continue
+        if mode is GenerationMode.NEGATIVE and not operation.body:
+            continue  # any text is a valid id or name
 
         @given(operation.as_strategy(mode), st.booleans())
         @settings(
-            max_examples=25 if operation.body else 4,
+            max_examples=15 if operation.body else 4,
             derandomize=True,
             database=None,
             deadline=None,

@@ -99,7 +99,7 @@ class Process:
 
     def freeze_job(self):
         """Stops the next job's process, which makes a job that takes as long as a test needs."""
-        child = wait_until(self.job_child, "a job's process", pause=0.002)
+        child = wait_until(self.job_child, "a job's process")
         child.suspend()
         return child
 
