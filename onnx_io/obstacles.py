@@ -101,7 +101,7 @@ def _is_final(node: Node, graph: Graph, obstacle: Obstacle) -> bool:
     if obstacle.needs:
         return False
     is_static = (isinstance(x.type, TensorType) and x.type.is_static for x in node.inputs)
-    return any(map(_is_foreign, node.inputs)) or all(is_static)
+    return any(map(_is_foreign, (node, *node.inputs))) or all(is_static)
 
 
 def _is_foreign(node: Node) -> bool:

@@ -185,7 +185,8 @@ def _part(
 
 def _dependents(model: Model, indices: Collection[int]) -> set[int]:
     """`indices`, and those of the nodes that depend on them."""
-    found, tainted = set(), set()
+    found: set[int] = set()
+    tainted: set[str] = set()
     for index, node in enumerate(model.proto.graph.node):
         if index in indices or not tainted.isdisjoint(_reads(node)):
             found.add(index)

@@ -11,7 +11,7 @@ from satura._cli import arguments
 from satura._cli.console import printable
 from satura.ir.errors import OptionError
 
-_GRAPH_STAGES = ("graph", "portable", "optimized")
+_GRAPH_STAGES = ("graph", "portable", "optimized", "egraph")
 
 
 def inspect(
@@ -19,10 +19,14 @@ def inspect(
         Path, typer.Argument(metavar="MODEL", help="An ONNX file, or a saved result's folder.")
     ],
     stage: Annotated[
-        Literal["graph", "portable", "optimized", "loops", "llvm", "asm"],
+        Literal["graph", "portable", "optimized", "egraph", "loops", "llvm", "asm"],
         typer.Option(help="graph is as imported; optimized has the native layouts and fusions."),
     ] = "optimized",
     dot: Annotated[bool, typer.Option("--dot", help="Print a graph in the DOT language.")] = False,
+    node: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The ONNX node whose e-graph to draw, as DOT."),
+    ] = None,
     shape: arguments.Shape = None,
     target: arguments.Target = "host",
     math: arguments.Math = "relaxed",
@@ -32,11 +36,17 @@ def inspect(
 ) -> None:
     """Print one stage of the compiler's work on a model."""
     from satura._pipeline.inspection import show_stage
+    from satura._pipeline.reporting.drawing import egraph_dot
+    from satura._pipeline.rule_tools import egraph_around
 
+    if (stage == "egraph") != (node is not None):
+        raise OptionError("--stage egraph and --node NAME go together")
     if dot and stage not in _GRAPH_STAGES:
         raise OptionError(f"--dot is for the stages {', '.join(_GRAPH_STAGES)}")
     options = arguments.job_options(shape, target, math, precision, rules, disable)
-    if not model.is_dir():
+    if node is not None:
+        text = egraph_dot(egraph_around(model, options, node))
+    elif not model.is_dir():
         text = show_stage(model, options, stage, dot)
     elif options == type(options)():
         text = _saved_stage(model, stage, dot)

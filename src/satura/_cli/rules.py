@@ -7,12 +7,15 @@ import json
 import textwrap
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from satura._cli import arguments
-from satura._cli.console import say, show_table
+from satura._cli.console import abridged, say, show_table
+
+if TYPE_CHECKING:
+    from satura.rewrites.explanation import RuleExplanation
 
 app = typer.Typer(
     help="List, check and explain rules.", no_args_is_help=True, rich_markup_mode=None
@@ -75,7 +78,53 @@ def check(
         say(f"{place}: {verdict.name}: {verdict.status}{count}", _STYLES[verdict.status])
         if verdict.detail:
             say(textwrap.indent(verdict.detail, "    "))
-    counts = Counter(verdict.status for verdict in verdicts)
+    counts: Counter[str] = Counter(verdict.status for verdict in verdicts)
     say(", ".join(f"{counts[status]} {status}" for status in _STYLES))
     if counts["passed"] < len(verdicts):
         raise typer.Exit(1)
+
+
+@app.command()
+def explain(
+    model: arguments.Model,
+    rule: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Say why this rule or set is used or not.")
+    ] = None,
+    node: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Say what the rules did at this ONNX node.")
+    ] = None,
+    native: Annotated[
+        bool, typer.Option("--native/--portable", help="Which form to explain.")
+    ] = True,
+    shape: arguments.Shape = None,
+    target: arguments.Target = "host",
+    math: arguments.Math = "relaxed",
+    precision: arguments.Precision = "f32",
+    rules: arguments.Rules = None,
+    disable: arguments.Disable = None,
+) -> None:
+    """Say which rules match a model, which its result uses, and why not."""
+    from satura._pipeline import rule_tools
+
+    options = arguments.job_options(shape, target, math, precision, rules, disable)
+    found = rule_tools.explain(model, options.model_copy(update={"native": native}), rule, node)
+    if native and not found.is_native:
+        say("This is about the portable model: native code needs fixed shapes and no fallback.")
+    if rule is None and node is None:
+        _show_overview(found.rules, found.extra_rules)
+        return
+    for entry in found.rules:
+        say(f"{entry.name} ({entry.file}:{entry.line}): {entry.status}", "bold")
+        say(f"    {entry.reason}")
+        if entry.nodes:
+            say(f"    matches: {entry.matches}, at {', '.join(entry.nodes)}")
+    if not found.rules:
+        say("No rule's pattern matches there.")
+
+
+def _show_overview(entries: list[RuleExplanation], extra_rules: list[str]) -> None:
+    listed = [entry for entry in entries if entry.matches or entry.name in extra_rules]
+    listed.sort(key=lambda entry: entry.status != "used")
+    rows = ((x.name, x.status, str(x.matches), abridged(x.nodes, 2)) for x in listed)
+    show_table(("Rule", "Status", "Matches", "At"), rows, left=(0, 1, 3))
+    say(f"{len(entries) - len(listed)} other rules did not apply. Ask why with --rule or --node.")

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from satura._pipeline.execution.specializer import Trace
 from satura._pipeline.interface import Feeds
 from satura._pipeline.native_program import NativeProgram
 from satura._pipeline.result import Result, contents_of
+from satura._pipeline.stages import NativeBuild
 from satura._pipeline.verification.samples import Sampler, Shapes
 from satura.ir import host
 from satura.ir.dtypes import Array
@@ -98,9 +100,9 @@ def _programs(
     whole = contents.whole_program()
     if whole and len(feeds) == len(whole.code.inputs):
         return [(whole, list(feeds.values()))]
-    trace: list = []
+    trace: Trace = []
     contents.specializer().run(feeds, threads, trace)
-    return [(build.compiled, inputs) for build, inputs in trace]
+    return [(build.compiled, inputs) for build, inputs in trace if isinstance(build, NativeBuild)]
 
 
 def _repeat(action: Callable[[], T], seconds: float) -> list[T]:

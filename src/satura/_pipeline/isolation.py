@@ -44,7 +44,8 @@ def call_in_child(function: Callable[..., T], *arguments: Any, seconds: float) -
         request, reply, log = (Path(folder, name) for name in ("request", "reply", "log"))
         with request.open("wb") as file:
             shared = _write(file, (function, arguments, seconds), [])
-        command = [sys.executable, "-c", _START.format(__name__), request, reply, *sys.path]
+        command = [sys.executable, "-c", _START.format(__name__), str(request), str(reply)]
+        command += sys.path
         with log.open("wb") as output:
             try:
                 status = subprocess.run(
@@ -68,6 +69,7 @@ def serve(request: str, reply: str) -> None:
     with open(request, "rb") as file:
         (function, arguments, seconds), shared = _read(file, [])
     signal.alarm(int(seconds) + 5)  # ends a child whose parent was killed
+    outcome: tuple[Any, Error | None]
     try:
         outcome = function(*arguments), None
     except Error as error:

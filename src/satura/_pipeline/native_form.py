@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from satura._pipeline.interface import Interface
 from satura._pipeline.recipe import Recipe
 from satura._pipeline.report import RejectedRule
 from satura._pipeline.stages import Driver, NativeBuild
-from satura.ir.graph import Graph
+from satura.ir.dtypes import Array
+from satura.ir.graph import Graph, Node
 from satura.onnx_io import Model
 from satura.onnx_io.obstacles import Obstacle
 
@@ -23,8 +23,9 @@ from satura.onnx_io.obstacles import Obstacle
 class NativeForm:
     def __init__(self, model: Model, recipe: Recipe, driver: Driver) -> None:
         self._builder = _Builder(recipe, driver)
-        import_graph = partial(driver.run, stages.IMPORT)
-        planner = Planner(import_graph, self._builder.build, self._builder.note_fallback)
+        planner = Planner(
+            self._builder.import_graph, self._builder.build, self._builder.note_fallback
+        )
         self.specializer = Specializer(model, planner)
 
     @property
@@ -45,8 +46,9 @@ class NativeForm:
             x.name: np.broadcast_to(np.zeros((), x.dtype), x.extents) for x in interface.inputs
         }
         plan = self.specializer.first_plan(blanks)
-        is_whole = isinstance(plan, segments.Compiled) and isinstance(plan.code, NativeBuild)
-        return plan.code if is_whole else None  # type: ignore[union-attr, return-value]
+        if isinstance(plan, segments.Compiled) and isinstance(plan.code, NativeBuild):
+            return plan.code
+        return None
 
 
 class _Builder:
@@ -57,6 +59,9 @@ class _Builder:
         self._driver = driver
         self.fallback: dict[str, Obstacle] = {}
         self.rejected: list[RejectedRule] = []
+
+    def import_graph(self, model: Model, known: Mapping[Node, Array]) -> Graph:
+        return self._driver.run(stages.IMPORT, model, known=known)
 
     def build(self, graph: Graph) -> NativeBuild:
         built = stages.build_native(graph, self._recipe, self._driver)

@@ -14,7 +14,7 @@ from satura._pipeline.recipe import Recipe
 from satura._pipeline.report import RejectedRule
 from satura.ir.cost import CostModel
 from satura.ir.graph import Graph
-from satura.rewrites import Extraction, extract, saturate
+from satura.rewrites import Extraction, Saturated, extract, saturate
 from satura.rewrites.statistics import Statistics
 
 T = TypeVar("T")
@@ -61,9 +61,13 @@ def contained(function: Callable[..., T], graph: Graph, *arguments: object, reci
     return call_in_child(function, graph, *arguments, hurried, seconds=2 * budget.seconds + 15)
 
 
-def _search(graph: Graph, cost_model: CostModel, native: bool, recipe: Recipe) -> Rewritten:
+def saturate_by(recipe: Recipe, graph: Graph, native: bool) -> Saturated:
     target = recipe.target if native else None
-    saturated = saturate(graph, recipe.rulebook, target, recipe.precision, recipe.budget)
+    return saturate(graph, recipe.rulebook, target, recipe.precision, recipe.budget)
+
+
+def _search(graph: Graph, cost_model: CostModel, native: bool, recipe: Recipe) -> Rewritten:
+    saturated = saturate_by(recipe, graph, native)
     return Rewritten(extract(saturated, cost_model, recipe.budget), saturated.statistics)
 
 

@@ -2,19 +2,98 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from satura._pipeline.isolation import ChildDied, call_in_child
+from satura._pipeline.model_interface import interface_of
+from satura._pipeline.options import Options
+from satura._pipeline.recipe import Recipe
+from satura._pipeline.rewriting import contained, saturate_by
+from satura._pipeline.stages import without_onnx_spellings
+from satura.ir.cost import CostModel
 from satura.ir.errors import RuleError
-from satura.rewrites import RuleBook, load_rules
+from satura.ir.graph import Graph
+from satura.lowering import NativeCost
+from satura.onnx_io import PortableCost, import_graph, input_types, load_model
+from satura.onnx_io.loader import ModelSource
+from satura.onnx_io.obstacles import first_obstacles
+from satura.rewrites import Explainer, RuleBook, load_rules, neighbourhood
 from satura.rewrites.checking import Verdict, check_rules
+from satura.rewrites.explanation import RuleExplanation
 from satura.rewrites.language import FOLDER
+from satura.rewrites.neighbourhood import EClass
 from satura.rewrites.rule import Rule
+
+T = TypeVar("T")
 
 _BUILTIN = FOLDER.resolve()
 _CHECK_SECONDS = 60
 _CHECK_SECONDS_PER_RULE = 5
+
+
+@dataclass(frozen=True)
+class Explanation:
+    #: Whether it is about native code. Only a model that is one program can be explained so.
+    is_native: bool
+    rules: list[RuleExplanation]
+    extra_rules: list[str]
+
+
+def explain(
+    source: ModelSource, options: Options, rule: str | None, node: str | None
+) -> Explanation:
+    """Every rule, or those that `rule` names, or those that matched at the ONNX node `node`."""
+    return _ask(source, options, partial(_explain, rule, node))
+
+
+def egraph_around(source: ModelSource, options: Options, node: str) -> list[EClass]:
+    return _ask(source, options, partial(_around, node))
+
+
+def _explain(rule: str | None, node: str | None, explainer: Explainer, native: bool) -> Explanation:
+    if rule is not None:
+        found = explainer.rules(rule, node)
+    else:
+        found = explainer.overview() if node is None else explainer.node(node)
+    extra = [x.name for x in explainer.rulebook.loaded if not x.is_builtin]
+    return Explanation(native, found, extra)
+
+
+def _around(node: str, explainer: Explainer, native: bool) -> list[EClass]:
+    return neighbourhood(explainer, node)
+
+
+def _ask(source: ModelSource, options: Options, question: Callable[[Explainer, bool], T]) -> T:
+    recipe, model = Recipe.of(options), load_model(source)
+    graph = import_graph(model, options.shapes, model.defaults)
+    is_static = interface_of(model, input_types(model, options.shapes)).is_static
+    cost_model: CostModel
+    if native := options.native and is_static and not first_obstacles(graph):
+        graph, cost_model = without_onnx_spellings(graph), NativeCost(recipe.target)
+    else:
+        graph, cost_model = (
+            import_graph(model, options.shapes, for_export=True),
+            PortableCost(model),
+        )
+    try:
+        return contained(_answer, graph, cost_model, native, question, recipe=recipe)
+    except ChildDied as death:
+        raise RuleError(f"an extra rule {death}; `satura optimize` finds out which") from None
+
+
+def _answer(
+    graph: Graph,
+    cost_model: CostModel,
+    native: bool,
+    question: Callable[[Explainer, bool], T],
+    recipe: Recipe,
+) -> T:
+    saturated = saturate_by(recipe, graph, native)
+    return question(Explainer(saturated, recipe.rulebook, cost_model, recipe.budget), native)
 
 
 def check_files(files: Sequence[Path], examples: Sequence[Path], seed: int) -> list[Verdict]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Generic, ParamSpec, TypeVar
 
 import onnx.printer
 
@@ -16,7 +16,8 @@ from satura._pipeline.progress import Progress, Stopwatch
 from satura._pipeline.recipe import Recipe
 from satura._pipeline.rewriting import Rewritten, rewrite
 from satura.ir import ops, verifier
-from satura.ir.graph import Graph
+from satura.ir.dtypes import Array
+from satura.ir.graph import Graph, Node
 from satura.ir.loops.program import Program
 from satura.ir.loops.text import program_text
 from satura.ir.loops.verifier import verify_program
@@ -91,7 +92,7 @@ class NativeBuild:
     program: Program
     compiled: NativeProgram
 
-    def run(self, inputs: Any, threads: int) -> Any:
+    def run(self, inputs: Sequence[Array], threads: int) -> list[Array]:
         return self.compiled.run(inputs, threads)
 
 
@@ -115,7 +116,7 @@ def rewrite_native(graph: Graph, recipe: Recipe, driver: Driver) -> Rewritten:
 def without_onnx_spellings(graph: Graph) -> Graph:
     """Native code cannot use a node as it was written, so the e-graph need not hold it."""
 
-    def is_written(node: Any) -> bool:
+    def is_written(node: Node) -> bool:
         return isinstance(
             (node.inputs[0] if isinstance(node.op, ops.Result) else node).op, ops.Onnx
         )

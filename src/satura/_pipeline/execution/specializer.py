@@ -111,4 +111,4 @@ def _signature(value: Any) -> Hashable:
         return value.dtype, value.shape
     if isinstance(value, list) and value:
         return list, np.asarray(value[0]).dtype
-    return type(value)
+    return type(value).__name__

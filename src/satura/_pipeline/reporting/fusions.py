@@ -48,13 +48,14 @@ def missed_in(graph: Graph) -> Iterator[Missed]:
         if not all(isinstance(x.op, _VIEWS + _ELEMENTWISE) for x in members):
             continue
         nodes, label = _origins(graph, region), _label(graph, region)
-        if any(isinstance(x.op, ops.Transpose) for x in members):
+        if _changes_layout(members):
             message = f"{label} is a pass of its own to change the layout of {root.type}"
             yield Missed(kind="layout", nodes=nodes, message=message)
         elif members and isinstance(members[-1].op, ops.Broadcast):
             message = f"{label} writes out the broadcast {root.type}"
             yield Missed(kind="broadcast", nodes=nodes, message=message)
-        elif operand := _main_operand(region, regions):
+        computes = any(isinstance(x.op, _ELEMENTWISE) for x in members)
+        if computes and (operand := _main_operand(region, regions)):
             producer = _unviewed(operand)
             cause = _cause(graph, operand, members, readers[producer])
             yield Missed(
@@ -72,6 +73,8 @@ def _cause(graph: Graph, operand: Node, members: list[Node], readers: set[Node])
     if len(readers) > 1:
         names = ", ".join(sorted(map(operator_name, readers)))
         return f"that value has a second consumer ({names} read it), so it is stored once for all"
+    if _changes_layout(members):
+        return "it joins a change of layout instead, which is predicted to cost less"
     first = next(iter(readers))
     if isinstance(operand.op, ops.Reshape) or isinstance(first.op, _VIEWS):
         view = operand if isinstance(operand.op, ops.Reshape) else first
@@ -81,6 +84,10 @@ def _cause(graph: Graph, operand: Node, members: list[Node], readers: set[Node])
     if members[-1].tensor.size > operand.tensor.size:
         return "that value is broadcast, and would be computed again for each element"
     return "no enabled rule fuses them at a lower cost"
+
+
+def _changes_layout(members: list[Node]) -> bool:
+    return any(isinstance(x.op, ops.Transpose) for x in members)
 
 
 def _main_operand(region: Region, regions: dict[Node, Region]) -> Node | None:

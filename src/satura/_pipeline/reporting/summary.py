@@ -46,7 +46,7 @@ def make_report(job: Job) -> report.Report:
         fallback=fallback,
         before=_summary(job.model, portable.rewritten.extraction.input_cost),
         after=_summary(portable.model, portable.rewritten.extraction.cost),
-        native=job.native and _native(job.native, job.recipe.target.name),
+        native=_native(job.native, job.recipe.target.name) if job.native else None,
         rules=_rules([search for runs in searches.values() for search in runs], job.recipe),
         rejected_rules=job.rejected,
         egraph={form: _search(runs) for form, runs in searches.items()},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,15 +19,17 @@ from satura._pipeline.verification.comparison import (
     magnitude,
     says_nothing,
 )
+from satura._pipeline.verification.noise import Noise
 from satura._pipeline.verification.reference import Case, Reference
 from satura.ir.errors import Error
 
 #: An output that cancels to about zero is measured against this share of its ordinary size.
 _FLOOR = 1e-3
+#: ONNX Runtime's Sigmoid, Tanh and Erf have an absolute error, however small their result.
+_RESOLUTION = 1e-6
 #: A difference is put down to rounding if it is within this multiple of what the original model
-#: itself makes of rounded inputs, over this many trials.
+#: itself makes of rounding.
 _NOISE_MARGIN = 4
-_NOISE_TRIALS = 4
 #: The share of elements that may fall on the other side of an ArgMax, a Floor or a comparison.
 _FLIPPED_SHARE = 0.02
 
@@ -40,8 +42,11 @@ class Checker:
     random_outputs: Collection[str]
     #: Runs the graph as imported. Unlike ONNX Runtime, it never drops a NaN on the way.
     interpreter: Runner
+    tolerance: Tolerance
+    noise: Noise
 
-    def check(self, run: Runner, tolerance: Tolerance) -> Check:
+    def check(self, run: Runner) -> Check:
+        tolerance = self.tolerance
         verdict = Check(passed=True, metric=tolerance.metric, tolerance=tolerance.limit)
         floors = [_FLOOR * magnitude(output) for output in self.reference.cases[0].outputs]
         worst, proven = 0.0, set()
@@ -59,7 +64,9 @@ class Checker:
                     worst = max(worst, found.error)
                 elif self._is_out_of_domain(case, position, actual):
                     continue
-                elif not self._is_noise(case, position, found, tolerance, floors[position]):
+                elif self._is_below_resolution(case, position, actual):
+                    pass
+                elif not self._is_noise(case, position, found, floors[position]):
                     reason = (
                         f"output {name!r} {found.description} on the {case.sample.label} sample"
                     )
@@ -84,40 +91,31 @@ class Checker:
         """Whether the sample makes a NaN that the oracle dropped, as its Max and Relu may."""
         if not has_nan(actual):
             return False
-        try:
-            interpreted = self.interpreter(case.sample.feeds)[position]
-        except Error:
-            return False
+        interpreted = self._interpreted(case, position)
         return has_nan(interpreted) and np.array_equal(np.isnan(interpreted), np.isnan(actual))
 
-    def _is_noise(
-        self, case: Case, position: int, found: Difference, tolerance: Tolerance, floor: float
-    ) -> bool:
-        """Whether the original model moves as far when its inputs move by a rounding error."""
-        if math.isinf(found.error) or not any(map(magnitude, case.sample.feeds.values())):
+    def _is_below_resolution(self, case: Case, position: int, actual: Any) -> bool:
+        """Whether the values are too small for the oracle, and the interpreter confirms them."""
+        expected, floor = case.outputs[position], _RESOLUTION / self.tolerance.limit
+        if not magnitude(actual) or not difference(actual, expected, self.tolerance, floor).within:
             return False
-        random, run = np.random.default_rng(0), self.reference.oracle.open()
-        for _ in range(_NOISE_TRIALS):
-            feeds = {
-                name: _jittered(value, tolerance.rounding, random)
-                for name, value in case.sample.feeds.items()
-            }
-            try:
-                moved = run(feeds)[position]
-            except Error:
-                return False
-            noise = difference(moved, case.outputs[position], replace(tolerance, limit=0), floor)
-            if math.isfinite(noise.error) and found.error <= _NOISE_MARGIN * noise.error:
-                return True
-        return False
+        return difference(actual, self._interpreted(case, position), self.tolerance).within
 
+    def _interpreted(self, case: Case, position: int) -> Any:
+        try:
+            return self.interpreter(case.sample.feeds)[position]
+        except Error:
+            return None
 
-def _jittered(value: Any, amount: float, random: np.random.Generator) -> Any:
-    # Whole numbers, such as a mask's, have no rounding error.
-    if not magnitude(value) or np.array_equal(value, np.rint(value)):
-        return value
-    factors = 1 + random.uniform(-amount, amount, value.shape)
-    return np.asarray(value * factors).astype(value.dtype)
+    def _is_noise(self, case: Case, position: int, found: Difference, floor: float) -> bool:
+        if math.isinf(found.error):
+            return False
+        expected = case.outputs[position]
+        moves = (
+            difference(outputs[position], expected, self.tolerance, floor).error
+            for outputs in self.noise.outputs(case)
+        )
+        return any(found.error <= _NOISE_MARGIN * move < math.inf for move in moves)
 
 
 def _failed(verdict: Check, reason: str, error: float = math.inf) -> Check:

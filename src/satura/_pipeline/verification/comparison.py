@@ -23,7 +23,7 @@ class Tolerance:
     #: "max": the largest difference over the largest reference value. "l2": the ratio of norms.
     metric: Literal["max", "l2"]
     limit: float
-    #: The relative change of an input that counts as no more than rounding.
+    #: The relative change of an input or a weight that counts as no more than rounding.
     rounding: float
     #: Whether integer outputs are measurements, as requantized values are, and not exact.
     inexact_integers: bool = False
@@ -33,7 +33,8 @@ FLOAT64 = Tolerance("max", 1e-5, rounding=1e-12)
 FLOAT32 = Tolerance("max", 1e-3, rounding=1e-6)
 FLOAT16 = Tolerance("l2", 2e-2, rounding=1e-3)
 BFLOAT16 = Tolerance("l2", 5e-2, rounding=8e-3)
-QUANTIZED = Tolerance("l2", 1e-1, rounding=1e-6, inexact_integers=True)
+#: ONNX Runtime differs from itself by 0.08 on an int8 MiniLM once one value rounds the other way.
+QUANTIZED = Tolerance("l2", 2e-1, rounding=1e-6, inexact_integers=True)
 
 
 def tolerance_for(graph: Graph, precision: str = "f32", limit: float | None = None) -> Tolerance:

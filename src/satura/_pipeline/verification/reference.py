@@ -10,6 +10,7 @@ from satura._pipeline.onnx_runtime import RunTimedOut
 from satura._pipeline.session import Runner
 from satura._pipeline.verification.samples import Sample
 from satura.ir.errors import Error
+from satura.onnx_io import Model
 
 
 class NoReference(Error):
@@ -19,8 +20,9 @@ class NoReference(Error):
 @dataclass(frozen=True)
 class Oracle:
     name: str
-    #: Loads the original model. A loaded one holds a copy of the weights, so none is kept.
-    open: Callable[[], Runner]
+    #: A loaded model holds a copy of the weights, so none is kept.
+    load: Callable[[Model], Runner]
+    load_original: Callable[[], Runner]
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def consult(oracles: Sequence[Oracle], attempts: Callable[[], Iterable[list[Samp
     refusals = []
     for oracle in oracles:
         try:
-            return Reference(oracle, _first_accepted(oracle.open(), attempts()))
+            return Reference(oracle, _first_accepted(oracle.load_original(), attempts()))
         except Error as error:
             refusals.append(f"{oracle.name}: {error}")
             if isinstance(error, RunTimedOut):

@@ -12,6 +12,7 @@ from satura._pipeline.report import Check, Verification
 from satura._pipeline.session import Runner
 from satura._pipeline.verification.checker import Checker
 from satura._pipeline.verification.comparison import tolerance_for
+from satura._pipeline.verification.noise import Noise
 from satura._pipeline.verification.oracles import in_interpreter, in_onnx_runtime
 from satura._pipeline.verification.reference import NoReference, Oracle, Reference, consult
 from satura._pipeline.verification.samples import Sample, Sampler
@@ -21,8 +22,6 @@ from satura.ir.graph import Graph, Node
 from satura.onnx_io import Model, source_of
 from satura.onnx_io.loader import ModelSource
 from satura.onnx_io.subgraphs import all_nodes
-
-_ONNX_RUNTIME, _INTERPRETER = "ONNX Runtime", "the NumPy interpreter"
 
 
 class Verifier:
@@ -40,10 +39,11 @@ class Verifier:
         """`graph` is `model` as imported, and `given` are the user's own samples."""
         self._model, self._graph, self._options = model, graph, options
         self._oracles = (
-            Oracle(_ONNX_RUNTIME, partial(in_onnx_runtime, model, source)),
-            Oracle(_INTERPRETER, partial(in_interpreter, model)),
+            Oracle("ONNX Runtime", in_onnx_runtime, partial(in_onnx_runtime, model, source)),
+            Oracle("the NumPy interpreter", in_interpreter, partial(in_interpreter, model)),
         )
         self._interface = interface
+        self._checkers: dict[str, Checker] = {}
         self._given = [Sample(f"given #{i}", interface.accept(x)) for i, x in enumerate(given, 1)]
         self._sampler = Sampler(interface, graph, model.defaults, options.sample_shapes or {})
 
@@ -67,17 +67,16 @@ class Verifier:
         """It must run wherever the original did."""
         if isinstance(self.reference, str):
             return Check(passed=None, reason=self.reference)
-        load = in_onnx_runtime if self.reference.oracle.name == _ONNX_RUNTIME else in_interpreter
         try:
-            runner = load(portable)
+            runner = self.reference.oracle.load(portable)
         except Error as error:
             return Check(passed=False, reason=f"it does not load: {error}")
-        return self._check(self.reference, runner, "f32")
+        return self._checker(self.reference, "f32").check(runner)
 
     def check_native(self, runner: Runner) -> Check:
         if isinstance(self.reference, str):
             return Check(passed=None, reason=self.reference)
-        return self._check(self.reference, runner, self._options.precision)
+        return self._checker(self.reference, self._options.precision).check(runner)
 
     def conclude(
         self, portable: Check, native: Check | None, held: Iterable[Check]
@@ -102,11 +101,19 @@ class Verifier:
             return [self._given]
         return map(self._sampler.samples, self._sampler.candidates())
 
-    def _check(self, reference: Reference, runner: Runner, precision: str) -> Check:
-        graph = self._graph
-        random = set(_random_outputs(graph))
-        checker = Checker(reference, graph.output_names, random, in_interpreter(self._model))
-        return checker.check(runner, tolerance_for(graph, precision, self._options.tolerance))
+    def _checker(self, reference: Reference, precision: str) -> Checker:
+        if precision not in self._checkers:
+            graph, model = self._graph, self._model
+            tolerance = tolerance_for(graph, precision, self._options.tolerance)
+            self._checkers[precision] = Checker(
+                reference,
+                graph.output_names,
+                set(_random_outputs(graph)),
+                in_interpreter(model),
+                tolerance,
+                Noise(model, reference.oracle.load, tolerance.rounding),
+            )
+        return self._checkers[precision]
 
 
 def _random_outputs(graph: Graph) -> Iterator[str]:

@@ -1,0 +1,158 @@
+"""The `satura` command, called in this process."""
+
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from satura._cli import main
+from satura._cli.arguments import parse_shapes
+from satura.ir.errors import OptionError
+from support.expansions import normal
+from support.results import FALSE_RULE, TRUE_RULE, assert_same, model_of, reference
+
+EXAMPLE = runpy.run_path(Path(__file__).parents[2] / "examples" / "make_model.py")["make_model"]()
+SMALL = model_of(
+    """g (float[n, 3] x) => (float[n, 3] y) {
+        [first] a = Neg(x)
+        [second] b = Neg(a)
+        [power] e = Exp(b)
+        [last] y = Abs(e)
+    }"""
+)
+
+
+@pytest.fixture
+def satura(capsys, tmp_path, monkeypatch):
+    """Runs a command line in a folder with small.onnx, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+    onnx.save(SMALL, "small.onnx")
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as exit:
+            main(line.split())
+        printed = capsys.readouterr()
+        assert exit.value.code == status, printed
+        return printed.err + printed.out if status else printed.out
+
+    return run
+
+
+def test_the_example_is_optimized_run_timed_and_inspected(satura):
+    onnx.save(EXAMPLE, "model.onnx")
+    printed = satura("optimize model.onnx -o out")
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in printed.splitlines()]
+    assert ["BatchNormalization", "2", "0"] in rows
+    assert "Verification: passed, against ONNX Runtime" in printed
+
+    np.save("image.npy", image := normal(1, 3, 64, 64))
+    assert "probabilities" in satura("run out --input image.npy -o answers.npz")
+    expected = reference(EXAMPLE, {"image": image})
+    assert_same([np.load("answers.npz")["probabilities"]], expected)
+
+    assert "Of roofline" in satura("bench out --seconds 0")
+    kernels = json.loads(satura("bench out --seconds 0 --json --threads 1"))["kernels"]
+    calls = json.loads(Path("out/report.json").read_text())["native"]["calls"]
+    assert sum(kernel["calls"] for kernel in kernels) == len(calls)
+    assert all(kernel["measured"] > 0 < kernel["predicted"] for kernel in kernels)
+    assert satura("inspect out --stage loops").strip() == Path("out/loops.txt").read_text().strip()
+
+
+def test_a_dynamic_result_runs_at_the_shape_given(satura):
+    report = json.loads(satura("optimize small.onnx -o out --json --no-verify"))
+    assert report["inputs"][0]["shape"] == ["n", 3]
+    assert "float32[4, 3]" in satura("run out --shape x:4,3")
+    assert "Whole run" in satura("bench out --shape x:4,3 --seconds 0")
+    assert "give its shape" in satura("run out", 1)
+
+
+def test_fallback_is_said_plainly_and_names_stay_text(satura):
+    model = model_of("g (float[3] x) => (string[3] y) { y = Cast <to = 8> (x) }")
+    model.graph.node[0].name = "[bold]\x1b[2J"
+    onnx.save(model, "text.onnx")
+    printed = satura("optimize text.onnx -o out")
+    assert "run in ONNX Runtime" in printed and "[bold]\\x1b[2J (Cast)" in printed
+    assert "has no native code" in satura("optimize text.onnx -o out --no-fallback", 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("--stage graph", "Neg"),
+        ("--stage graph --dot", "digraph"),
+        ("--stage portable", "f32[n,3]"),
+        ("--stage optimized --shape x:2,3", "f32[2,3]"),
+        ("--stage loops --shape x:2,3", "power"),
+        ("--stage llvm --shape x:2,3", "define"),
+        ("--stage asm --shape x:2,3", "ret"),
+        ("--stage egraph --node second", "cluster"),
+    ],
+)
+def test_each_stage_is_printed(satura, arguments, expected):
+    assert expected in satura(f"inspect small.onnx {arguments}")
+
+
+def test_rules_are_listed_and_explained(satura):
+    Path("mine.egg").write_text(TRUE_RULE)
+    (listed,) = json.loads(satura("rules list mine --rules mine.egg --json"))
+    assert (listed["name"], listed["enabled"]) == ("my-abs", True)
+    assert "used" in satura("rules explain small.onnx --shape x:2,3")
+    assert "no match" in satura("rules explain small.onnx --rule transpose-twice")
+    assert "my-abs (mine.egg:1)" in satura("rules explain small.onnx --rules mine.egg --node last")
+
+
+def test_checking_a_false_rule_fails(satura):
+    Path("mine.egg").write_text(TRUE_RULE + FALSE_RULE)
+    printed = satura("rules check mine.egg", 1)
+    assert "my-abs: passed" in printed and "false-shortcut: false" in printed
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("optimize missing.onnx -o out", "cannot read 'missing.onnx'"),
+        ("optimize notes.txt -o out", "not an ONNX model"),
+        ("optimize small.onnx -o notes.txt", "is a file"),
+        ("optimize small.onnx -o notes.txt/out --no-native", "cannot save"),
+        ("optimize small.onnx -o out --shape x", "NAME:1,3,224,224"),
+        ("optimize small.onnx -o out --shape q:1,3", "'q'"),
+        ("optimize small.onnx -o out --rules notes.txt", "notes.txt:1"),
+        ("optimize small.onnx -o out --input notes.txt", "not a .npy or .npz"),
+        ("optimize small.onnx -o out --tolerance -1", "tolerance"),
+        ("run small.onnx", "is not a folder"),
+        ("bench nowhere", "does not exist"),
+        ("inspect small.onnx --stage asm", "--shape x:"),
+        ("inspect small.onnx --stage egraph --node nothing", "'nothing'"),
+        ("rules check missing.egg", "missing.egg"),
+        ("rules list nonsense", "nonsense"),
+    ],
+)
+def test_bad_input_gets_a_message(satura, line, message):
+    Path("notes.txt").write_text("hello")
+    printed = satura(line, 1)
+    assert message in printed and "error: " in printed
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x:1,3,224,224", {"x": (1, 3, 224, 224)}),
+        ("input:0:1,128", {"input:0": (1, 128)}),
+        ("x=[1, 3]", {"x": (1, 3)}),
+        ("x:1x3x224", {"x": (1, 3, 224)}),
+        ("scalar:", {"scalar": ()}),
+        ("x:1,-1", None),
+        ("x:1.5", None),
+        ("x:1,,2", None),
+        ("x:" + "1" * 200 + "?", None),
+    ],
+)
+def test_shapes_are_read_as_people_write_them(text, expected):
+    if expected is None:
+        with pytest.raises(OptionError):
+            parse_shapes([text])
+    else:
+        assert parse_shapes([text]) == expected
