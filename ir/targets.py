@@ -59,12 +59,6 @@ _NEON = dataclasses.replace(
     l2_bandwidth=50.0,
     l3_bandwidth=25.0,
 )
-#: Their rates are those of a typical server; `satura calibrate` measures a real one.
-PRESETS = {target.name: target for target in (_AVX2, _AVX512, _NEON)}
-
-#: Without FMA, multiply-adds go through float64.
-_SSE = dataclasses.replace(_AVX2, vector_bytes=16, gflops=4.0)
-
 #: What `satura calibrate` finds on an EPYC.
 _ZEN5_RATES: dict[str, Any] = {
     "gflops": 231.0,
@@ -72,6 +66,20 @@ _ZEN5_RATES: dict[str, Any] = {
     "l3_bandwidth": 100.0,
     "memory_bandwidth": 48.0,
 }
+_ZEN5 = dataclasses.replace(
+    _AVX512,
+    name="x86-64-zen5",
+    cpu="znver5",
+    features=_AVX512.features | {"avx512vnni", "avx512bf16"},
+    l1_bytes=48 << 10,
+    l3_bytes=32 << 20,
+    **_ZEN5_RATES,
+)
+#: Their rates are those of a typical server; `satura calibrate` measures a real one.
+PRESETS = {target.name: target for target in (_AVX2, _AVX512, _ZEN5, _NEON)}
+
+#: Without FMA, multiply-adds go through float64.
+_SSE = dataclasses.replace(_AVX2, vector_bytes=16, gflops=4.0)
 
 
 def resolve_target(target: str | os.PathLike[str] | Target = "host") -> Target:

@@ -49,4 +49,4 @@ class InPlace(_Marker):
 
 @dataclass(frozen=True)
 class Buffered(_Marker):
-    """An image that the kernel computes line by line, keeping only the lines that it still needs."""
+    """An image that the kernel computes line by line, keeping only those that it still needs."""
