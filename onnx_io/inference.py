@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from onnx import NodeProto, TypeProto, checker, helper, numpy_helper, shape_inference
 
 from satura.ir import ops
-from satura.ir.dims import Dim
 from satura.ir.folding import SMALL_ELEMENTS
 from satura.ir.graph import Node
 from satura.ir.types import Type
 from satura.onnx_io import schemas, tensors
+from satura.onnx_io.ledger import Ledger
 
 
 def output_types(
@@ -19,23 +19,14 @@ def output_types(
     operands: Mapping[str, Node],
     opsets: Mapping[str, int],
     declared: Mapping[str, TypeProto],
-    fresh: Callable[[], Dim],
+    ledger: Ledger,
 ) -> list[Type]:
-    """What ONNX can infer, with a `fresh` symbol for each dimension that it cannot.
+    """What ONNX can infer, with a fresh symbol for each dimension that it cannot.
 
     Declared shapes are often stale, so no more than their rank is believed.
     """
-    aliases: dict[Dim, str] = {}
-
-    def alias(dim: Dim) -> str:
-        return aliases.setdefault(dim, f"satura#{len(aliases)}")
-
-    types = {name: tensors.type_to_proto(x.type, alias) for name, x in operands.items()}
+    types = {name: tensors.type_to_proto(x.type, ledger.alias) for name, x in operands.items()}
     inferred = _infer(node, operands, types, opsets)
-    known = {name: dim for dim, name in aliases.items()}
-
-    def dimension(axis: int, name: str) -> Dim:
-        return known[name] if name in known else fresh()
 
     results = []
     for name in node.output:
@@ -47,7 +38,7 @@ def output_types(
             hint = _rank_only(declared[name]).tensor_type
             if hint.HasField("shape") and hint.shape.dim:
                 proto.tensor_type.shape.CopyFrom(hint.shape)
-        results.append(tensors.type_from_proto(proto, dimension))
+        results.append(tensors.type_from_proto(proto, lambda _, alias: ledger.dimension(alias)))
     return results
 
 

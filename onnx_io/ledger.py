@@ -32,6 +32,7 @@ class Ledger:
     _serial: int = 0
     _converted: int = 0
     _growth: int = 0
+    _aliases: dict[str, dims.Dim] = field(default_factory=dict)
     _seen: set[Node] = field(default_factory=set)
 
     def begin(self, index: int) -> None:
@@ -45,7 +46,16 @@ class Ledger:
     def identity(self) -> int:
         return self.index * _SERIALS_PER_NODE + self.serial()
 
-    def fresh_dim(self) -> dims.Dim:
+    def alias(self, dim: dims.Dim) -> str:
+        """A name under which ONNX's shape inference can carry a symbolic dimension along."""
+        name = f"{ANONYMOUS}({dim})"
+        self._aliases[name] = dim
+        return name
+
+    def dimension(self, alias: str) -> dims.Dim:
+        """The dimension that has this alias, or else a fresh symbol."""
+        if alias in self._aliases:
+            return self._aliases[alias]
         return dims.symbol(f"{ANONYMOUS}{self.index}.{self.serial()}")
 
     def count_node(self, depth: int) -> None:

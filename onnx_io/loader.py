@@ -7,15 +7,16 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from satura.ir.dtypes import Array
 from satura.ir.errors import ModelError
 from satura.ir.folding import SMALL_ELEMENTS
 from satura.onnx_io import diagnosis, schemas, structure, tensors, weights, wire
+from satura.onnx_io.messages import as_text, copy_without, repair_text
 from satura.onnx_io.model import Limits, Model
 from satura.onnx_io.subgraphs import all_nodes, graphs_of
 
@@ -29,7 +30,7 @@ def load_model(source: ModelSource, limits: Limits | None = None) -> Model:
         proto = copy_without(source, "graph")
         if source.HasField("graph"):
             proto.graph.CopyFrom(copy_without(source.graph, "initializer"))
-        arrays = {tensor.name: _value(tensor, None) for tensor in source.graph.initializer}
+        arrays = {as_text(x.name): _value(x, None) for x in source.graph.initializer}
         return _finish(proto, arrays, None, limits)
     if isinstance(source, bytes | bytearray | memoryview):
         return _read(io.BytesIO(source), "the data", None, limits)
@@ -48,18 +49,12 @@ def load_model(source: ModelSource, limits: Limits | None = None) -> Model:
         raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from None
 
 
-def copy_without(message: Message, *omitted: str) -> Any:
-    """A copy of `message` that never touches the omitted fields, which may be huge."""
-    fields = {field.name: value for field, value in message.ListFields()}
-    return type(message)(**{name: fields[name] for name in fields if name not in omitted})
-
-
 def _read(file: BinaryIO, subject: str, folder: Path | None, limits: Limits) -> Model:
     head = file.read(diagnosis.HEAD_BYTES)
     try:
         proto, stored = wire.parse_model(file)
         if not proto.HasField("graph"):
-            raise DecodeError("it has no graph")
+            raise DecodeError("it has no graph, so it may be truncated")
     except DecodeError as error:
         if kind := diagnosis.identify(head):
             raise ModelError(f"{subject} is not an ONNX model: it is {kind}") from None
@@ -70,7 +65,7 @@ def _read(file: BinaryIO, subject: str, folder: Path | None, limits: Limits) -> 
             ) from None
         raise ModelError(f"{subject} is not an ONNX model, or is damaged: {error}") from None
     arrays = {
-        tensor.name: weights.read_raw(tensor, file, span)
+        as_text(tensor.name): weights.read_raw(tensor, file, span)
         if span and tensor.data_location != TensorProto.EXTERNAL
         else _value(tensor, folder)
         for tensor, span in stored
@@ -81,6 +76,7 @@ def _read(file: BinaryIO, subject: str, folder: Path | None, limits: Limits) -> 
 def _finish(
     proto: ModelProto, arrays: dict[str, Array], folder: Path | None, limits: Limits
 ) -> Model:
+    repair_text(proto)
     graph = proto.graph
     allowance = limits.folded_bytes
     for sparse in graph.sparse_initializer:

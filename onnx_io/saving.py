@@ -14,7 +14,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from satura.ir.dtypes import Array
 from satura.onnx_io import tensors, wire
-from satura.onnx_io.loader import copy_without
+from satura.onnx_io.messages import copy_without
 from satura.onnx_io.model import Model
 
 #: Protobuf reads no message that is larger.

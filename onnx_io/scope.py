@@ -137,7 +137,7 @@ class Scope:
             raise Declined(f"{proto.op_type} is not a known operator of {where}")
         if schema is not None:
             schemas.check(schema, proto)
-        if self.ledger.for_export and proto.op_type.startswith(_KEPT_FOR_EXPORT):
+        if self.ledger.for_export and _is_kept_for_export(context):
             raise Declined("it is kept as it was written")
         if converter is None or not converter.takes_any_type:
             for x in context.operands:
@@ -203,9 +203,7 @@ class Scope:
     def _opaque(self, context: Context, declined: Declined) -> list[Node]:
         proto = context.proto
         operands = {name: self.values[name] for name in (*proto.input, *context.outer) if name}
-        types = inference.output_types(
-            proto, operands, self.opsets, self.declared, self.ledger.fresh_dim
-        )
+        types = inference.output_types(proto, operands, self.opsets, self.declared, self.ledger)
         needs = (declined.node,) if isinstance(declined, ValueNeeded) else ()
         return self._as_written(context, types, str(declined), needs)
 
@@ -226,6 +224,12 @@ class Scope:
             return [ops.Onnx(proto.op_type, source, types[0])(*operands)]
         node = ops.Onnx(proto.op_type, source, TupleType(tuple(types)))(*operands)
         return [ops.Result(index)(node) for index in range(len(types))]
+
+
+def _is_kept_for_export(context: Context) -> bool:
+    if context.op_type == "QuantizeLinear" and all(x.is_constant for x in context.operands):
+        return False  # folded, it leaves a quantized weight in place of a float one
+    return context.op_type.startswith(_KEPT_FOR_EXPORT)
 
 
 def _deserves_spelling(context: Context, results: Sequence[Node | None]) -> bool:

@@ -12,6 +12,7 @@ from onnx import TensorProto
 from satura.ir.dtypes import Array
 from satura.ir.errors import ModelError
 from satura.onnx_io import diagnosis, tensors
+from satura.onnx_io.messages import as_text
 from satura.onnx_io.wire import Span
 
 # Elements of these types are packed, and take less than a byte each.
@@ -22,7 +23,7 @@ def read_raw(tensor: TensorProto, file: BinaryIO, span: Span) -> Array:
     """The value of `tensor`, whose raw data is a part of `file`."""
     dtype = tensors.DTYPES.get(tensor.data_type)
     if dtype is None or min(tensor.dims, default=0) <= 0:
-        whole = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
+        whole = TensorProto(name=as_text(tensor.name), data_type=tensor.data_type, dims=tensor.dims)
         whole.raw_data = span.read(file)
         return tensors.to_array(whole)
     needed = math.prod(tensor.dims) * dtype.bytes
@@ -40,7 +41,7 @@ def read_raw(tensor: TensorProto, file: BinaryIO, span: Span) -> Array:
 
 def read_external(tensor: TensorProto, folder: Path | None) -> Array:
     """The value of a tensor that is stored in another file, which must be inside `folder`."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
+    entries = {entry.key: as_text(entry.value) for entry in tensor.external_data}
     location = entries.get("location", "")
     subject = f"the weights of {tensor.name!r} are in the external file {location!r}"
     if folder is None:

@@ -55,6 +55,8 @@ def slice_(ctx: Context) -> Node:
             first, stop = _position(start, extent, 0, extent), _position(end, extent, 0, extent)
             distance = stop - first
         else:
+            # ONNX Runtime reads the greatest integer as "to the end" in either direction.
+            end = -end if end in (2**31 - 1, 2**63 - 1) else end
             first = _position(start, extent, 0, extent - 1)
             distance = first - _position(end, extent, -1, extent - 1)
         size = dims.maximum((distance + abs(step) - 1) // abs(step), 0)

@@ -27,7 +27,13 @@ def window_of(ctx: Context, x: Node, kernel: dims.Shape) -> Window:
     totals = []
     for extent, stride, span in zip(x.shape[2:], window.strides, window.spans):
         reach = ((extent + stride - 1) // stride - 1) * stride + span
-        totals.append(max(_fixed(reach - extent), 0))
+        totals.append(_fixed(reach - extent))
+    # Windows that stop this far short of the end start at 0 in TensorFlow, later in ONNX Runtime.
+    if min(totals) < (-1 if ctx.op_type.endswith("Pool") else -2):
+        raise Declined(
+            "runtimes disagree on SAME padding for a stride so much wider than the window"
+        )
+    totals = [max(total, 0) for total in totals]
     return _with_padding(window, totals, extra_after=mode == "SAME_UPPER")
 
 

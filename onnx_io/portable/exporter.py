@@ -9,7 +9,7 @@ from satura.ir.dtypes import Array
 from satura.ir.graph import Graph, Node, postorder
 from satura.ir.types import TensorType, TupleType
 from satura.onnx_io import functions, schemas, tensors
-from satura.onnx_io.loader import copy_without
+from satura.onnx_io.messages import copy_without
 from satura.onnx_io.model import OVERRIDABLE_SINCE, Model
 from satura.onnx_io.portable.dialect import Call
 from satura.onnx_io.portable.interface import Interface
@@ -110,7 +110,8 @@ class _Writer:
         """The node with its name and its outputs, but not yet its inputs."""
         if isinstance(op, ops.Onnx):
             proto = source_of(op).proto
-            proto.name = proto.name and self._node_names.claim(proto.name)
+            if proto.name:
+                proto.name = self._node_names.claim(proto.name)
         else:
             name = self._node_names.claim(self._hints.get(node, op.op_type))
             count = len(op.type.items) if isinstance(op.type, TupleType) else 1
