@@ -28,6 +28,8 @@ _SMALL = 60
 _MAX_USES = 16
 #: How often a program is solved again with the cycles of its solution cut off.
 _ROUNDS = 12
+#: The same for a large program in integers, which starts from nothing each time.
+_COSTLY_ROUNDS = 2
 #: How many classes may be merged into one option.
 _MAX_INLINED = 64
 _TOLERANCE = 1e-6
@@ -101,7 +103,8 @@ class Program:
     def solve(self) -> list[Option] | None:
         """The option that each class takes most of, if a solution is found. It may have a cycle."""
         values = None
-        for _ in range(_ROUNDS):
+        is_costly = self._is_integer and len(self.options) > 20 * _SMALL
+        for _ in range(_COSTLY_ROUNDS if is_costly else _ROUNDS):
             if time.monotonic() >= self._deadline:
                 raise OutOfTime
             self._flush_rows()
@@ -156,8 +159,8 @@ class Program:
                 self._equal(using, self._use[k])
             reads.update((self.options[column].owner, k) for column in using)
         for c, k in sorted(reads):
-            if c <= k and (k, c) in reads:
-                self._require_exit({c, k})
+            if (k, c) in reads:
+                self._require_exit(c, {c, k})
 
     def _constrain_groups(self) -> dict[int, int]:
         """Gives the column that tells whether each group is made."""
@@ -204,19 +207,19 @@ class Program:
             successors[self.options[column].owner] += self._operands[column]
         for classes in components(list(successors), lambda c: successors.get(c, ())):
             if classes[1:]:
-                exits = values[self._exits(classes)].sum()
-                if any(values[self._use[c]] / self._limit(c) > exits + _TOLERANCE for c in classes):
-                    self._require_exit(classes)
+                usage = {c: values[self._use[c]] / self._limit(c) for c in classes}
+                most_used = max(classes, key=usage.__getitem__)
+                if usage[most_used] > values[self._exits(classes)].sum() + _TOLERANCE:
+                    self._require_exit(most_used, classes)
         return bool(self._rows)
 
     def _taken(self, values: np.ndarray) -> list[int]:
         return np.flatnonzero(values[: len(self.options)] > _TOLERANCE).tolist()
 
-    def _require_exit(self, classes: Collection[int]) -> None:
-        """If any of `classes` is used, one of them is computed without the others."""
+    def _require_exit(self, c: int, classes: Collection[int]) -> None:
+        """If `c`, one of `classes`, is used, then one of them is computed without the others."""
         exits = [(column, -1.0) for column in self._exits(classes)]
-        for c in classes:
-            self._row(-math.inf, [(self._use[c], 1 / self._limit(c)), *exits])
+        self._row(-math.inf, [(self._use[c], 1 / self._limit(c)), *exits])
 
     def _exits(self, classes: Collection[int]) -> list[int]:
         inside = set(classes)

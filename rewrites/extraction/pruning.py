@@ -6,7 +6,10 @@ import dataclasses
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from satura.rewrites.extraction.problem import Option, Problem
+from satura.rewrites.extraction.problem import Choice, Option, Problem, chosen, components
+
+#: Layouts and reshapes make components of a few classes, and folded scales of a few dozen.
+_LARGE_COMPONENT = 64
 
 
 def pruned(problem: Problem, keep: Collection[int] = ()) -> Problem:
@@ -26,6 +29,29 @@ def pruned(problem: Problem, keep: Collection[int] = ()) -> Problem:
             options[c] = _undominated(possible, keep)
         if len(members) > 1:
             _drop_circular(members, options)
+    return dataclasses.replace(problem, options=options)
+
+
+def untangled(problem: Problem, known: Choice) -> Problem:
+    """`problem` without the options of large components that would close a cycle with `known`.
+
+    A dimension can be read off any tensor that has it, which ties a whole model into one component.
+    Cutting off such cycles one at a time takes an integer program minutes.
+    """
+    options, groups = list(problem.options), problem.groups
+    for members in (cs for cs in problem.components if len(cs) > _LARGE_COMPONENT):
+        bits = {c: 1 << at for at, c in enumerate(members)}
+        required: dict[int, int] = {}
+        inside = {c: [k for k in chosen(known, c).operands if k in bits] for c in members}
+        for (c,) in components(members, inside.__getitem__):
+            required[c] = bits[c] | _requirement(chosen(known, c), required)
+        for c in members:
+            options[c] = [
+                option
+                for option in options[c]
+                if not _requirement(option, required) & bits[c]
+                or all(groups[k] == groups[c] for k in option.operands)
+            ]
     return dataclasses.replace(problem, options=options)
 
 

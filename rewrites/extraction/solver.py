@@ -10,6 +10,7 @@ from satura.rewrites.budget import Budget
 from satura.rewrites.extraction.greedy import Greedy, count_readers
 from satura.rewrites.extraction.improvement import improved
 from satura.rewrites.extraction.problem import Choice, Option, Problem
+from satura.rewrites.extraction.pruning import untangled
 
 #: How the choice was made. At "time limit" the clock ended the integer program, so the greedy
 #: choice stands.
@@ -43,7 +44,7 @@ def _by_program(problem: Problem, known: Choice, budget: Budget) -> Solved:
         completed = Greedy.around(problem, preferred).choice
         return min(choice, improved(problem, completed), key=problem.total)
 
-    program = ilp.Program(problem, known, budget.seconds)
+    program = ilp.Program(untangled(problem, known), known, budget.seconds)
     try:
         if (relaxed := program.solve()) is None:
             return Solved(known, "greedy", None)

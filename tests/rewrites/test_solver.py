@@ -143,3 +143,17 @@ def test_a_long_residual_chain_is_not_counted_as_a_tree():
 def test_components_come_operands_first():
     edges = {0: [1], 1: [2, 4], 2: [3], 3: [1, 4], 4: []}
     assert [sorted(members) for members in components([0], edges.get)] == [[4], [1, 2, 3], [0]]
+
+
+def test_a_model_tied_into_one_component_is_untangled():
+    """A chain, each link of which reads a size. The size is dear from the input, and free from any
+    link, though the links before that one must then do without it.
+    """
+    links = range(2, 202)
+    size = [Option(1, 50, (0,)), *(Option(1, 0, (c,)) for c in links)]
+    chain = [[Option(c, 2, (1, c - 1 if c > 2 else 0)), Option(c, 3, (c - 1,))] for c in links]
+    chain[0].append(Option(2, 3, (0,)))
+    problem = Problem([[Option(0, 0, ())], size, *chain], [201], [False] * 202, range(202))
+    problem = pruned(problem)
+    assert max(map(len, problem.components)) > 200
+    assert problem.total(solve(problem, {}, Budget()).choice) <= 50 + 2 * len(links)

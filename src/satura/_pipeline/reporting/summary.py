@@ -145,7 +145,7 @@ def _spent_budgets(form: str, runs: Sequence[Rewritten]) -> Iterator[report.Miss
         f"the {phase.name} phase stopped at its {phase.stop}; "
         f"raise {options.get(phase.stop, 'max_enodes')} to search further"
         for phase in statistics.phases
-        if phase.stop not in ("saturated", "rule limit")
+        if phase.stop != "saturated"
     ]
     messages += [
         f"rule {name} was stopped for growing the e-graph too much; raise max_enodes to go on"
