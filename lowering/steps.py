@@ -50,7 +50,7 @@ class Sequencer:
         if not region.body.tensor.size:
             return []
         built = build_kernel(region.body, region.parameters, self.target)
-        if choice := self.choices.get(built.kernel.name):
+        if choice := min(self.choices.get(built.kernel.name, 0), built.schedules - 1):
             built = build_kernel(region.body, region.parameters, self.target, choice)
         temporaries = (Slot(type.bytes) for type in built.temporaries)
         return [

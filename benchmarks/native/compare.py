@@ -162,9 +162,8 @@ def main() -> None:
         cells = [f"{x:.2f}" for x in (ours, *peers, speedups[-1])]
         cells += [f"{results[engine][1]:.0e}" for engine in ("satura", "OpenVINO")]
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
-    print(
-        f"\nGeometric mean of the speed-up over the better peer: {statistics.geometric_mean(speedups):.2f}"
-    )
+    mean = statistics.geometric_mean(speedups)
+    print(f"\nGeometric mean of the speed-up over the better peer: {mean:.2f}")
 
 
 if __name__ == "__main__":

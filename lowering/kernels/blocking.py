@@ -85,7 +85,8 @@ class Task:
 
 def choose(b: KernelBuilder, product: Product) -> Blocking:
     ranked = blockings(b.target, product)
-    return ranked[min(b.choice, len(ranked) - 1)]
+    b.schedules = len(ranked)
+    return ranked[b.choice]
 
 
 @contextmanager

@@ -25,6 +25,8 @@ class KernelBuilder(Builder):
         self.buffers = dict(buffers or {})
         #: Which of the cost model's best schedules to build, where there are several.
         self.choice = choice
+        #: How many there are.
+        self.schedules = 1
         #: The types of the parameters that only pass data from one phase to the next.
         self.temporaries: list[TensorType] = []
 

@@ -38,7 +38,9 @@ class Built:
     """The parameters are the region's operands, its result, and then `temporaries`."""
 
     kernel: Kernel
-    temporaries: tuple[TensorType, ...]
+    temporaries: tuple[TensorType, ...] = ()
+    #: How many schedules there are to choose from.
+    schedules: int = 1
 
 
 @functools.lru_cache(maxsize=2048)
@@ -47,7 +49,7 @@ def build_kernel(body: Node, operands: tuple[Node, ...], target: Target, choice:
     b = _builder(target, operands, choice)
     out = b.parameter("out", body.dtype, body.tensor.extents)
     _build(b, body, out)
-    return Built(b.finish(_name(body, choice)), tuple(b.temporaries))
+    return Built(b.finish(_name(body, choice)), tuple(b.temporaries), b.schedules)
 
 
 @functools.lru_cache(maxsize=256)
@@ -55,7 +57,7 @@ def build_row_store(value: Node, row: Node, capacity: int, target: Target) -> Bu
     b = _builder(target, (value, row), 0)
     out = b.parameter("out", value.dtype, (capacity, *value.tensor.extents))
     sequential.build_store_row(b, value, row, out)
-    return Built(b.finish(f"stack_{capacity}_{_name(value, 0)}"), ())
+    return Built(b.finish(f"stack_{capacity}_{_name(value, 0)}"))
 
 
 def _builder(target: Target, operands: tuple[Node, ...], choice: int) -> KernelBuilder:
