@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from satura.codegen import special
 from satura.codegen.conversions import convert, from_bytes, llvm_type, to_bytes
-from satura.codegen.ssa import I1, Function, Value, constant
+from satura.codegen.ssa import Function
+from satura.codegen.values import I1, Value, constant
 from satura.ir.dtypes import DType
 from satura.ir.loops.syntax import Apply, Fn
 from satura.ir.target import Target

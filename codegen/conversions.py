@@ -5,11 +5,12 @@ A half float is held as its 16 bits, so LLVM never tries to compute with one.
 
 from __future__ import annotations
 
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
-from satura.codegen.ssa import Function, Type, Value, constant, vector
+from satura.codegen.ssa import Function
+from satura.codegen.values import Type, Value, constant, vector
 from satura.ir.dtypes import DType
 from satura.ir.loops.syntax import VectorType
 from satura.ir.target import Target
@@ -34,7 +35,7 @@ def literal(number: float, type: VectorType) -> Value:
     return _literal(number, repr(number), type)
 
 
-@cache
+@lru_cache(maxsize=4096)
 def _literal(number: float, _text: str, type: VectorType) -> Value:
     if type.dtype.is_float:
         with np.errstate(over="ignore"):

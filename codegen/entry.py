@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from itertools import count
 
 from satura.codegen import ssa
-from satura.codegen.ssa import I8, I32, PTR, VOID, Function, Value, constant
+from satura.codegen.ssa import Function
+from satura.codegen.values import I8, I32, PTR, VOID, Value, constant
 from satura.ir.loops.program import Branch, Call, Place, Program, Repeat, Space, Step
 from satura.ir.loops.syntax import Kernel
 from satura.ir.native import ENTRY

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from satura.codegen.ssa import Function, Value, constant, constants, vector
+from satura.codegen.ssa import Function
+from satura.codegen.values import Value, constant, constants, vector
 from satura.ir.loops.index import LANE, Atom, Compound, Index
 
 #: Leaves room for the inactive lanes, which may run past an index's stated range.

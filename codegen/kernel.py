@@ -14,7 +14,8 @@ from satura.codegen.arithmetic import emit_apply, reduce_mask
 from satura.codegen.conversions import literal, llvm_type
 from satura.codegen.indices import Indices
 from satura.codegen.memory import Memory
-from satura.codegen.ssa import I1, I32, I64, PTR, VOID, Function, Value, constant
+from satura.codegen.ssa import Function
+from satura.codegen.values import I1, I32, I64, PTR, VOID, Type, Value, constant, constants, vector
 from satura.ir.loops import syntax
 from satura.ir.loops.index import LANE, Index
 from satura.ir.loops.syntax import Block, Expr, Fn, Kernel, Schedule, Statement
@@ -208,11 +209,11 @@ class _Emitter:
                 return f.call("satura_entropy", I64, self._context)
         raise AssertionError(f"unknown expression {expr}")
 
-    def _position(self, index: Index, type: ssa.Type) -> Value:
+    def _position(self, index: Index, type: Type) -> Value:
         lanes = type.lanes if index.varies else 1
         value = self._indices.lanes(index, lanes)
         opcode = "sext" if value.type.bits < type.bits else "trunc"
-        value = self._f.cast(opcode, value, ssa.vector(type.element, lanes), hoist=True)
+        value = self._f.cast(opcode, value, vector(type.element, lanes), hoist=True)
         return value if index.varies else self._f.splat(value, type.lanes)
 
     def _known_comparison(self, expr: syntax.Apply) -> Value | None:
@@ -231,7 +232,7 @@ class _Emitter:
             if not holds(low, 0) == holds(high, 0) == holds(min(max(low, 0), high), 0):
                 return None
             outcomes.append(holds(low, 0))
-        return ssa.constants("i1", outcomes)
+        return constants("i1", outcomes)
 
     def _as_index(self, expr: Expr) -> Index | None:
         if isinstance(expr, syntax.Position):

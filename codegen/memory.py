@@ -5,7 +5,8 @@ from __future__ import annotations
 from satura.codegen.arithmetic import reduce_mask
 from satura.codegen.conversions import from_bytes, llvm_type, to_bytes
 from satura.codegen.indices import Indices
-from satura.codegen.ssa import PTR, Function, Type, Value, constant
+from satura.codegen.ssa import Function
+from satura.codegen.values import PTR, Type, Value, constant
 from satura.ir.dtypes import DType
 from satura.ir.loops.index import Index
 from satura.ir.loops.syntax import Buffer, VectorType

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from satura.codegen.ssa import I32, Function, Value, constant, vector
+from satura.codegen.ssa import Function
+from satura.codegen.values import I32, Value, constant, vector
 from satura.ir.target import Target
 
 _CURRENT_ROUNDING = constant(I32, 4)
