@@ -58,7 +58,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
         for model in models:
             first, body = post(server.url, model)
-            report = json.loads(body).get("report") or sys.exit(body.decode())
+            report = json.loads(body).get("report") or sys.exit(server.output())
             repeated, upload = (
                 statistics.median(post(url, model)[0] for _ in range(REPEATS))
                 for url in (server.url, f"http://127.0.0.1:{sink.server_port}")
