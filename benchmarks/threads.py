@@ -1,6 +1,8 @@
 """Measures the runtime itself: a call, a fork and join, idling, and running beside busy processes.
 
 python benchmarks/threads.py
+
+Run it on an idle machine: otherwise the threads take turns, and a fork's cost cannot be seen.
 """
 
 import statistics

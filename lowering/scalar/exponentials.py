@@ -110,7 +110,7 @@ def gelu(b: Builder, x: Expr) -> Expr:
     """With the tail's logarithm as a polynomial, this needs neither a division nor two cases."""
     a = b.let(magnitude(x))
     tail = b.let(select(less(a, _TAIL_END), _exp2(b, polynomial(a, _LOG2_TAIL)), 0))
-    return mul(x, select(less(x, 0), tail, sub(1, tail)))
+    return mul(x, select(less(0, x), sub(1, tail), tail))
 
 
 def _exp_of_negative_magnitude(b: Builder, x: Expr) -> Expr:

@@ -68,7 +68,7 @@ def test_a_file_of_another_kind_is_refused(tmp_path, contents):
 
 
 def test_an_unknown_name_lists_the_presets():
-    with pytest.raises(OptionError, match="x86-64-avx2, x86-64-avx512, aarch64-neon"):
+    with pytest.raises(OptionError, match=", ".join(PRESETS)):
         resolve_target("avx2")
 
 
