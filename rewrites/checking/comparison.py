@@ -90,6 +90,8 @@ class _Equation:
         try:
             actual = evaluate(self.right, draw, rounded)[self.right]
         except Undefined as error:
+            if not expected.size:
+                raise
             reason = f"the result cannot be computed: {error}"
             return Trial(True, Difference(reason, self.left, self.right, draw, expected))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from satura.ir import dims, ops
 from satura.ir.dtypes import Array, DType
-from satura.ir.errors import InputError
+from satura.ir.errors import InputError, InvalidIRError
 from satura.ir.graph import Node, postorder
 from satura.ir.interpreter import bind_symbols
 from satura.rewrites.checking.leaves import ordinary_values
@@ -90,7 +90,7 @@ def _apply(node: Node, operands: list[Array], draw: Draw) -> Array:
                 raise Undefined(f"a value is out of range for {dtype}")
     try:
         return bind_symbols(node.op, draw.sizes).evaluate(*operands)
-    except (InputError, IndexError, ValueError) as error:
+    except (InputError, InvalidIRError, IndexError, ValueError) as error:
         raise Undefined(str(error)) from None
 
 

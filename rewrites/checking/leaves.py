@@ -69,7 +69,8 @@ class Leaves:
         else:
             random = np.random.default_rng(self.choices.seed((name, "values")))
             node = ops.constant(ordinary_values(random, type.dtype, type.extents))
-        self.names.setdefault(node, name)
+        own_name = name.rpartition(".")[2]  # without the rows through which it was reached
+        self.names.setdefault(node, name if own_name in self.names.values() else own_name)
         return node
 
     def number(self, name: str, numbers: Sequence[float]) -> float:

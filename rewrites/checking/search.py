@@ -42,9 +42,7 @@ class Findings:
     counterexample: str | None = None
     #: What stood in the way of the attempt that got furthest.
     obstacle: Obstacle = field(
-        default_factory=lambda: Obstacle(
-            -1, frozenset(), "no instance had a finite element to compare"
-        )
+        default_factory=lambda: Obstacle(-1, frozenset(), "no instance had elements to compare")
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -15,10 +15,12 @@ from satura.rewrites.checking.examples import Examples, read_examples
 from satura.rewrites.checking.instances import Sources
 from satura.rewrites.checking.printing import counterexample
 from satura.rewrites.checking.search import Findings, search, try_union
-from satura.rewrites.rule import Rule
+from satura.rewrites.rule import PHASES, Rule
 from satura.rewrites.rulebook import RuleBook
 
-DEFAULT_INSTANCES = 150
+_INSTANCES = 150
+#: There are hundreds of built-in rules, and each has a test that gives further instances.
+_BUILTIN_INSTANCES = 10
 
 
 @dataclass(frozen=True)
@@ -38,22 +40,35 @@ def check_rules(
     rules: Sequence[Rule],
     examples: Iterable[str | os.PathLike[str]] = (),
     seed: int = 0,
-    instances: int = DEFAULT_INSTANCES,
+    instances: int | None = None,
 ) -> list[Verdict]:
-    """A verdict on each of `rules`, from up to `instances` random ones and those in `examples`.
+    """A verdict on each of `rules`, from random instances and from the tests in `examples`.
 
     A rule that only adds rows states no equation. It is exercised by the equations that rest on it.
     """
     sources = Sources(book)
     findings: dict[Rule, Findings] = defaultdict(Findings)
     for rule in [rule for rule in rules if rule.has_equation]:
-        findings[rule] = search(rule, sources, instances, seed)
+        wanted = _instances_for(rule) if instances is None else instances
+        findings[rule] = search(rule, sources, wanted, seed)
     random = np.random.default_rng(seed)
-    for path in map(Path, examples):
+    for path in _test_files(examples):
         for found in read_examples(path, book):
             _add_examples(found, path, set(rules), findings, random)
     premises: Counter[Rule] = sum((found.premises for found in findings.values()), Counter())
     return [_verdict(rule, findings[rule], premises[rule]) for rule in rules]
+
+
+def _instances_for(rule: Rule) -> int:
+    if not rule.is_builtin:
+        return _INSTANCES
+    # The native sets match operators that only other rules make, so they rely on their tests.
+    return _BUILTIN_INSTANCES if PHASES[0] in rule.phases else 0
+
+
+def _test_files(examples: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
+    for path in map(Path, examples):
+        yield from sorted(path.rglob("*.egg")) if path.is_dir() else [path]
 
 
 def _add_examples(

@@ -14,7 +14,7 @@ from satura.ir.ops import BinaryFn, Combine
 from satura.ir.types import Ints
 from satura.rewrites.helpers.axes import is_identity
 from satura.rewrites.helpers.registry import Context, helper, index
-from satura.rewrites.helpers.shapes import align
+from satura.rewrites.helpers.shapes import align, reshaped_operand
 from satura.rewrites.helpers.tensors import broadcasts_to
 from satura.rewrites.helpers.values import all_zeros, scalar
 
@@ -84,6 +84,14 @@ def zeros_like(x: Node) -> Node:
 def identity_like(x: Node) -> Node:
     size, _ = x.tensor.extents
     return build.cast(build.equal(build.iota(size, 0, 2), build.iota(size, 1, 2)), x.dtype)
+
+
+@helper("regrouped")
+def regrouped(x: Node, before: Shape, after: Shape) -> Node:
+    old, new = before[:-2] + x.shape[-2:], after[:-2] + x.shape[-2:]
+    if (shape := reshaped_operand(old, new, x.shape)) is not None:
+        return reshaped(x, shape)
+    return reshaped(broadcasted(x, old), new)  # it broadcasts along only a part of a new axis
 
 
 @helper("sliced")

@@ -106,11 +106,6 @@ def same_batch(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and a[:-2] == b[:-2]
 
 
-@helper("with-batch")
-def with_batch(matrices: Shape, batch: Shape) -> Shape:
-    return batch[:-2] + matrices[-2:]
-
-
 @helper("reshaped-operand")
 def reshaped_operand(before: Shape, after: Shape, operand: Shape) -> Shape | None:
     if len(operand) != len(before) or any(m not in (1, n) for m, n in zip(operand, before)):

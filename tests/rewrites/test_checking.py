@@ -7,7 +7,6 @@ import pytest
 
 from satura.rewrites import load_rules
 from satura.rewrites.checking import check_rules
-from satura.rewrites.rule import PHASES, SETS
 
 RULE_TESTS = Path(__file__).parent / "rules"
 
@@ -94,7 +93,8 @@ def test_a_false_rule_gets_a_counterexample(check, text, pattern):
 
 def test_the_same_rules_pass_with_their_guards(check):
     verdicts = check(
-        """(rewrite (Binary (Mul) x one) x :when ((all-ones one) (broadcasts-to one x)) :math strict)
+        """(rewrite (Binary (Mul) x one) x
+                    :when ((all-ones one) (broadcasts-to one x)) :math strict)
            (rewrite (Binary (Div) (Binary (Add) a b) c)
                     (Binary (Add) (Binary (Div) a c) (Binary (Div) b c))
                     :when ((is-float (dtype a))) :math fast)
@@ -141,13 +141,8 @@ def test_a_huge_result_is_not_evaluated(check):
     assert verdict.status == "not exercised"
 
 
-# Only rules make the operators that the native sets match, so their tests are their instances.
-@pytest.mark.parametrize("is_portable", [True, False], ids=["portable", "native"])
-def test_every_builtin_rule_is_true(is_portable):
+def test_every_builtin_rule_is_true():
     book = load_rules(math="fast")
-    sets = [name for name, phase in SETS.items() if (phase == PHASES[0]) == is_portable]
-    examples = [path for other in sets for path in sorted((RULE_TESTS / other).glob("*.egg"))]
-    rules = [rule for rule in book.loaded if rule.set in sets]
-    verdicts = check_rules(book, rules, examples, instances=10 if is_portable else 0)
+    verdicts = check_rules(book, book.loaded, [RULE_TESTS])
     failures = [f"{x.name} is {x.status}: {x.detail}" for x in verdicts if x.status != "passed"]
     assert not failures, "\n".join(failures)
