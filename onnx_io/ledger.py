@@ -11,6 +11,7 @@ from satura.ir.errors import LimitError
 from satura.ir.graph import Node, postorder
 from satura.onnx_io.inputs import ANONYMOUS
 from satura.onnx_io.model import Model
+from satura.onnx_io.structure import too_deep
 
 _UNPACKING_GROWTH = 8  # see Limits.folded_bytes
 _SERIALS_PER_NODE = 2**32
@@ -64,9 +65,7 @@ class Ledger:
         if self._converted > limits.nodes:
             raise LimitError(f"the model expands to more than {limits.nodes:,} nodes")
         if depth > limits.depth:
-            raise LimitError(
-                f"subgraphs or function calls are nested more than {limits.depth} deep"
-            )
+            raise too_deep(limits)
 
     def admit(self, values: Iterable[Node], origin: str) -> None:
         """Records where the new nodes under `values` came from, and what folding them takes."""

@@ -27,6 +27,7 @@ def load_model(source: ModelSource, limits: Limits | None = None) -> Model:
     """The model in `source`, which is left as it is."""
     limits = limits or Limits()
     if isinstance(source, ModelProto):
+        structure.check_size(source, limits)  # copying fails on a model that is nested too deep
         proto = copy_without(source, "graph")
         if source.HasField("graph"):
             proto.graph.CopyFrom(copy_without(source.graph, "initializer"))
@@ -44,12 +45,12 @@ def load_model(source: ModelSource, limits: Limits | None = None) -> Model:
     try:
         with path.open("rb") as file:
             seekable = file if file.seekable() else io.BytesIO(file.read())
-            return _read(seekable, repr(path.name), path.parent, limits)
+            return _read(seekable, repr(path.name), path, limits)
     except OSError as error:
         raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from None
 
 
-def _read(file: BinaryIO, subject: str, folder: Path | None, limits: Limits) -> Model:
+def _read(file: BinaryIO, subject: str, path: Path | None, limits: Limits) -> Model:
     head = file.read(diagnosis.HEAD_BYTES)
     try:
         proto, stored = wire.parse_model(file)
@@ -58,6 +59,8 @@ def _read(file: BinaryIO, subject: str, folder: Path | None, limits: Limits) -> 
     except DecodeError as error:
         if kind := diagnosis.identify(head):
             raise ModelError(f"{subject} is not an ONNX model: it is {kind}") from None
+        if "depth" in str(error).lower():  # protobuf's own bound, at about 30 subgraphs
+            raise structure.too_deep(limits) from None
         # Every writer starts with the IR version, which is field 1.
         if isinstance(error, wire.Truncated) and head.startswith(b"\x08"):
             raise ModelError(
@@ -67,15 +70,16 @@ def _read(file: BinaryIO, subject: str, folder: Path | None, limits: Limits) -> 
     arrays = {
         as_text(tensor.name): weights.read_raw(tensor, file, span)
         if span and tensor.data_location != TensorProto.EXTERNAL
-        else _value(tensor, folder)
+        else _value(tensor, path)
         for tensor, span in stored
     }
-    return _finish(proto, arrays, folder, limits)
+    return _finish(proto, arrays, path, limits)
 
 
 def _finish(
-    proto: ModelProto, arrays: dict[str, Array], folder: Path | None, limits: Limits
+    proto: ModelProto, arrays: dict[str, Array], path: Path | None, limits: Limits
 ) -> Model:
+    structure.check_size(proto, limits)
     repair_text(proto)
     graph = proto.graph
     allowance = limits.folded_bytes
@@ -83,17 +87,17 @@ def _finish(
         arrays[sparse.values.name] = tensors.densified(sparse, allowance)
         allowance -= arrays[sparse.values.name].nbytes
     graph.ClearField("sparse_initializer")
-    structure.check_and_sort(proto, arrays, limits)
+    structure.check_and_sort(proto, arrays)
 
     # Some exporters write every weight as a Constant node.
     hoisted = [index for index, node in enumerate(graph.node) if _holds_weight(node)]
     for index in reversed(hoisted):
         node = graph.node[index]
-        arrays[node.output[0]] = _value(node.attribute[0].t, folder)
+        arrays[node.output[0]] = _value(node.attribute[0].t, path)
         del graph.node[index]
     for tensor in _nested_tensors(proto):
         if tensor.data_location == TensorProto.EXTERNAL:
-            tensor.CopyFrom(numpy_helper.from_array(_value(tensor, folder), tensor.name))
+            tensor.CopyFrom(numpy_helper.from_array(_value(tensor, path), tensor.name))
 
     for array in arrays.values():
         array.flags.writeable = False
@@ -101,9 +105,9 @@ def _finish(
     return Model(copy_without(proto) if hoisted else proto, arrays, limits)
 
 
-def _value(tensor: TensorProto, folder: Path | None) -> Array:
+def _value(tensor: TensorProto, path: Path | None) -> Array:
     if tensor.data_location == TensorProto.EXTERNAL:
-        return weights.read_external(tensor, folder)
+        return weights.read_external(tensor, path)
     return tensors.to_array(tensor)
 
 

@@ -73,6 +73,7 @@ class Scope:
         outer = {name: self.values[name] for name in captured_names(proto)}
         inputs = tuple(None if x in self.ledger.empty else x for x in operands)
         context = Context(self, proto, inputs, outer)
+        results: Sequence[Node | None]
         try:
             if function := self.local_functions.get(functions.callee(proto)):
                 results = self._call(function, context)

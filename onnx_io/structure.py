@@ -19,8 +19,7 @@ from satura.onnx_io.model import Limits
 from satura.onnx_io.subgraphs import all_nodes, captured_names, given_names, graphs_of, label
 
 
-def check_and_sort(model: ModelProto, weights: Iterable[str], limits: Limits) -> None:
-    _check_size(model, limits)
+def check_and_sort(model: ModelProto, weights: Iterable[str]) -> None:
     opsets = schemas.opsets_of(model.opset_import)
     if opsets.get("", 1) > defs.onnx_opset_version():
         raise ModelError(
@@ -39,7 +38,14 @@ def check_and_sort(model: ModelProto, weights: Iterable[str], limits: Limits) ->
         _check_domains(function.node, {**opsets, **schemas.opsets_of(function.opset_import)})
 
 
-def _check_size(model: ModelProto, limits: Limits) -> None:
+def too_deep(limits: Limits) -> LimitError:
+    return LimitError(
+        f"subgraphs or function calls are nested more than {limits.depth} deep, "
+        "or a function calls itself"
+    )
+
+
+def check_size(model: ModelProto, limits: Limits) -> None:
     local = functions.local_functions(model)
     sizes: dict[int, int] = {}
 
@@ -50,10 +56,7 @@ def _check_size(model: ModelProto, limits: Limits) -> None:
 
     def size_of(nodes: Sequence[NodeProto], depth: int) -> int:
         if depth > limits.depth:
-            raise LimitError(
-                f"subgraphs or function calls are nested more than {limits.depth} deep, "
-                "or a function calls itself"
-            )
+            raise too_deep(limits)
         total = len(nodes)
         for node in nodes if total <= limits.nodes else ():
             total += sum(size_of(graph.node, depth + 1) for graph in graphs_of(node))

@@ -39,12 +39,12 @@ def read_raw(tensor: TensorProto, file: BinaryIO, span: Span) -> Array:
     return data.view(dtype.numpy).reshape(tuple(tensor.dims))
 
 
-def read_external(tensor: TensorProto, folder: Path | None) -> Array:
-    """The value of a tensor that is stored in another file, which must be inside `folder`."""
+def read_external(tensor: TensorProto, model_path: Path | None) -> Array:
+    """The value of a tensor that is stored in another file, inside the model's folder."""
     entries = {entry.key: as_text(entry.value) for entry in tensor.external_data}
     location = entries.get("location", "")
     subject = f"the weights of {tensor.name!r} are in the external file {location!r}"
-    if folder is None:
+    if model_path is None:
         raise ModelError(
             f"{subject}, which a model given in memory cannot reach; give the model's path instead"
         )
@@ -56,7 +56,7 @@ def read_external(tensor: TensorProto, folder: Path | None) -> Array:
     except ValueError:
         raise ModelError(f"{subject}, at an offset or of a length that is not valid") from None
     try:
-        path = _confined(folder, location, subject)
+        path = _confined(model_path, location, subject)
         with path.open("rb") as file:
             if file.read(len(diagnosis.LFS_POINTER)) == diagnosis.LFS_POINTER:
                 raise ModelError(f"{subject}, which is {diagnosis.LFS_ADVICE}")
@@ -69,13 +69,15 @@ def read_external(tensor: TensorProto, folder: Path | None) -> Array:
         raise ModelError(f"{subject}, which cannot be read ({type(error).__name__})") from None
 
 
-def _confined(folder: Path, location: str, subject: str) -> Path:
+def _confined(model_path: Path, location: str, subject: str) -> Path:
     relative = PureWindowsPath(location)  # it knows both kinds of separator
     outside = f"{subject}, which is outside the model's folder; external data must stay inside it"
     if "\0" in location or relative.anchor or ".." in relative.parts:
         raise ModelError(outside)
-    path = folder.joinpath(*relative.parts).resolve()
-    if not path.is_relative_to(folder.resolve()):
+    path = model_path.parent.joinpath(*relative.parts).resolve()
+    # In a download cache, the model and its data are both links into one other folder.
+    folders = model_path.parent.resolve(), model_path.resolve().parent
+    if not any(map(path.is_relative_to, folders)):
         raise ModelError(f"{outside} (replace the link by a copy)")
     if not path.is_file():
         raise ModelError(f"{subject}, which is missing; put it beside the model")

@@ -38,15 +38,15 @@ class Grouping:
                     return grouped
         return None
 
-    def _is_private(self, node: Node) -> bool:
-        """Whether `node` has one reader, into which it may disappear."""
-        return len(self._readers.get(node, ())) <= 1 and node not in self._outputs
+    def _is_private(self, node: Node, reader: Node) -> bool:
+        """Whether nothing but `reader` needs `node`, which may then disappear into it."""
+        return self._readers.get(node, [reader]) == [reader] and node not in self._outputs
 
     def _gemm(self, node: Node) -> Node | None:
         if not _is(node, ops.Binary(BinaryFn.ADD), "Add") or node.rank != 2:
             return None
         for product, bias in node.inputs, node.inputs[::-1]:
-            if not (_is(product, ops.MatMul(), "MatMul") and self._is_private(product)):
+            if not (_is(product, ops.MatMul(), "MatMul") and self._is_private(product, node)):
                 continue
             if product.type != node.type or any(x.rank != 2 for x in product.inputs):
                 continue
@@ -61,7 +61,7 @@ class Grouping:
         if not _is(node, ops.Binary(BinaryFn.MIN), "Min"):
             return None
         raised, high = node.inputs
-        if not (_is(raised, ops.Binary(BinaryFn.MAX), "Max") and self._is_private(raised)):
+        if not (_is(raised, ops.Binary(BinaryFn.MAX), "Max") and self._is_private(raised, node)):
             return None
         x, low = raised.inputs
         least, most = single_value(low), single_value(high)
@@ -75,11 +75,11 @@ class Grouping:
         axis = _concat_axis(node)
         if axis is None:
             return None
-        parts, pending = [], list(reversed(node.inputs))
+        parts, pending = [], [(x, node) for x in reversed(node.inputs)]
         while pending:
-            part = pending.pop()
-            if _concat_axis(part) == axis and self._is_private(part):
-                pending += reversed(part.inputs)
+            part, reader = pending.pop()
+            if _concat_axis(part) == axis and self._is_private(part, reader):
+                pending += [(x, part) for x in reversed(part.inputs)]
             else:
                 parts.append(part)
         is_longer = len(parts) > len(node.inputs)
@@ -108,11 +108,12 @@ class Grouping:
 
     def _slices(self, node: Node) -> Node | None:
         cuts: dict[int, ops.Slice] = {}
-        x = node
+        x = reader = node
         while isinstance(x.op, ops.Slice) and x.op.axis not in cuts:
-            if x is not node and (not self._is_private(x) or self._split(x)):
+            if x is not node and (not self._is_private(x, reader) or self._split(x)):
                 break
-            cuts[x.op.axis], x = x.op, x.inputs[0]
+            cuts[x.op.axis] = x.op
+            reader, x = x, x.inputs[0]
         if len(cuts) < 2:
             return None
         return views.slices(self._dialect, node.type, x, [cuts[axis] for axis in sorted(cuts)])
@@ -121,7 +122,7 @@ class Grouping:
         if not isinstance(node.op, ops.Reshape):
             return None
         (reduced,) = node.inputs
-        if not (isinstance(reduced.op, ops.Reduce) and self._is_private(reduced)):
+        if not (isinstance(reduced.op, ops.Reduce) and self._is_private(reduced, node)):
             return None
         if build.squeeze(reduced, reduced.op.axes).type != node.type:
             return None

@@ -23,7 +23,7 @@ def trimmed(x: Node) -> Node:
     while shape and shape[0] == 1:
         shape = shape[1:]
     if isinstance(x.op, ops.Const):
-        return ops.constant(x.op.value.reshape(shape))  # type: ignore[arg-type]
+        return ops.constant(x.op.value.reshape(shape))
     if isinstance(x.op, ops.Reshape):
         source = x.inputs[0]
         if len(shape) <= source.rank < x.rank and x.shape[x.rank - source.rank :] == source.shape:

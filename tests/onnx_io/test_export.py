@@ -215,6 +215,14 @@ def test_several_primitives_become_one_node():
         assert op_types(written(lambda x: build.clip(x, 0, 0.5), opset=opset)) == ["Clip"]
 
 
+def test_a_product_that_a_spelled_out_composite_reads_is_computed_once():
+    def activated(x):
+        product = build.matmul(build.reshape(x, (-1, 6)), build.constant(normal(6, 4)))
+        return build.unary(UnaryFn.GELU_TANH, product)
+
+    assert "Gemm" not in op_types(written(activated, opset=17))
+
+
 def test_a_bias_is_written_as_a_vector():
     exported = written(lambda x: build.add(x, build.constant(normal(6))))
     assert [tensor.dims for tensor in exported.graph.initializer] == [[6]]

@@ -126,6 +126,14 @@ def test_faults_of_external_data(tmp_path, entries, message):
         load_model(stored_outside(tmp_path, **entries))
 
 
+def test_a_model_and_its_data_may_both_be_links_into_a_cache(tmp_path):
+    blob = stored_outside(tmp_path / "blobs", "model.onnx_data")
+    (tmp_path / "snapshot").mkdir()
+    (tmp_path / "snapshot/m.onnx").symlink_to(blob)
+    (tmp_path / "snapshot/model.onnx_data").symlink_to(blob.with_name("weights.bin"))
+    assert to_proto(load_model(tmp_path / "snapshot/m.onnx")) == linear()
+
+
 def test_external_data_that_cannot_be_had(tmp_path):
     path = stored_outside(tmp_path)
     with pytest.raises(ModelError, match="give the model's path"):
@@ -261,6 +269,16 @@ def test_limit_on_subgraph_depth():
     load_model(model, Limits(depth=3))
     with pytest.raises(LimitError, match="more than 2 deep"):
         load_model(model, Limits(depth=2))
+
+
+def test_nesting_beyond_what_protobuf_reads_is_the_same_limit():
+    model = model_of("g (float x) => (float y) { y = Neg(x) }")
+    graph = model.graph
+    for _ in range(40):
+        graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type="GRAPH").g
+    for source in model, model.SerializeToString():
+        with pytest.raises(LimitError, match="deep"):
+            load_model(source)
 
 
 @pytest.mark.parametrize("use", ["y = ReduceSum(big)", "s = ArgMax(big)  y = ConstantOfShape(s)"])
