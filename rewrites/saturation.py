@@ -15,7 +15,8 @@ from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Graph, Node
 from satura.ir.target import Target
 from satura.rewrites.budget import DEFAULT_BUDGET, Budget
-from satura.rewrites.egraph import EGraph
+from satura.rewrites.collector import collector_paused
+from satura.rewrites.egraph import EGraph, Numbers
 from satura.rewrites.expressions import UNDEFINED
 from satura.rewrites.helpers.registry import Context
 from satura.rewrites.patterns import Query
@@ -52,6 +53,7 @@ class Saturated:
         return self.witnesses[self.terms.numbers[node]]
 
 
+@collector_paused()
 def saturate(
     graph: Graph,
     rulebook: RuleBook,
@@ -91,7 +93,7 @@ class Saturation:
         self.rules: dict[str, RuleStatistics] = {}
         self._phases: list[PhaseStatistics] = []
         self._deadline = time.monotonic() + budget.seconds
-        self._applied: set[tuple[Rule, tuple[int, ...]]] = set()
+        self._applied: set[tuple[Rule, Numbers]] = set()
 
         for row in rulebook.rows:
             self.terms.add_row(row, None)
@@ -133,7 +135,7 @@ class Saturation:
         terms = self.terms
         allowance = self.budget.nodes_for(len(terms.nodes))
         ceiling = self._size() + allowance
-        seen: dict[Query, set[tuple[int, ...]]] = {}
+        seen: dict[Query, set[Numbers]] = {}
         spent: Counter[Rule] = Counter()
         stop: Stop = "saturated"
         self.egraph.search_for(rule.query for rule in rules)
@@ -158,10 +160,10 @@ class Saturation:
         return self.budget.iterations, "iteration limit"
 
     def _unseen_matches(
-        self, seen: dict[Query, set[tuple[int, ...]]], limit: int
-    ) -> dict[Query, dict[tuple[int, ...], list[Any]] | None]:
+        self, seen: dict[Query, set[Numbers]], limit: int
+    ) -> dict[Query, dict[Numbers, list[Any]] | None]:
         """Each query's new matches with their values, or None once it has matched too often."""
-        result: dict[Query, dict[tuple[int, ...], list[Any]] | None] = {}
+        result: dict[Query, dict[Numbers, list[Any]] | None] = {}
         for query, matches in self.egraph.new_matches(limit).items():
             known = seen.setdefault(query, set())
             if matches is None or len(known) > limit:
@@ -172,7 +174,7 @@ class Saturation:
         return result
 
     def _apply_all(
-        self, rule: Rule, matches: Mapping[tuple[int, ...], list[Any]] | None, ceiling: int
+        self, rule: Rule, matches: Mapping[Numbers, list[Any]] | None, ceiling: int
     ) -> bool:
         """Applies `rule` to each match, and tells whether that stayed within its limits."""
         statistics = self.rules.setdefault(rule.name, RuleStatistics())

@@ -14,6 +14,7 @@ from satura.ir.cost import CostModel
 from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Graph, Op
 from satura.rewrites.budget import DEFAULT_BUDGET, Budget
+from satura.rewrites.collector import collector_paused
 from satura.rewrites.extraction.greedy import count_readers
 from satura.rewrites.extraction.origins import carried_origins
 from satura.rewrites.extraction.pricing import PricedGraph, Prices
@@ -52,6 +53,7 @@ class Selection:
     bodies: Mapping[Graph, Extraction]
 
 
+@collector_paused()
 def extract(
     saturated: Saturated, cost_model: CostModel, budget: Budget = DEFAULT_BUDGET
 ) -> Extraction:
