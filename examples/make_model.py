@@ -20,7 +20,8 @@ classifier (float[1, 3, 64, 64] image) => (float[1, 10] probabilities)
 {
     stem = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (image, stem_weight)
     stem_norm = BatchNormalization (stem, scale1, bias1, mean1, variance1)
-    features = Relu (stem_norm)
+    rectified = Relu (stem_norm)
+    features = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [2, 2]> (rectified)
 
     block = Conv <pads = [1, 1, 1, 1]> (features, block_weight)
     block_norm = BatchNormalization (block, scale2, bias2, mean2, variance2)

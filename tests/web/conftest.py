@@ -1,0 +1,44 @@
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support.programs import require
+from support.servers import PATIENCE_SECONDS
+
+expect.set_options(timeout=1000 * PATIENCE_SECONDS)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """One for each module: while Playwright is open, its thread can run no other event loop."""
+    program = require("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-gpu", "--no-proxy-server"]
+        )
+
+
+@pytest.fixture
+def credentials():
+    """What the browser answers when a server asks for a password."""
+    return None
+
+
+@pytest.fixture
+def page(browser, credentials):
+    """A tab that fails its test if a script throws, or if it asks another host for anything."""
+    faults = []
+
+    def check_host(request):
+        if not request.url.startswith(("http://127.0.0.1:", "file:", "data:")):
+            faults.append(request.url)
+
+    with browser.new_context(
+        viewport={"width": 1400, "height": 900}, http_credentials=credentials
+    ) as context:
+        context.set_default_timeout(1000 * PATIENCE_SECONDS)
+        tab = context.new_page()
+        tab.on("request", check_host)
+        tab.on("pageerror", faults.append)
+        tab.on("console", lambda x: "Content Security" in x.text and faults.append(x.text))
+        yield tab
+    assert not faults
