@@ -152,15 +152,14 @@ def test_a_thousand_nodes_can_be_searched_panned_and_zoomed(page, saved, tmp_pat
     expect(status).to_have_text("match 200 of 200")
     expect(selected.locator("title")).to_have_text("layer199/Softmax")
     selected.click()
-    page.keyboard.press("Escape")
-    expect(selected).to_be_in_viewport()
+    assert selected.bounding_box()["y"] < page.get_by_label("Inspector").bounding_box()["y"] - 100
 
     start = selected.bounding_box()
     page.mouse.move(start["x"], start["y"])
     page.mouse.down()
-    page.mouse.move(start["x"], start["y"] + 100, steps=2)
+    page.mouse.move(start["x"], start["y"] + 50, steps=2)
     page.mouse.up()
-    assert selected.bounding_box()["y"] == pytest.approx(start["y"] + 100, abs=2)
+    assert selected.bounding_box()["y"] == pytest.approx(start["y"] + 50, abs=2)
     before.get_by_label("Zoom in").click()
     assert selected.bounding_box()["width"] > 1.3 * start["width"]
 

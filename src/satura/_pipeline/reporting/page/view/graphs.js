@@ -67,10 +67,10 @@ export class GraphsTab {
       isPort(picked)
         ? isPort(box) && box.title === picked.title
         : box.origins.some((name) => picked.origins.includes(name));
+    this.#inspector.showBox(picked); // first, since it makes room to scroll the last boxes up
     this.element.scrollIntoView();
     for (const pane of this.#panes) {
       pane.select(pane === source ? (box) => box === picked : related, true);
     }
-    this.#inspector.showBox(picked);
   }
 }
