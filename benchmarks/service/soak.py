@@ -27,7 +27,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 
 from support import servers, uploads
 
-MIX = {"good": 8, "duplicate": 5, "truncated": 3, "oversized": 2, "exploding": 2}
+MIX = {"good": 7, "duplicate": 6, "truncated": 3, "oversized": 3, "exploding": 1}
 UPLOAD_LIMIT = 4 * 2**20
 REFUSALS = {"truncated": "422 invalid-model", "oversized": "413 too-large"}
 #: A client waits its turn behind the 15 others.
@@ -58,6 +58,8 @@ def send(server: servers.Server, case: Case) -> str:
     """How the request ended. Every other one is asynchronous."""
     response = server.optimize(
         case.content,
+        # Without this, ten requests would take most of the run.
+        {"max_seconds": 3} if case.kind == "exploding" else {},
         rules={"explode.egg": uploads.EXPLODING} if case.kind == "exploding" else {},
         headers={"Prefer": "respond-async"} if case.number % 2 else {},
     )
