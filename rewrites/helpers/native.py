@@ -7,12 +7,15 @@ import math
 import numpy as np
 
 from satura.ir import ops
-from satura.ir.dims import Dim, Shape, product
+from satura.ir.dims import Dim, Shape, product, substitute, symbols
 from satura.ir.dtypes import widened
 from satura.ir.graph import Node, postorder
 from satura.ir.types import Ints
 from satura.rewrites.helpers.axes import keeps_order
 from satura.rewrites.helpers.registry import Context, helper
+
+#: Large enough that no rule holds a form back as too small to pay. Extraction still prices it.
+_TYPICAL_SIZE = 256
 
 #: Operators that leave a dense operand dense, as folding a scale or merging layers does.
 _KEEP_DENSITY = (
@@ -89,3 +92,10 @@ def permutation_across(source: Shape, result: Shape, perm: Ints) -> Ints | None:
 @helper("moves-elements")
 def moves_elements(shape: Shape, perm: Ints) -> bool:
     return not keeps_order(shape, perm)
+
+
+@helper("typical-elements")
+def typical_elements(x: Node) -> int | None:
+    count = product(x.shape)
+    count = substitute(count, dict.fromkeys(symbols(count), _TYPICAL_SIZE))
+    return count if isinstance(count, int) else None

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import satura
+from satura._pipeline import rewriting
 from satura._pipeline.execution.cache import Cache
 from satura._pipeline.result import contents_of
 from support.expansions import normal
@@ -98,6 +99,18 @@ def test_shapes_share_packed_weights_and_are_compiled_once():
     first, second, again = (build.compiled for build, _ in trace)
     assert again is first and second is not first
     assert first.weights and list(map(id, first.weights)) == list(map(id, second.weights))
+
+
+def test_a_nearby_shape_needs_no_new_search(monkeypatch):
+    searched, saturate = [], rewriting.saturate
+    session = satura.optimize(DYNAMIC, verify=False).session()
+    assert_runs_as(session, DYNAMIC, x=normal(20, 24))
+    monkeypatch.setattr(rewriting, "saturate", lambda *x: searched.append(x) or saturate(*x))
+    for rows in 2, 21, 300:
+        assert_runs_as(session, DYNAMIC, x=normal(rows, 24))
+    assert not searched
+    assert_runs_as(session, DYNAMIC, x=normal(1000, 24))
+    assert len(searched) == 1
 
 
 def test_the_cache_drops_what_was_used_longest_ago():

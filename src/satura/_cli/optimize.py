@@ -44,6 +44,12 @@ def optimize(
     max_iterations: Annotated[int | None, typer.Option(help="Of each saturation phase.")] = None,
     max_enodes: Annotated[int | None, typer.Option(help="The largest e-graph.")] = None,
     max_seconds: Annotated[float | None, typer.Option(help="Of saturation or extraction.")] = None,
+    tune: Annotated[
+        bool, typer.Option("--tune", help="Time the best few schedules of each kernel.")
+    ] = False,
+    dump: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write each stage there as it ends.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only errors.")] = False,
 ) -> None:
@@ -70,6 +76,8 @@ def optimize(
             max_iterations=max_iterations,
             max_enodes=max_enodes,
             max_seconds=max_seconds,
+            tune=tune,
+            dump=dump,
             progress=progress,
         )
         progress("save")

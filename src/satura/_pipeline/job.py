@@ -40,6 +40,10 @@ class Candidate(Protocol):
     @property
     def searches(self) -> Sequence[Rewritten]: ...
 
+    @property
+    def killers(self) -> Sequence[RejectedRule]:
+        """The rules that killed a child process while this was made, and were left out."""
+
 
 C = TypeVar("C", bound=Candidate)
 
@@ -52,6 +56,10 @@ class Portable:
     @property
     def searches(self) -> Sequence[Rewritten]:
         return [self.build.rewritten]
+
+    @property
+    def killers(self) -> Sequence[RejectedRule]:
+        return self.build.rewritten.rejected
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,10 @@ class Native:
     @property
     def searches(self) -> Sequence[Rewritten]:
         return [build.rewritten for build in self.builds]
+
+    @property
+    def killers(self) -> Sequence[RejectedRule]:
+        return self.form.rejected
 
 
 class Job:
@@ -107,7 +119,7 @@ class Job:
             return Portable(build, self._verifier.check_portable(build.model))
 
     def _make_native(self, recipe: Recipe) -> Native:
-        form = NativeForm(self.model, recipe, self.driver)
+        form = NativeForm(self.model, self.options.shapes, recipe, self.driver)
         whole = form.compile_whole(self.interface)
         runs: list[tuple[Feeds, Trace]] = []
 
@@ -133,9 +145,8 @@ class Job:
     def _verified(self, subject: str, make: Callable[[Recipe], C]) -> C:
         while True:
             candidate = make(self.recipe)
-            for search in candidate.searches:
-                for entry in search.rejected:
-                    self._reject(entry)
+            for entry in candidate.killers:
+                self._reject(entry)
             if candidate.check.passed is not False:
                 return candidate
             failure = f"the {subject} differs from the original model: {candidate.check.reason}"

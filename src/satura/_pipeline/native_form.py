@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -11,18 +12,24 @@ from satura._pipeline.execution import segments
 from satura._pipeline.execution.planner import Planner, refuse
 from satura._pipeline.execution.specializer import Specializer
 from satura._pipeline.interface import Interface
+from satura._pipeline.model_interface import interface_of
 from satura._pipeline.recipe import Recipe
 from satura._pipeline.report import RejectedRule
+from satura._pipeline.rewriting import Rewritten
 from satura._pipeline.stages import Driver, NativeBuild
+from satura._pipeline.templates import Templates
+from satura.ir.cost import CostModel
 from satura.ir.dtypes import Array
 from satura.ir.graph import Graph, Node
-from satura.onnx_io import Model
+from satura.lowering import NativeCost
+from satura.onnx_io import Model, input_types
+from satura.onnx_io.inputs import Shapes
 from satura.onnx_io.obstacles import Obstacle
 
 
 class NativeForm:
-    def __init__(self, model: Model, recipe: Recipe, driver: Driver) -> None:
-        self._builder = _Builder(recipe, driver)
+    def __init__(self, model: Model, shapes: Shapes | None, recipe: Recipe, driver: Driver) -> None:
+        self._builder = _Builder(model, shapes, recipe, driver)
         planner = Planner(
             self._builder.import_graph, self._builder.build, self._builder.note_fallback
         )
@@ -54,9 +61,9 @@ class NativeForm:
 class _Builder:
     """Apart from NativeForm, so that no cycle of references keeps packed weights alive."""
 
-    def __init__(self, recipe: Recipe, driver: Driver) -> None:
-        self._recipe = recipe
-        self._driver = driver
+    def __init__(self, model: Model, shapes: Shapes | None, recipe: Recipe, driver: Driver) -> None:
+        self._model, self._shapes = model, shapes
+        self._recipe, self._driver = recipe, driver
         self.fallback: dict[str, Obstacle] = {}
         self.rejected: list[RejectedRule] = []
 
@@ -64,11 +71,26 @@ class _Builder:
         return self._driver.run(stages.IMPORT, model, known=known)
 
     def build(self, graph: Graph) -> NativeBuild:
-        built = stages.build_native(graph, self._recipe, self._driver)
-        if rejected := built.rewritten.rejected:
-            self.rejected += rejected
-            self._recipe = self._recipe.without([entry.rule for entry in rejected])
-        return built
+        if self._templates:
+            rewritten = self._templates.rewrite(graph, self._search)
+        else:
+            rewritten = self._search(graph, NativeCost(self._recipe.target))
+        return stages.build_native(rewritten, self._recipe, self._driver)
+
+    @cached_property
+    def _templates(self) -> Templates | None:
+        model = self._model
+        if model.defaults or interface_of(model, input_types(model, self._shapes)).is_static:
+            return None
+        symbolic = self._driver.run(stages.IMPORT, model, self._shapes)
+        return Templates(symbolic, NativeCost(self._recipe.target))
+
+    def _search(self, graph: Graph, cost_model: CostModel) -> Rewritten:
+        rewritten = stages.rewrite_native(graph, cost_model, self._recipe, self._driver)
+        if rewritten.rejected:
+            self.rejected += rewritten.rejected
+            self._recipe = self._recipe.without([entry.rule for entry in rewritten.rejected])
+        return rewritten
 
     def note_fallback(self, obstacles: Sequence[Obstacle]) -> None:
         if not self._recipe.fallback:

@@ -14,6 +14,7 @@ from satura._pipeline.execution.specializer import Specializer
 from satura._pipeline.interface import Feeds, Interface
 from satura._pipeline.job import Job
 from satura._pipeline.model_interface import interface_of
+from satura._pipeline.native_form import NativeForm
 from satura._pipeline.native_program import NativeProgram
 from satura._pipeline.options import Options
 from satura._pipeline.progress import Progress
@@ -49,6 +50,7 @@ def optimize(
     max_iterations: int | None = None,
     max_enodes: int | None = None,
     max_seconds: float | None = None,
+    tune: bool = False,
     limits: Limits | None = None,
     progress: Progress | None = None,
     dump: PathLike | None = None,
@@ -73,6 +75,7 @@ def optimize(
         max_iterations: The most iterations of each phase of saturation.
         max_enodes: The most terms that each phase may add to the e-graph.
         max_seconds: The backstop on the clock, for saturation and for extraction each.
+        tune: Whether to time the best few schedules of each kernel on this machine.
         limits: Bounds on the model's nodes, nesting and folded constants.
         progress: Called with the name of each stage as it starts.
         dump: A folder that gets the text of each stage as it ends.
@@ -97,6 +100,7 @@ def optimize(
             "max_iterations": max_iterations,
             "max_enodes": max_enodes,
             "max_seconds": max_seconds,
+            "tune": tune,
         }
     )
     driver = Driver(progress, None if dump is None else Path(dump))
@@ -137,8 +141,16 @@ class _Optimized:
         return native.whole.compiled if native and native.whole else None
 
     def specializer(self) -> Specializer:
-        assert self._job.native
-        return self._job.native.form.specializer
+        return self._form.specializer
+
+    @cached_property
+    def _form(self) -> NativeForm:
+        """The code for the samples of a dynamic model suits no real shape, so that starts anew."""
+        job = self._job
+        assert job.native
+        if job.interface.is_static:
+            return job.native.form
+        return NativeForm(job.model, job.options.shapes, job.recipe, job.driver)
 
     def write(self, folder: Path, report: dict[str, Any]) -> list[str]:
         job = self._job

@@ -75,3 +75,5 @@ class Options(RemoteOptions):
     """`host`, the name of a preset, or a target file."""
     rules: Annotated[tuple[Path, ...], BeforeValidator(_one_or_many)] = ()
     """Extra `.egg` files, or folders of them."""
+    tune: bool = False
+    """Whether to time the best few schedules of each kernel, and keep the winners in a cache."""

@@ -27,6 +27,7 @@ class Recipe:
     disable: tuple[str, ...]
     budget: Budget
     fallback: bool
+    tune: bool
     limits: Limits
 
     @staticmethod
@@ -44,6 +45,7 @@ class Recipe:
             disable=options.disable,
             budget=Budget(**{name: value for name, value in budget.items() if value is not None}),
             fallback=options.fallback,
+            tune=options.tune,
             limits=limits or Limits(),
         )
 
@@ -76,5 +78,6 @@ class Recipe:
             disable=tuple(data["disable"]),
             budget=Budget(**data["budget"]),
             fallback=data["fallback"],
+            tune=data["tune"],
             limits=Limits(**data["limits"]),
         )

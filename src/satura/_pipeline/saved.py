@@ -79,4 +79,4 @@ class Saved:
         except _MALFORMED as error:
             raise layout.damaged(self._folder / layout.MANIFEST, repr(error)) from None
         model = dataclasses.replace(self._model, limits=recipe.limits)
-        return NativeForm(model, recipe, Driver()).specializer
+        return NativeForm(model, None, recipe, Driver()).specializer

@@ -11,11 +11,14 @@ from typing import Generic, ParamSpec, TypeVar
 import onnx.printer
 
 from satura import codegen, lowering, onnx_io, runtime
+from satura._pipeline.collector import collector_paused
 from satura._pipeline.native_program import NativeProgram
 from satura._pipeline.progress import Progress, Stopwatch
 from satura._pipeline.recipe import Recipe
 from satura._pipeline.rewriting import Rewritten, rewrite
+from satura._pipeline.tuning import tuned
 from satura.ir import ops, verifier
+from satura.ir.cost import CostModel
 from satura.ir.dtypes import Array
 from satura.ir.graph import Graph, Node
 from satura.ir.loops.program import Program
@@ -38,6 +41,10 @@ class Stage(Generic[P, T]):
     text: Callable[[T], str] | None = None
 
 
+def _lower(graph: Graph, target: Target, tune: bool) -> Program:
+    return tuned(graph, target) if tune else lowering.lower(graph, target)
+
+
 def _compile(program: Program, target: Target) -> NativeProgram:
     code = codegen.compile_program(program, target)
     return NativeProgram(code, runtime.place_weights(program.weights))
@@ -53,7 +60,7 @@ REWRITE = Stage(
     "rewrite", rewrite, lambda x: verifier.verify(x.graph), lambda x: graph_text(x.graph)
 )
 EXPORT = Stage("export", onnx_io.export_graph, text=_nodes_text)
-LOWER = Stage("lower", lowering.lower, verify_program, program_text)
+LOWER = Stage("lower", _lower, verify_program, program_text)
 COMPILE = Stage("compile", _compile)
 
 
@@ -65,7 +72,7 @@ class Driver:
         self._numbers = itertools.count(1)
 
     def run(self, stage: Stage[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
-        with self.stopwatch.stage(stage.name):
+        with self.stopwatch.stage(stage.name), collector_paused():
             result = stage.run(*arguments, **keywords)
             if self._dump and stage.text:
                 self._dump.mkdir(parents=True, exist_ok=True)
@@ -101,16 +108,16 @@ def build_portable(graph: Graph, model: Model, recipe: Recipe, driver: Driver) -
     return PortableBuild(rewritten, driver.run(EXPORT, rewritten.graph, model))
 
 
-def build_native(graph: Graph, recipe: Recipe, driver: Driver) -> NativeBuild:
-    """`graph` is static, and has no opaque node."""
-    rewritten = rewrite_native(graph, recipe, driver)
-    program = driver.run(LOWER, rewritten.graph, recipe.target)
-    return NativeBuild(rewritten, program, driver.run(COMPILE, program, recipe.target))
-
-
-def rewrite_native(graph: Graph, recipe: Recipe, driver: Driver) -> Rewritten:
-    cost_model = lowering.NativeCost(recipe.target)
+def rewrite_native(
+    graph: Graph, cost_model: CostModel, recipe: Recipe, driver: Driver
+) -> Rewritten:
+    """`graph` has no opaque node."""
     return driver.run(REWRITE, without_onnx_spellings(graph), cost_model, recipe, native=True)
+
+
+def build_native(rewritten: Rewritten, recipe: Recipe, driver: Driver) -> NativeBuild:
+    program = driver.run(LOWER, rewritten.graph, recipe.target, recipe.tune)
+    return NativeBuild(rewritten, program, driver.run(COMPILE, program, recipe.target))
 
 
 def without_onnx_spellings(graph: Graph) -> Graph:
