@@ -8,7 +8,11 @@ import pytest
 from playwright.sync_api import expect
 
 import satura
+from satura._pipeline.reporting.drawing import graph_data
+from satura._pipeline.reporting.fusions import kernel_regions
 from satura._pipeline.reporting.page import report_html
+from satura.ir import ops
+from support.kernels import graph_of, tensor
 from support.pages import MARKUP, cells, marked_up_model, open_graphs, open_tab
 from support.results import model_of
 
@@ -112,9 +116,27 @@ def test_segments_around_a_fallback_and_a_loop(page, tmp_path):
     columns = open_tab(page, "Kernels").locator(".column")
     assert columns.count() == sum(len(program["calls"]) for program in programs)
     open_tab(page, "Memory").get_by_label("Segment").select_option(index=1)
-    _, after = open_graphs(page)
-    after.get_by_label("Form").select_option("Native segment 2")
-    expect(after.locator("text.title", has_text="Exp")).to_be_visible()
+    before, after = open_graphs(page)
+    before.locator(".box", has=page.locator("text.title", has_text="Exp")).click()
+    expect(after.get_by_label("Form")).to_have_value("Native segment 2")
+    after.get_by_label("Form").select_option(index=1)  # the body of the Scan
+    after.locator(".box", has=page.locator("text.title", has_text="Tanh")).click()
+    expect(page.locator(".loops")).to_contain_text("tanh")
+
+
+def test_a_value_that_two_kernels_compute_is_drawn_in_both():
+    x = tensor("x", 8)
+    shared = ops.Unary(ops.UnaryFn.NEG)(ops.Load()(x))
+    first = ops.Store()(ops.Unary(ops.UnaryFn.EXP)(shared))
+    graph = graph_of(ops.Store()(ops.Binary(ops.BinaryFn.ADD)(shared, ops.Load()(first))))
+    nodes = graph_data(graph, kernel_regions(graph))["nodes"]
+    assert [(node["op"], node["kernel"], node["inputs"]) for node in nodes] == [
+        ("Input", None, []),
+        ("Neg", 0, [0]),
+        ("Exp", 0, [1]),
+        ("Neg", 1, [0]),
+        ("Add", 1, [3, 2]),
+    ]
 
 
 def layered_graph(layers):
@@ -123,8 +145,17 @@ def layered_graph(layers):
 
     def add(op, *inputs, name=None):
         origins = [] if name else [f"layer{len(nodes) // 5}/{op}"]
-        facts = {"type": "f32[8]", "constants": [], "kernel": None, "origins": origins}
-        nodes.append({"id": len(nodes), "op": op, "name": name, "inputs": inputs, **facts})
+        facts = {"type": "f32[8]", "constants": [], "kernel": None, "bodies": []}
+        nodes.append(
+            {
+                "id": len(nodes),
+                "op": op,
+                "name": name,
+                "inputs": inputs,
+                "origins": origins,
+                **facts,
+            }
+        )
         return len(nodes) - 1
 
     x, mask = add("Input", name="x"), add("Input", name="mask")

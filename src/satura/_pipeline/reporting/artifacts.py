@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from satura import codegen
+from satura._pipeline.graphs import bodies, nested_nodes
 from satura._pipeline.job import Job
 from satura._pipeline.reporting.drawing import graph_data, graph_dot
 from satura._pipeline.reporting.fusions import kernel_regions
@@ -78,7 +79,8 @@ def details(job: Job) -> dict[str, Any]:
 
 def _program_data(build: NativeBuild) -> dict[str, Any]:
     graph, program = build.rewritten.graph, build.program
-    regions = kernel_regions(graph)
+    graphs = [graph, *(body for node in nested_nodes(graph) for body in bodies(node.op))]
+    regions = {value: region for x in graphs for value, region in kernel_regions(x).items()}
     numbers: dict[Node | None, int] = {node: number for number, node in enumerate(regions)}
     return {
         "graph": graph_data(graph, regions),

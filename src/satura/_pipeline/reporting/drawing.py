@@ -3,42 +3,52 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from satura._pipeline.graphs import operator_name
+from satura._pipeline.graphs import bodies, operator_name
 from satura.ir import ops
 from satura.ir.graph import Graph, Node, postorder
 from satura.lowering.regions import Region
 from satura.rewrites import EClass
 
 
-def graph_data(graph: Graph, regions: dict[Node, Region] | None = None) -> dict[str, Any]:
-    """Constants are listed with their readers, and a native graph's Loads and Stores become the
-    number of the kernel that each node is in.
+def graph_data(graph: Graph, regions: Mapping[Node, Region] = {}) -> dict[str, Any]:
+    """Constants are listed with their readers, and bodies with their branch or loop.
+
+    For a native graph, `regions` numbers the kernels. Each kernel has nodes of its own, so a value
+    that two of them compute is there twice.
     """
-    kernels = {x: i for i, region in enumerate((regions or {}).values()) for x in region.members}
-    drawn = postorder(
-        [*graph.inputs, *map(_unmarked, graph.outputs)],
-        lambda node: [_unmarked(x) for x in node.inputs if not x.is_constant],
-    )
-    ids = {node: i for i, node in enumerate(drawn)}
-    nodes = [
-        {
-            "id": ids[node],
-            "op": "Constant" if node.is_constant else operator_name(node),
-            "name": node.op.label if isinstance(node.op, ops.Input) else None,
-            "type": str(node.type),
-            "inputs": [ids[_unmarked(x)] for x in node.inputs if not x.is_constant],
-            "constants": [str(x.type) for x in node.inputs if x.is_constant],
-            "origins": list(graph.origins.get(node, ())),
-            "kernel": kernels.get(node),
-        }
-        for node in drawn
-    ]
+    kernels = {value: number for number, value in enumerate(regions)}
+    nodes: list[dict[str, Any]] = []
+    ids: dict[Node, int] = {}
+
+    def operands(value: Node) -> list[Node]:
+        read = regions[value].operands if value in regions else value.inputs
+        return [x for x in read if not x.is_constant]
+
+    for value in postorder([*graph.inputs, *graph.outputs], operands):
+        for node in regions[value].members if value in regions else (value,):
+            inputs = [ids[_loaded(x)] for x in node.inputs if not x.is_constant]
+            if isinstance(node.op, ops.Store | ops.InPlace) and inputs:
+                ids[node] = inputs[0]
+                continue
+            ids[node] = len(nodes)
+            nodes.append(
+                {
+                    "id": ids[node],
+                    "op": "Constant" if node.is_constant else operator_name(node),
+                    "name": node.op.label if isinstance(node.op, ops.Input) else None,
+                    "type": str(node.type),
+                    "inputs": inputs,
+                    "constants": [str(x.type) for x in node.inputs if x.is_constant],
+                    "origins": list(graph.origins.get(node, ())),
+                    "kernel": kernels.get(value),
+                    "bodies": [graph_data(body, regions) for body in bodies(node.op)],
+                }
+            )
     outputs = [
-        {"name": name, "node": ids[_unmarked(node)]}
-        for name, node in zip(graph.output_names, graph.outputs)
+        {"name": name, "node": ids[node]} for name, node in zip(graph.output_names, graph.outputs)
     ]
     return {"nodes": nodes, "outputs": outputs}
 
@@ -80,10 +90,8 @@ def egraph_dot(classes: Sequence[EClass]) -> str:
     return "\n".join([*lines, *edges, "}\n"])
 
 
-def _unmarked(node: Node) -> Node:
-    while isinstance(node.op, ops.Load | ops.Store):
-        node = node.inputs[0]
-    return node
+def _loaded(node: Node) -> Node:
+    return node.inputs[0] if isinstance(node.op, ops.Load) else node
 
 
 def _quoted(*lines: str) -> str:

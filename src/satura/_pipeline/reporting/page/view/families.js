@@ -5,7 +5,7 @@ const PATTERNS = {
   convolution: /Conv|Winograd|Depthwise/,
   product: /MatMul|Gemm|Einsum|Product/,
   reduction: /Reduce|Norm|Softmax|Pool|ArgM|Sort|CumSum/,
-  movement: /Reshape|Transpose|Broadcast|Slice|Pad|Concat|Gather|Scatter|Staged|InPlace|Buffered/,
+  movement: /Reshape|Transpose|Broadcast|Slice|Pad|Concat|Gather|Scatter|Staged|Buffered/,
 };
 
 export const FAMILY_NAMES = {

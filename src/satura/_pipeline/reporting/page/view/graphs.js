@@ -3,35 +3,28 @@
 import { boxesOf } from "view/boxes.js";
 import { html } from "view/dom.js";
 import { Pane } from "view/pane.js";
-import { choice } from "view/widgets.js";
+import { withBodies } from "view/programs.js";
 
 const HINT =
   "Click a node to find it on the other side, and a kernel for its loop IR. " +
   "Drag to pan; Ctrl and the wheel zoom.";
 
 export class GraphsTab {
-  #imported;
-  #results;
+  #before;
+  #after;
   #inspector;
   #panes;
-  #ready;
 
   constructor(details, programs, inspector) {
-    this.#imported = boxesOf(details.imported);
-    this.#results = [
-      ...programs.map(({ name, graph, calls }) => ({ name, boxes: boxesOf(graph, calls) })),
-      { name: "Portable graph", boxes: boxesOf(details.portable) },
-    ];
+    this.#before = formsOf({ name: "As imported", graph: details.imported });
+    this.#after = [...programs, { name: "Portable graph", graph: details.portable }].flatMap(formsOf);
     this.#inspector = inspector;
   }
 
   build() {
-    const names = this.#results.map((result) => result.name);
-    const form = choice("Form", names, (index) => after.show(this.#results[index].boxes));
-    const before = new Pane("Before", html("span", "As imported"), (box) => this.#pick(box, before));
-    const after = new Pane("After", form, (box) => this.#pick(box, after));
+    const before = new Pane("Before", this.#before, (box) => this.#pick(box, before));
+    const after = new Pane("After", this.#after, (box) => this.#pick(box, after));
     this.#panes = [before, after];
-    this.#ready = Promise.all([before.show(this.#imported), after.show(this.#results[0].boxes)]);
     this.element = html(
       "div.graphs",
       html("div.toolbar", this.#searchControls(), html("span.note", HINT)),
@@ -41,10 +34,9 @@ export class GraphsTab {
   }
 
   /** Selects whatever came from the ONNX node of this name. */
-  async showOrigin(name) {
-    await this.#ready;
+  showOrigin(name) {
     this.element.scrollIntoView();
-    for (const pane of this.#panes) pane.select((box) => box.origins.includes(name), true);
+    for (const pane of this.#panes) pane.find((box) => box.origins.includes(name));
   }
 
   #searchControls() {
@@ -69,8 +61,10 @@ export class GraphsTab {
         : box.origins.some((name) => picked.origins.includes(name));
     this.#inspector.showBox(picked); // first, since it makes room to scroll the last boxes up
     this.element.scrollIntoView();
-    for (const pane of this.#panes) {
-      pane.select(pane === source ? (box) => box === picked : related, true);
-    }
+    for (const pane of this.#panes) pane.find(pane === source ? (box) => box === picked : related);
   }
+}
+
+function formsOf({ name, graph, calls }) {
+  return withBodies(name, graph).map((x) => ({ name: x.name, boxes: boxesOf(x.graph, calls) }));
 }

@@ -16,15 +16,11 @@ export function subtitle({ native, options, satura }) {
 
 export function headline(report) {
   const { verification, before, after, native } = report;
-  const { text, tone } = verdict(verification.passed);
-  const how = verification.oracle
-    ? `against ${verification.oracle}, on ${plural(verification.samples, "sample")}`
-    : verification.reason;
   return html(
     "div",
     html(
       "div.figures",
-      figure("Verification", text, how, tone),
+      verificationFigure(verification),
       figure("Portable model", `${count(before.nodes)} → ${count(after.nodes)}`, "ONNX nodes"),
       nativeFigures(native),
     ),
@@ -32,9 +28,15 @@ export function headline(report) {
   );
 }
 
+function verificationFigure({ passed, reason, oracle, samples, portable }) {
+  const { text, tone } = verdict(passed);
+  if (passed === null) return figure("Verification", portable?.passed ? "In part" : text, reason, tone);
+  return figure("Verification", text, `against ${oracle}, on ${plural(samples, "sample")}`, tone);
+}
+
 function nativeFigures(native) {
   if (!native) return figure("Native code", "None", "only the portable model was asked for");
-  if (!native.shapes) return figure("Native code", "On first use", "for the shapes of each call");
+  if (!native.shapes) return figure("Native code", "None yet", "what can be native is compiled on first use");
   const weights = `for each call, beside ${size(native.weight_bytes)} of weights`;
   const calls = `predicted, in ${plural(native.calls.length, "kernel call")}`;
   return [

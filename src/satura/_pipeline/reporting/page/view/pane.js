@@ -4,25 +4,30 @@ import { fill, html } from "view/dom.js";
 import { Drawing } from "view/drawing.js";
 import { count, plural } from "view/format.js";
 import { Viewport } from "view/viewport.js";
-import { empty } from "view/widgets.js";
+import { choice, empty } from "view/widgets.js";
 
 const ZOOM_STEP = 1.4;
 
 export class Pane {
   #onclick;
   #label;
+  #forms;
+  #choice;
+  #shown;
   #body = html("div.pane-body");
   #status = html("span.note", { role: "status" });
   #drawings = new Map();
-  #wanted;
   #drawing = null;
   #viewport = null;
   #query = "";
   #matches = [];
   #current = 0;
 
-  constructor(label, control, onclick) {
+  /** `forms` are the graphs to choose from, as {name, boxes}. */
+  constructor(label, forms, onclick) {
     this.#label = label;
+    this.#forms = forms;
+    this.#choice = choice("Form", forms.map((form) => form.name), (index) => this.#choose(index));
     this.#onclick = onclick;
     const button = (text, name, act) =>
       html("button", { type: "button", "aria-label": name, onclick: () => this.#viewport && act() }, text);
@@ -32,18 +37,36 @@ export class Pane {
       button("+", "Zoom in", () => this.#viewport.zoom(ZOOM_STEP)),
       button("Fit", "Fit the whole graph", () => this.#viewport.fit()),
     );
+    const control = forms.length > 1 ? this.#choice : forms[0].name;
     const header = html("header", html("h2", label), control, this.#status, buttons);
     this.element = html("section.pane", { "aria-label": label }, header, this.#body);
+    this.#choose(0);
   }
 
-  async show(boxes) {
-    this.#wanted = boxes;
+  /** Selects the boxes that pass a test, in another form if this one has none. */
+  async find(test) {
+    const has = (form) => form.boxes.some(test);
+    if (!has(this.#form()) && this.#forms.some(has)) this.#choose(this.#forms.findIndex(has));
+    await this.#shown;
+    this.#select(test);
+  }
+
+  #form() {
+    return this.#forms[this.#choice.selectedIndex];
+  }
+
+  #choose(index) {
+    this.#choice.selectedIndex = index;
+    this.#shown = this.#show(this.#form().boxes);
+  }
+
+  async #show(boxes) {
     this.#drawing = this.#viewport = null;
     fill(this.#status);
     fill(this.#body, empty(`Laying out ${plural(boxes.length, "node")}…`));
     if (!this.#drawings.has(boxes)) this.#drawings.set(boxes, Drawing.of(boxes, this.#onclick));
     const drawing = await this.#drawings.get(boxes).catch((error) => error);
-    if (this.#wanted !== boxes) return;
+    if (this.#form().boxes !== boxes) return;
     if (drawing instanceof Error) {
       fill(this.#body, empty(`The layout failed (${drawing.message}). Downloads has a DOT file.`));
       return;
@@ -80,12 +103,12 @@ export class Pane {
     }
     this.#current = (this.#current + distance + length) % length;
     fill(this.#status, `match ${count(this.#current + 1)} of ${count(length)}`);
-    this.select((box) => box === this.#matches[this.#current], true);
+    this.#select((box) => box === this.#matches[this.#current]);
   }
 
-  select(test, reveal) {
+  #select(test) {
     const boxes = this.#drawing?.boxes.filter(test) ?? [];
     this.#drawing?.select(boxes);
-    if (reveal && boxes.length) this.#viewport.reveal(boxes[0]);
+    if (boxes.length) this.#viewport.reveal(boxes[0]);
   }
 }

@@ -5,9 +5,10 @@ import { familyOf, titleOf } from "view/families.js";
 export function readPrograms(details) {
   let number = 0;
   return details.programs.map((program, index) => {
-    const members = grouped(program.graph.nodes, (node) => node.kernel);
+    const kernelsOf = ({ graph }) => [...grouped(graph.nodes, (node) => node.kernel)];
+    const members = new Map(withBodies("", program.graph).flatMap(kernelsOf));
     const calls = program.calls.map((call) => {
-      // Calls in the bodies of branches and loops have no region in the graph that is drawn.
+      // A copy, or the counting of a loop, computes no region of the graph.
       const nodes = call.region === null ? [] : (members.get(call.region) ?? []);
       const operators = nodes.map((node) => node.op);
       return {
@@ -23,6 +24,17 @@ export function readPrograms(details) {
     const name = details.programs.length > 1 ? `Native segment ${index + 1}` : "Native kernels";
     return { ...program, name, calls };
   });
+}
+
+/** A graph, and then the bodies of its branches and loops, as {name, graph}. */
+export function withBodies(name, graph) {
+  const inner = graph.nodes.flatMap(({ op, origins, bodies }) =>
+    bodies.flatMap((body, index) => {
+      const part = bodies.length > 1 ? ["Then", "Else"][index] : "Body";
+      return withBodies(`↳ ${part} of ${origins[0] ?? op}`, body);
+    }),
+  );
+  return [{ name, graph }, ...inner];
 }
 
 export function grouped(items, key) {
