@@ -17,6 +17,7 @@ from satura.ir.dtypes import Array, DType
 from satura.ir.errors import InputError, InvalidIRError
 from satura.ir.graph import Node, postorder
 from satura.ir.interpreter import bind_symbols
+from satura.ir.ops.packed import Panels
 from satura.rewrites.checking.leaves import ordinary_values
 from satura.rewrites.language import Fused
 
@@ -82,7 +83,7 @@ def _apply(node: Node, operands: list[Array], draw: Draw) -> Array:
             return draw.inputs[node]
         case Fused():
             return operands[0]
-        case ops.Bitcast():
+        case ops.Bitcast() | Panels():  # what these give depends on their operand's width
             operands = [operands[0].astype(node.inputs[0].dtype.numpy)]
         case ops.Cast(dtype) if dtype.is_integer and node.inputs[0].dtype.is_float:
             least, greatest = dtype.limits

@@ -13,8 +13,9 @@ from satura.rewrites.language import Operator
 from satura.rewrites.patterns import Attribute
 from satura.rewrites.rule import Rule
 from satura.rewrites.rulebook import RuleBook
+from satura.rewrites.saturation import Saturated
 from satura.rewrites.scripts import run_script
-from satura.rewrites.terms import Application, Terms
+from satura.rewrites.terms import Application
 
 
 @dataclass(frozen=True)
@@ -32,19 +33,22 @@ def read_examples(path: Path, book: RuleBook) -> Iterator[Examples]:
         default = book.named(f"{path.parent.name}/{path.stem}")
     except OptionError:
         default = [rule for rule in book.loaded if not rule.is_builtin]
-    yield _examples(run_script(path, book, default).terms)
+    yield _examples(run_script(path, book, default), book)
     for case in read_cases(path, book):
-        yield _examples(case.run_match().terms)
+        yield _examples(case.run_match(), book)
+        if not case.rule.is_builtin:  # those have a test of their own
+            case.run()
 
 
-def _examples(terms: Terms) -> Examples:
-    equations = []
+def _examples(run: Saturated, book: RuleBook) -> Examples:
+    terms, equations = run.terms, []
     for left, right, reason in terms.equations:
         if reason:
             matched = dict(_matched_terms(reason))
             sides = [replaced(terms.nodes[side], matched) for side in (left, right)]
             equations.append((reason.rule, sides[0], sides[1]))
-    premises = {reason.rule for _, reason in (*terms.rows, *terms.requests) if reason}
+    applied = {name for name, rule in run.statistics.rules.items() if rule.matches}
+    premises = {rule for rule in book.loaded if rule.name in applied and not rule.has_equation}
     return Examples(equations, premises)
 
 

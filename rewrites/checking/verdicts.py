@@ -87,9 +87,8 @@ def _add_examples(
             compared += trial.is_telling
             if trial.difference:
                 found.counterexample = f"{counterexample(trial.difference, {})}\n  in {path}"
-    for rule in examples.premises:
-        if compared and not rule.has_equation:
-            findings[rule].instances += 1
+    for rule in examples.premises if compared else ():
+        findings[rule].instances += 1
 
 
 def _verdict(rule: Rule, found: Findings, supported: int) -> Verdict:

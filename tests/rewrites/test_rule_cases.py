@@ -1,5 +1,6 @@
 """Runs the `case` commands of the .egg tests, and requires a near miss for every guard."""
 
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from satura.rewrites import load_rules
 from satura.rewrites.cases import read_cases
+from satura.rewrites.language import public_language
 
 FOLDER = Path(__file__).parent / "rules"
 TESTS = [path for path in sorted(FOLDER.glob("*/*.egg")) if "(case " in path.read_text()]
@@ -37,3 +39,9 @@ def test_every_rule_has_a_match_and_every_guard_a_near_miss(path):
         if not refusals[rule][guard.text] and not only_names_a_value(guard, rule)
     ]
     assert untested == []
+
+
+def test_the_reference_names_everything_in_the_language():
+    page = (Path(__file__).parents[2] / "docs" / "rules.md").read_text()
+    words = set(re.split(r"[\s`()]+", page))
+    assert set(public_language().names) - words == set()
