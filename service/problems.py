@@ -9,6 +9,9 @@ from pydantic import BaseModel, ConfigDict
 
 from satura.ir import errors
 
+#: A detail may quote a name of any length from an upload.
+_MAX_DETAIL_LENGTH = 10_000
+
 
 class Problem(BaseModel):
     """What went wrong. Programs should match on `type`, and show `detail`."""
@@ -53,6 +56,8 @@ class Kind(Enum):
         self.title = title
 
     def problem(self, detail: str) -> Problem:
+        # JSON can hold half of a surrogate pair, which UTF-8 cannot.
+        detail = detail[:_MAX_DETAIL_LENGTH].encode(errors="backslashreplace").decode()
         name = self.name.lower().replace("_", "-")
         return Problem(
             type=f"urn:satura:{name}", title=self.title, status=self.status, detail=detail

@@ -68,7 +68,11 @@ async def optimize(
     ] = "",
 ) -> Response:
     """Identical requests share one job, and a stored result is returned at once."""
-    patience = _patience(", ".join(request.headers.getlist("prefer")))
+    if unknown := sorted(request.query_params.keys() - {"download", "options"}):
+        raise Kind.BAD_REQUEST.error(
+            f"the query has a parameter {unknown[0]!r}; options go in 'options', as JSON"
+        )
+    patience = _patience(prefer)
     with service.working():
         job, cached = await _submit(request, service, options)
         job = await _wait(request, service, job, patience)

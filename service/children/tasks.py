@@ -60,17 +60,18 @@ TASKS: dict[str, Callable[..., Any]] = {"screen": screen, "optimize": optimize, 
 
 
 def answer_requests(channel: Connection) -> None:
+    folder = Path.cwd()  # it is removed if the job is cancelled
     while request := receive(channel):
-        send(channel, **_outcome(request, lambda stage: send(channel, stage=stage)))
+        send(channel, **_outcome(request, folder, lambda stage: send(channel, stage=stage)))
 
 
-def _outcome(request: Message, progress: Progress) -> Message:
+def _outcome(request: Message, folder: Path, progress: Progress) -> Message:
     try:
         return {"result": TASKS[request["task"]](progress, **request["arguments"])}
     except MemoryError:
         return {"out_of_memory": True}
     except BaseException as error:  # a panic in egglog is no Exception
         if problem := diagnose(error):
-            detail = problem.detail.replace(f"{Path.cwd()}/", "")
+            detail = problem.detail.replace(f"{folder}/", "")
             return {"problem": problem.model_dump() | {"detail": detail}}
         return {"problem": fault(error).model_dump(), "traceback": traceback.format_exc()}

@@ -69,7 +69,7 @@ def compiler_fingerprint() -> str:
         Path(folder, name)
         for folder, _, names in os.walk(package, followlinks=True)
         for name in names
-        if name.endswith((".py", ".egg"))
+        if not name.startswith(".") and Path(folder).name != "__pycache__"
     )
     state = hashlib.sha256(satura.__version__.encode())
     for source in sources:

@@ -91,7 +91,7 @@ def test_sigterm_drains_and_a_second_signal_hands_jobs_back(tmp_path):
 
         server.terminate()
         server.wait_for_log("Draining")
-        assert server.http.get("/healthz").status_code == 200
+        assert server.http.head("/healthz").status_code == 200
         assert_problem(server.http.get("/readyz"), 503, "unavailable")
         refused = server.optimize(dense(29))
         assert_problem(refused, 503, "unavailable")

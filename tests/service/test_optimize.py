@@ -143,6 +143,9 @@ def test_a_file_that_is_no_model_is_refused_without_a_job(server, content, cause
         ({"target": "store"}, "x86-64-avx2"),  # a name in the server's working folder
         ({"target": {"version": 1}}, "missing"),
         ({"disable": ["no-such-rule"]}, "no-such-rule"),
+        ({"disable": ["\ud800"]}, ""),
+        ({"shapes": {"\ud800": [1]}}, ""),
+        ({"target": {"version": "\ud800"}}, "version"),
     ],
 )
 def test_bad_options(server, options, cause):
@@ -180,6 +183,10 @@ def test_bad_forms(server, body, cause):
     headers = {"Content-Type": "multipart/form-data; boundary=b"}
     response = server.http.post("/optimize", content=body, headers=headers)
     assert_problem(response, 400, "bad-request", cause)
+
+
+def test_an_option_in_the_wrong_place_is_not_ignored(server):
+    assert_problem(server.optimize(dense(9), params={"math": "strict"}), 400, "bad-request", "math")
 
 
 def test_routing_errors_are_problems_too(server):
