@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from onnx import NodeProto, TypeProto, checker, helper, numpy_helper, shape_inference
+from onnx import GraphProto, NodeProto, TypeProto, checker, helper, numpy_helper, shape_inference
 
 from satura.ir import ops
 from satura.ir.folding import SMALL_ELEMENTS
@@ -12,6 +12,7 @@ from satura.ir.graph import Node
 from satura.ir.types import Type
 from satura.onnx_io import schemas, tensors
 from satura.onnx_io.ledger import Ledger
+from satura.onnx_io.subgraphs import all_nodes, graphs_of
 
 
 def output_types(
@@ -23,7 +24,8 @@ def output_types(
 ) -> list[Type]:
     """What ONNX can infer, with a fresh symbol for each dimension that it cannot.
 
-    Declared shapes are often stale, so no more than their rank is believed.
+    Declared shapes are often stale. They are asked only where ONNX knows nothing, and only for
+    their rank.
     """
     types = {name: tensors.type_to_proto(x.type, ledger.alias) for name, x in operands.items()}
     inferred = _infer(node, operands, types, opsets)
@@ -31,15 +33,21 @@ def output_types(
     results = []
     for name in node.output:
         proto = inferred.get(name, TypeProto())
-        kind = proto.WhichOneof("value")
-        if name in declared and kind is None:
+        if name in declared and proto.WhichOneof("value") is None:
             proto = _rank_only(declared[name])
-        elif name in declared and kind == "tensor_type" and not proto.tensor_type.HasField("shape"):
-            hint = _rank_only(declared[name]).tensor_type
-            if hint.HasField("shape") and hint.shape.dim:
-                proto.tensor_type.shape.CopyFrom(hint.shape)
         results.append(tensors.type_from_proto(proto, lambda _, alias: ledger.dimension(alias)))
     return results
+
+
+def declared_types(graph: GraphProto, values: Mapping[str, Node]) -> dict[str, TypeProto]:
+    """What `graph` says of its values' types, outright or by the filter that it applies to them."""
+    types = {
+        node.input[0]: tensors.type_to_proto(values[node.input[1]].type, lambda _: None)
+        for node in graph.node
+        if node.op_type in ("Conv", "ConvTranspose") and not schemas.domain_of(node.domain)
+        if len(node.input) > 1 and node.input[1] in values
+    }
+    return {info.name: info.type for info in (*graph.value_info, *graph.output)} | types
 
 
 def _infer(
@@ -57,11 +65,26 @@ def _infer(
         for name, x in operands.items()
         if isinstance(x.op, ops.Const) and x.op.value.size <= SMALL_ELEMENTS
     }
+    node = _without_claims(node)
     imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
     try:
         return shape_inference.infer_node_outputs(schema, node, types, data, None, imports)
     except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError):
         return {}
+
+
+def _without_claims(node: NodeProto) -> NodeProto:
+    """A copy whose subgraphs declare no extents, since inference would believe them."""
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    for graph in (graph for owner in all_nodes([copy]) for graph in graphs_of(owner)):
+        graph.ClearField("value_info")
+        for info in graph.input:
+            info.type.CopyFrom(_rank_only(info.type))
+        for info in graph.output:
+            if info.type.HasField("tensor_type"):
+                info.type.tensor_type.ClearField("shape")
+    return copy
 
 
 def _rank_only(declared: TypeProto) -> TypeProto:

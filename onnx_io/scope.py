@@ -60,7 +60,7 @@ class Scope:
         model = ledger.model
         weights = {name: literals.weight(name, array) for name, array in model.weights.items()}
         local = functions.local_functions(model.proto)
-        declared = _declared_types(model.proto.graph)
+        declared = inference.declared_types(model.proto.graph, weights)
         return Scope(ledger, ChainMap(weights), model.opsets, local, declared, spellings)
 
     def opset(self, domain: str) -> int:
@@ -102,7 +102,7 @@ class Scope:
         inner = replace(
             self,
             values=self.values.new_child(given),
-            declared=_declared_types(graph),
+            declared=inference.declared_types(graph, given),
             depth=self.depth + 1,
         )
         try:
@@ -238,7 +238,3 @@ def _deserves_spelling(context: Context, results: Sequence[Node | None]) -> bool
     if context.op_type == "If" and context.operands[0].is_constant:
         return False
     return any(x and x not in context.inputs and not isinstance(x.op, ops.Const) for x in results)
-
-
-def _declared_types(graph: GraphProto) -> dict[str, TypeProto]:
-    return {info.name: info.type for info in (*graph.value_info, *graph.output)}

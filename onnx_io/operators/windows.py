@@ -69,7 +69,7 @@ def _fixed(dim: dims.Dim) -> int:
     return dim
 
 
-@converter("Conv")
+@converter("Conv", limits="`auto_pad` SAME must leave at most 2 trailing elements unread")
 def conv(ctx: Context) -> Node:
     x, w = ctx.input(0), ctx.input(1)
     window = window_of(ctx, x, w.shape[2:])

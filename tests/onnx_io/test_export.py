@@ -106,6 +106,24 @@ def test_unknown_operators_pass_through_and_are_not_merged(domain):
     assert result.opset_import == model.opset_import
 
 
+def test_a_convolution_after_an_unknown_operator_is_still_optimized():
+    text = """g (float[1,2,4,4] x) => (float[1,2,4,4] y) {
+        u = custom.Thing(x)  c = Conv(u, w)  y = BatchNormalization(c, k, k, k, k) }"""
+    model = model_of(text, w=normal(2, 2, 1, 1), k=np.float32([1, 2]))
+    model.opset_import.add(domain="custom", version=1)
+    assert op_types(portable(model)) == ["Thing", "Conv"]
+
+
+def test_stale_shapes_inside_branches_are_not_believed():
+    model = model_of(
+        """g (float[n] x, float[m] z, bool c) => (int64[1] y) {
+            r = If(c) <then_branch = a () => (float[1] p) { p = Neg(x) },
+                       else_branch = b () => (float[1] q) { q = Neg(z) }>
+            y = Shape(r) }"""
+    )
+    assert op_types(portable(model)) == ["If", "Shape"]
+
+
 def test_a_subgraph_never_hides_the_value_that_it_now_reads():
     model = model_of(
         """g (float[2] x, int64 n) => (float[2] y, float[2] late) {
