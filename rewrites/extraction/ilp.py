@@ -37,7 +37,13 @@ _SETTINGS = {
     "output_flag": False,
     "threads": 1,
     "mip_rel_gap": RELATIVE_GAP,
-    # These cost time on every model measured, and never found the best solution.
+    # These found nothing better on any model measured. Strong branching and the heuristics that
+    # solve programs of their own also escape the node limit, and ran for minutes on a long sum.
+    "mip_pscost_minreliable": 0,
+    "mip_heuristic_effort": 0.0,
+    "mip_heuristic_run_rens": False,
+    "mip_heuristic_run_rins": False,
+    "mip_heuristic_run_root_reduced_cost": False,
     "mip_allow_restart": False,
     "mip_detect_symmetry": False,
     "mip_heuristic_run_feasibility_jump": False,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from satura.ir import ops
 from satura.ir.graph import Node, postorder
 from satura.rewrites.extraction.pricing import PricedGraph
 
@@ -29,10 +30,17 @@ def carried_origins(priced: PricedGraph, built: dict[int, Node]) -> dict[Node, t
 
     # A new value takes the names of another variant of itself, or else those of its reader.
     of_group = {groups[c]: names[node] for c, node in reversed(built.items()) if names[node]}
+    # A view of a tensor that was loaded belongs to the kernel that reads it.
+    loaded: dict[Node, int] = {}
     for c, node in built.items():
-        names[node] = names[node] or of_group.get(groups[c], ())
+        if isinstance(node.op, ops.Load):
+            loaded[node] = groups[c]
+        elif priced.problem.fused[c] and node.inputs[0] in loaded:
+            loaded[node] = loaded[node.inputs[0]]
+        if not names[node] and loaded.get(node) != groups[c]:
+            names[node] = of_group.get(groups[c], ())
     for node in reversed(postorder(built.values())):
         for operand in node.inputs:
-            if operand.inputs and not names[operand]:
+            if operand.inputs and not names[operand] and not isinstance(operand.op, ops.Load):
                 names[operand] = names[node]
     return {node: tuple(dict.fromkeys(found)) for node, found in names.items() if found}

@@ -10,7 +10,7 @@ import pytest
 from satura.ir import ops
 from satura.ir.dtypes import DType
 from satura.ir.errors import UnsupportedError
-from satura.ir.graph import Graph
+from satura.ir.graph import Graph, postorder
 from satura.ir.interpreter import interpret
 from satura.ir.targets import resolve_target
 from satura.lowering import NativeCost
@@ -211,3 +211,14 @@ def test_the_result_does_not_depend_on_the_process():
     )
     assert b"Store" in first
     assert first == second
+
+
+def test_a_kernel_does_not_name_the_node_that_made_its_operand():
+    a, b = tensor("a", 64, 64), tensor("b", 64, 64)
+    first = ops.Softmax(1)(a)
+    product = ops.MatMul()(ops.Transpose((1, 0))(first), b)
+    graph = graph_of(first, product, origins={first: ("first",), product: ("product",)})
+    result = extract(saturate(graph, load_rules(), TARGET), NativeCost(TARGET)).graph
+    stored, output = result.outputs
+    kernel = postorder([output], lambda node: [x for x in node.inputs if x is not stored])
+    assert {name for node in kernel for name in result.origins.get(node, ())} == {"product"}
