@@ -17,6 +17,7 @@ from satura.lowering.kernels import (
     plain,
     rows,
     sliding,
+    strassen,
     winograd,
 )
 from satura.lowering.kernels.blocking import Product, blockings
@@ -75,7 +76,13 @@ def predict(target: Target, op: Op, operands: tuple[TensorType, ...], result: Te
 def flops(op: Op, operands: tuple[TensorType, ...], result: TensorType) -> int:
     """The arithmetic of the operator's definition, which a Winograd kernel does not all do."""
     match op:
-        case ops.MatMul() | ops.ByteMatMul() | ops.PanelMatMul() | ops.PairedMatMul():
+        case (
+            ops.MatMul()
+            | ops.ByteMatMul()
+            | ops.PanelMatMul()
+            | ops.PairedMatMul()
+            | ops.StrassenMatMul()
+        ):
             return 2 * result.size * operands[0].extents[-1]
         case ops.PanelConv() | ops.WinogradConv():
             inner = operands[0].extents[-1] // (op.groups if isinstance(op, ops.PanelConv) else 1)
@@ -107,6 +114,8 @@ def _product(
             return matmul.describe(target, operands[1], result)
         case ops.PairedMatMul():
             return paired.describe(target, operands[0], operands[1])
+        case ops.StrassenMatMul():
+            return strassen.describe(target, operands[0], operands[1])
         case ops.PanelConv() | ops.PhaseConv():
             return convolution.describe(target, op, operands[0], operands[1], result)
         case ops.WinogradConv():

@@ -28,6 +28,7 @@ _KEEPING = 0.02
 _STREAM_WEIGHTS = (
     ops.PanelMatMul,
     ops.PairedMatMul,
+    ops.StrassenMatMul,
     ops.PanelConv,
     ops.PhaseConv,
     ops.WinogradConv,

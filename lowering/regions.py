@@ -45,7 +45,7 @@ def region_of(root: Node) -> Region:
                 rebuilt[node] = read(node.inputs[0] if isinstance(node.op, ops.Load) else node)
             else:
                 rebuilt[node] = _apply(node, [rebuilt[x] for x in node.inputs])
-        body, members = rebuilt[root.inputs[0]], [*(x for x in members if not _is_edge(x)), root]
+        body, members = rebuilt[root.inputs[0]], [*filter(_computes, members), root]
     else:
         body, members = _apply(root, list(map(read, root.inputs))), [root]
     return Region(body, tuple(operands.values()), tuple(operands), tuple(members))
@@ -62,6 +62,10 @@ def _apply(node: Node, operands: list[Node]) -> Node:
     if isinstance(node.op, _PRODUCTS) and not all(x.tensor.size for x in operands):
         return ops.Broadcast(node.shape)(ops.constant(np.zeros((1,) * node.rank), node.dtype))
     return node.op(*operands)
+
+
+def _computes(node: Node) -> bool:
+    return not _is_edge(node) and not isinstance(node.op, ops.InPlace | ops.Staged)
 
 
 def _is_edge(node: Node) -> bool:

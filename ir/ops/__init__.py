@@ -12,6 +12,7 @@ from satura.ir.ops.opaque import Onnx, Result
 from satura.ir.ops.packed import DepthwiseConv, FilterMatrix, PanelConv, PanelMatMul, Panels
 from satura.ir.ops.paired import PairedMatMul, PairedMatrix, RowSizes
 from satura.ir.ops.reductions import Combine, Cumulative, Reduce
+from satura.ir.ops.strassen import StrassenMatMul, StrassenMatrices
 from satura.ir.ops.subpixel import PhaseConv, PhaseMatrix
 from satura.ir.ops.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from satura.ir.ops.windows import Conv, ConvTranspose, Pool, Window
@@ -71,6 +72,8 @@ __all__ = [
     "Softmax",
     "Staged",
     "Store",
+    "StrassenMatMul",
+    "StrassenMatrices",
     "TiledTranspose",
     "Transpose",
     "Unary",

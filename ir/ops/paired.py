@@ -44,6 +44,15 @@ def _inverse(sizes: Array) -> Array:
     return np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
 
 
+def balanced(w: Array, depth: int, columns: int) -> tuple[Array, Array]:
+    """`w` with rows and then columns scaled to 1, padded with zeros; and the columns' scales."""
+    whole = np.zeros((depth, columns), w.dtype)
+    np.multiply(w, _inverse(_root_mean_square(w, 1))[:, None], out=whole[: len(w), : w.shape[1]])
+    scales = _root_mean_square(whole, 0)
+    whole *= _inverse(scales)
+    return whole, scales
+
+
 @dataclass(frozen=True)
 class RowSizes(Op):
     """The root mean square of each row of a matrix."""
@@ -68,13 +77,10 @@ class PairedMatrix(Op):
         return w.with_dim(0, PARTS * (paired_steps(w.extents[0]) + 1))
 
     def evaluate(self, w: Array) -> Array:
-        steps, gains = paired_steps(len(w)), _inverse(RowSizes().evaluate(w))[:, None]
+        steps = paired_steps(len(w))
+        whole, scales = balanced(w, PARTS * steps, w.shape[1])
         result = np.zeros((steps + 1, PARTS, w.shape[1]), w.dtype)
-        for part in range(PARTS):
-            third = slice(part * steps, (part + 1) * steps)
-            np.multiply(w[third], gains[third], out=result[: len(w[third]), part])
-        scales = _root_mean_square(result[:steps].reshape(-1, w.shape[1]), 0)
-        result *= _inverse(scales)
+        result[:steps] = whole.reshape(PARTS, steps, -1).transpose(1, 0, 2)
         result[steps, 0] = np.einsum("kn,kn->n", result[:steps, 0], result[:steps, 1])
         result[steps, 1] = scales
         return result.reshape(-1, w.shape[1])

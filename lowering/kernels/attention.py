@@ -26,9 +26,11 @@ from satura.lowering.kernels.tasks import microseconds
 from satura.lowering.kernels.vectors import (
     Coordinates,
     across_lanes,
+    first_lane,
     lanes_below,
     literal,
     masked_vectors,
+    odd_vectors,
     share,
     trips_before,
     vectors,
@@ -116,7 +118,7 @@ def _finite(b: KernelBuilder, buffers: tuple[Buffer, ...]) -> Expr:
             total, whole.fold(Combine.SUM, buffer.dtype, lambda e, read=read: read(e.offset))
         )
     total = b.let(total)
-    return b.let(ex.less(ex.apply(Fn.ABS, ex.shuffle(total, total, [0])), math.inf), "finite")
+    return b.let(ex.less(ex.apply(Fn.ABS, first_lane(total)), math.inf), "finite")
 
 
 def _panels(b: KernelBuilder, hint: str, x: Node, head: list[Index], width: int) -> Buffer:
@@ -157,9 +159,8 @@ class _Head:
         first, last = tiles.start(first_tile), tiles.start(last_tile)
         panels, depth, width = self.keys.extents
         height = _STRIP_TILES * tiles.tallest
-        # An odd number of vectors per row spreads the rows over the sets of the cache.
-        queries = b.scratch("queries", dtype, (height, (math.ceil(depth / b.lanes) | 1) * b.lanes))
-        scores = b.scratch("scores", dtype, (height, (panels * width // b.lanes | 1) * b.lanes))
+        queries = b.scratch("queries", dtype, (height, odd_vectors(depth, b.lanes)))
+        scores = b.scratch("scores", dtype, (height, odd_vectors(panels * width, b.lanes)))
         factors = b.scratch("factors", dtype, (height,))
         sums = b.scratch("sums", dtype, (height, self.values.extents[2]))
 
@@ -201,7 +202,7 @@ class _Head:
             furthest = across_lanes(b, Combine.GREATEST, end)
             # A query that sees no key at all weighs them all alike, or is NaN.
             b.assign(limit, ex.larger(limit, ex.select(ex.equal(furthest, 0), length, furthest)))
-        visible = ex.select(self.finite, ex.shuffle(limit, limit, [0]), length)
+        visible = ex.select(self.finite, first_lane(limit), length)
         return b.index(ex.convert(visible, DType.I64), 0, length, "visible")
 
     def _prefetch_next_head(self, row: Index) -> None:
@@ -260,7 +261,7 @@ class _Head:
             return score
 
         totals = exponentiate(elements, scores, base, masked)
-        total = b.let(ex.shuffle(totals, totals, [0]))
+        total = b.let(first_lane(totals))
         b.write(factors, row, ex.div(1, total))
         if self.op.zero_nan:
             with b.when(ex.unequal(total, total)):

@@ -73,6 +73,10 @@ class Blocking:
         """The most rows in a block."""
         return math.ceil(self.block_tiles * self.tiles.rows / self.tiles.count)
 
+    def pace(self, per_step: int) -> int:
+        """The elements to prefetch per step, if a block's tiles are to share out a whole panel."""
+        return math.ceil(per_step / (self.tiles.count // self.blocks))
+
 
 @dataclass(frozen=True)
 class Task:

@@ -24,6 +24,7 @@ from satura.lowering.kernels import (
     rows,
     sequential,
     sliding,
+    strassen,
     winograd,
 )
 from satura.lowering.kernels.context import KernelBuilder
@@ -84,6 +85,8 @@ def _build(b: KernelBuilder, body: Node, out: Buffer) -> None:
             matmul.build_panel_matmul(b, node, epilogue)
         case ops.PairedMatMul():
             paired.build_paired(b, node, op, epilogue)
+        case ops.StrassenMatMul():
+            strassen.build_strassen(b, node, epilogue)
         case ops.PanelConv() | ops.PhaseConv():
             convolution.build_convolution(b, node, op, epilogue)
         case ops.WinogradConv():

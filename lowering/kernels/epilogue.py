@@ -60,7 +60,7 @@ class Epilogue:
         reader = Reader(self.b, value.type.lanes, mask, {self.path[0]: value})
         self.b.write(*self.destination.address(final), reader.value(self.path[-1], final), mask)
 
-    def prefetch(self, position: Sequence[Index]) -> None:
+    def prefetch(self, position: Sequence[Index], level: int = 1) -> None:
         """Asks for the lines that `put` will touch at this position, but for small operands'."""
         final, main = self._final(position), self.path[0]
         given = {main: literal(0, main.dtype, self.b.lanes)}
@@ -70,6 +70,7 @@ class Epilogue:
             final,
             given,
             also=None if self.destination.is_ring else self.destination.address(final),
+            level=level,
         )
 
     @property

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from satura.ir import ops
 from satura.ir.graph import Node
@@ -21,11 +20,18 @@ from satura.lowering.kernels.microkernel import Tile
 from satura.lowering.kernels.products import Left, Output, multiply
 from satura.lowering.kernels.rows import Element, Row
 from satura.lowering.kernels.streams import Reader
-from satura.lowering.kernels.vectors import Coordinates, across_lanes, literal, vectors
+from satura.lowering.kernels.vectors import (
+    Coordinates,
+    across_lanes,
+    first_lane,
+    literal,
+    odd_vectors,
+    vectors,
+)
 
 #: A step does the work of three plain ones in the time of this many. The pipes would allow 2, but
 #: the clock drops: measured on Zen 5, with both cores busy.
-_SLOWDOWN = 2.45
+_SLOWDOWN = 2.35
 _BALANCING_CYCLES_PER_VECTOR = 7
 _BALANCING_CYCLES_PER_ROW = 60
 #: The least scale of a row that is not all zeros; its inverse is finite.
@@ -33,7 +39,7 @@ _TINY = 1e-37
 
 
 def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
-    depth, (count, _, width, _) = a.extents[-1], panels.extents
+    depth, (count, _, width, _) = a.extents[-1], panels.extents[-4:]
     vectors = width // lanes_of(target)
     balancing = _BALANCING_CYCLES_PER_VECTOR * depth / lanes_of(target) + _BALANCING_CYCLES_PER_ROW
     return Product(
@@ -51,7 +57,7 @@ def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
     )
 
 
-class _PairedTile(Tile):
+class PairedTile(Tile):
     parts = PARTS
 
     def _step(
@@ -67,11 +73,21 @@ class _PairedTile(Tile):
         super()._step(left, panel, base, first + 2)
 
 
+def in_thirds(element: Index, steps: int) -> Index:
+    """Where in a row the element lies that the steps take in this place."""
+    return element % PARTS * steps + element // PARTS
+
+
+def restored(total: Expr, pairs: Sequence[Expr], scales: Sequence[Expr]) -> Expr:
+    """The product, from a tile's sum and what belongs to its row and its column, in that order."""
+    return ex.mul(ex.mul(ex.sub(total, ex.add(*pairs)), scales[1]), scales[0])
+
+
 def build_paired(b: KernelBuilder, node: Node, op: ops.PairedMatMul, epilogue: Epilogue) -> None:
     a, panels, _ = node.inputs
     blocking = choose(b, describe(b.target, a.tensor, panels.tensor))
     steps, (_, depth, width, _) = blocking.product.steps, panels.tensor.extents
-    pitch = (math.ceil((PARTS * steps + 2) / b.lanes) + 1 | 1) * b.lanes
+    pitch = odd_vectors(PARTS * steps + 2, b.lanes)
     with parallel_tasks(b, blocking) as task:
         first, last = (blocking.tiles.start(tile) for tile in (task.first_tile, task.last_tile))
         rows = b.scratch("balanced", node.dtype, (blocking.block_rows, pitch))
@@ -80,37 +96,48 @@ def build_paired(b: KernelBuilder, node: Node, op: ops.PairedMatMul, epilogue: E
             return (*unflatten(row, node.tensor.extents[:-1]), column)
 
         def read(row: Index, _: Index, element: Index) -> Expr:
-            return ex.read(rows, (row - first) * pitch + element % PARTS * steps + element // PARTS)
+            return ex.read(rows, (row - first) * pitch + in_thirds(element, steps))
 
-        def restored(row: Index, column: Index, total: Expr) -> Expr:
+        def adjust(row: Index, column: Index, total: Expr) -> Expr:
             of_row = (row - first) * pitch + PARTS * steps
             of_column = (column // width * depth + PARTS * steps) * width + column % width
-            pairs, scale = (
+            pairs, scales = (
                 (
                     ex.read(rows, of_row + i, b.lanes),
                     ex.read(b.buffers[panels], of_column + i * width, b.lanes),
                 )
                 for i in (0, 1)
             )
-            return ex.mul(ex.mul(ex.sub(total, ex.add(*pairs)), scale[1]), scale[0])
+            return restored(total, pairs, scales)
 
         with b.loop("row", last, first) as row:
-            ahead = task.first_panel * depth * width + (row - first) * pitch
-            _balance(b, node, place(row, Index()), rows, (row - first) * pitch, ahead)
-        out = Output(op.columns, node.dtype, place, epilogue, adjust=restored)
-        multiply(b, blocking, task, Left(1, read, 1), b.buffers[panels], Index(), out, _PairedTile)
+            base = (row - first) * pitch
+            ahead = task.first_panel * depth * width + base
+            scale, gain = measure_row(
+                b, node, place(row, Index()), rows, base, PARTS * steps, ahead
+            )
+            b.write(rows, base + PARTS * steps, _scale_row(b, rows, base, steps, gain))
+            b.write(rows, base + PARTS * steps + 1, scale)
+        out = Output(op.columns, node.dtype, place, epilogue, adjust=adjust)
+        multiply(b, blocking, task, Left(1, read, 1), b.buffers[panels], Index(), out, PairedTile)
 
 
-def _balance(
-    b: KernelBuilder, node: Node, start: Coordinates, rows: Buffer, base: Index, ahead: Index
-) -> None:
-    """Writes a row of `a` scaled to about 1, then its sum of a0*a1, then its scale.
+def measure_row(
+    b: KernelBuilder,
+    node: Node,
+    start: Coordinates,
+    rows: Buffer,
+    base: Index,
+    length: int,
+    ahead: Index,
+) -> tuple[Expr, Expr]:
+    """Writes a row of `a` times the weights' row sizes, with zeros up to `length`.
 
-    Meanwhile it asks for as many bytes of the panels, from `ahead` on, which the first tile needs.
+    Gives its scale, and in each lane the gain that brings it to about 1. Meanwhile it asks for as
+    many bytes of the panels, from `ahead` on, which the first tile will need.
     """
     a, panels, sizes = node.inputs
     depth, dtype = sizes.tensor.size, node.dtype
-    steps = paired_steps(depth)
     row = Row(b, a.tensor.extents, (a.rank - 1,), start)
     greatest = b.local("greatest", literal(0, dtype, b.lanes), 4)
 
@@ -124,26 +151,28 @@ def _balance(
         b.assign(greatest[e.accumulator], ex.larger(greatest[e.accumulator], size))
         return size
 
-    if depth % PARTS:
-        b.write(rows, base + depth + Index.lane(2), literal(0, dtype, 2))
+    with b.unroll("i", length - depth) as i:
+        b.write(rows, base + depth + i, literal(0, dtype))
     mean = row.fold(Combine.SUM, dtype, magnitude, lambda total, x: ex.fma(x, 1 / depth, total))
     top = ex.larger(ex.larger(greatest[0], greatest[1]), ex.larger(greatest[2], greatest[3]))
     # This is near the root mean square for even and for spiky rows alike, and cannot overflow.
     roots = (
-        ex.apply(Fn.SQRT, ex.shuffle(x, x, [0]))
-        for x in (mean, across_lanes(b, Combine.GREATEST, top))
+        ex.apply(Fn.SQRT, first_lane(x)) for x in (mean, across_lanes(b, Combine.GREATEST, top))
     )
     size = b.let(ex.mul(*roots))
     scale = b.let(ex.larger(size, _TINY))
-    factor = b.let(ex.splat(ex.div(1, scale), b.lanes))
+    return b.let(ex.select(ex.equal(size, 0), size, scale)), b.let(
+        ex.splat(ex.div(1, scale), b.lanes)
+    )
 
-    pairs = b.local("pairs", literal(0, dtype, b.lanes), 2)
+
+def _scale_row(b: KernelBuilder, rows: Buffer, base: Index, steps: int, gain: Expr) -> Expr:
+    """Multiplies a row in place, and gives its sum of a0*a1."""
+    pairs = b.local("pairs", literal(0, rows.dtype, b.lanes), 2)
     for at, mask, slot in vectors(b, steps, b.lanes, 2):
         addresses = [base + at + part * steps for part in range(PARTS)]
-        values = [b.let(ex.mul(ex.read(rows, x, b.lanes, mask), factor)) for x in addresses]
+        values = [b.let(ex.mul(ex.read(rows, x, b.lanes, mask), gain)) for x in addresses]
         for address, value in zip(addresses, values):
             b.write(rows, address, value, mask)
         b.assign(pairs[slot], ex.fma(values[0], values[1], pairs[slot]))
-    total = across_lanes(b, Combine.SUM, ex.add(pairs[0], pairs[1]))
-    b.write(rows, base + PARTS * steps, ex.shuffle(total, total, [0]))
-    b.write(rows, base + PARTS * steps + 1, ex.select(ex.equal(size, 0), size, scale))
+    return first_lane(across_lanes(b, Combine.SUM, ex.add(pairs[0], pairs[1])))

@@ -62,7 +62,7 @@ def multiply(
     slabs, segments, run = _slabs(b, product.steps, left.segments, pitch * panels.dtype.bytes)
     pieces = slabs * segments // left.segments
     slab_size, panel_size = segments * run * pitch, math.prod(panels.extents[-3:])
-    pace = math.ceil(pitch / max(1, tiles.count // blocking.blocks))
+    pace = blocking.pace(pitch)
     direct = slabs == 1 and product.steps <= _SHORT_STEPS and out.epilogue.is_light
     sums = (
         None

@@ -26,6 +26,7 @@ from satura.lowering.kernels.vectors import (
     Coordinates,
     across_lanes,
     combine,
+    first_lane,
     lanes_below,
     literal,
     nest,
@@ -141,9 +142,7 @@ def build_reduce(b: KernelBuilder, node: Node, op: ops.Reduce, epilogue: Epilogu
         if op.combine is Combine.MEAN:
             count = literal(row.length, dtype, b.lanes)
             total = b.let(scalar.binary(b, ops.BinaryFn.DIV, total, count))
-        epilogue.put(
-            row.start, ex.shuffle(total, total, [0]) if row.is_horizontal else total, row.mask
-        )
+        epilogue.put(row.start, first_lane(total) if row.is_horizontal else total, row.mask)
 
 
 def build_softmax(b: KernelBuilder, node: Node, op: ops.Softmax, epilogue: Epilogue) -> None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from satura.ir.dtypes import DType
+from satura.ir.dtypes import Array, DType
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.builder import Builder
 from satura.ir.loops.index import Index, IndexLike, minimum
@@ -143,3 +143,25 @@ def transposed(b: Builder, rows: Sequence[Expr]) -> list[Expr]:
                 result[row + block] = b.let(ex.shuffle(*pair, lower))
         block //= 2
     return result
+
+
+def weighted(b: KernelBuilder, weights: Sequence[float] | Array, values: Sequence[Expr]) -> Expr:
+    """The sum of weight * value, with no multiplication by 0, 1 or -1."""
+    terms = [(float(weight), value) for weight, value in zip(weights, values) if weight]
+    (weight, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = total if weight == 1 else ex.mul(total, weight)
+    for weight, value in rest:
+        if abs(weight) == 1:
+            total = ex.add(total, value) if weight == 1 else ex.sub(total, value)
+        else:
+            total = ex.fma(value, weight, total)
+    return b.let(total)
+
+
+def first_lane(x: Expr) -> Expr:
+    return ex.shuffle(x, x, [0])
+
+
+def odd_vectors(extent: int, lanes: int) -> int:
+    """A pitch of an odd number of vectors, which spreads rows over the sets of a cache."""
+    return (math.ceil(extent / lanes) | 1) * lanes

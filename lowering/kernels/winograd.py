@@ -23,7 +23,15 @@ from satura.lowering.kernels.context import KernelBuilder, lanes_of
 from satura.lowering.kernels.epilogue import Epilogue
 from satura.lowering.kernels.microkernel import Lookahead, Tile
 from satura.lowering.kernels.streams import Reader
-from satura.lowering.kernels.vectors import inside, lanes_below, literal, masked_vectors, provided
+from satura.lowering.kernels.vectors import (
+    inside,
+    lanes_below,
+    literal,
+    masked_vectors,
+    odd_vectors,
+    provided,
+    weighted,
+)
 
 #: Cycles to transform one point of one vector, either way.
 TRANSFORM_CYCLES = 3.0
@@ -61,8 +69,7 @@ class _Planes:
 
     @staticmethod
     def of(b: KernelBuilder, hint: str, node: Node, points: int, rows: int, pitch: int) -> _Planes:
-        # An odd number of vectors per plane spreads the planes over the sets of the cache.
-        size = (rows * pitch // b.lanes | 1) * b.lanes
+        size = odd_vectors(rows * pitch, b.lanes)
         return _Planes(b.scratch(hint, node.dtype, (points, size)), pitch)
 
     def at(self, point: Index | int, row: Index, column: Index) -> Index:
@@ -90,7 +97,7 @@ def build_winograd(b: KernelBuilder, node: Node, op: ops.WinogradConv, epilogue:
                 next_panel, next_point = unflatten(
                     (panel * points + point + 1) % (count * points), (count, points)
                 )
-                pace = math.ceil(width / max(1, tiles.count // blocking.blocks))
+                pace = blocking.pace(width)
                 ahead = (next_point * count + next_panel) * size + (
                     tile - task.first_tile
                 ) * channels * pace
@@ -179,15 +186,15 @@ def _transform_output(
 
 def _spread(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
     """The input transform. The rows of the points p and -p are even + odd and even - odd."""
-    results = [_weighted(b, matrix[0], values)]
+    results = [weighted(b, matrix[0], values)]
     for row in matrix[1:-1:2]:
         scale = row[1]
         even, odd = (
-            _weighted(b, row[::2], values[::2]),
-            _weighted(b, row[1::2] / scale, values[1::2]),
+            weighted(b, row[::2], values[::2]),
+            weighted(b, row[1::2] / scale, values[1::2]),
         )
-        results += [_weighted(b, (1, sign * scale), (even, odd)) for sign in (1, -1)]
-    return [*results, _weighted(b, matrix[-1], values)]
+        results += [weighted(b, (1, sign * scale), (even, odd)) for sign in (1, -1)]
+    return [*results, weighted(b, matrix[-1], values)]
 
 
 def _collect(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
@@ -195,18 +202,6 @@ def _collect(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Ex
     pairs = list(zip(values[1:-1:2], values[2:-1:2]))
     paired = [[b.let(combine(*pair)) for pair in pairs] for combine in (ex.add, ex.sub)]
     return [
-        _weighted(b, (row[0], *row[1:-1:2], row[-1]), (values[0], *paired[power % 2], values[-1]))
+        weighted(b, (row[0], *row[1:-1:2], row[-1]), (values[0], *paired[power % 2], values[-1]))
         for power, row in enumerate(matrix)
     ]
-
-
-def _weighted(b: KernelBuilder, weights: Sequence[float] | Array, values: Sequence[Expr]) -> Expr:
-    terms = [(float(weight), value) for weight, value in zip(weights, values) if weight]
-    (weight, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
-    total = total if weight == 1 else ex.mul(total, weight)
-    for weight, value in rest:
-        if abs(weight) == 1:
-            total = ex.add(total, value) if weight == 1 else ex.sub(total, value)
-        else:
-            total = ex.fma(value, weight, total)
-    return b.let(total)

@@ -183,6 +183,11 @@ def test_attention_with_a_row_masked_whole(zero_nan, target):
     check(attention, target=target, given={mask: hidden})
 
 
+def strassen(a, w, target):
+    panels = ops.Panels(width(target, 3))(ops.StrassenMatrices()(w))
+    return ops.StrassenMatMul(w.shape[1])(a, panels, ops.RowSizes()(w))
+
+
 def paired(a, w, target):
     panels = ops.Panels(width(target, 4))(ops.PairedMatrix()(w))
     return ops.PairedMatMul(w.shape[1])(a, panels, ops.RowSizes()(w))
@@ -194,13 +199,14 @@ def test_paired_matmul(rows, depth, columns, target):
     check(with_epilogue(product), target=target)
 
 
-def test_paired_matmul_is_accurate_whatever_the_units(target):
+@pytest.mark.parametrize("form", [paired, strassen])
+def test_scaled_products_are_accurate_whatever_the_units(form, target):
     rng = np.random.default_rng(0)
     rows, features, columns = (10.0 ** rng.uniform(-6, 6, n) for n in (20, 500, 40))
     a = (np.abs(rng.standard_normal((20, 500))) * rows[:, None] * features).astype("f")
     w = (rng.standard_normal((500, 40)) / features[:, None] * columns).astype("f")
     a[0], a[1, 7] = 0, a[1, 7] * 1e4
-    graph = graph_of(paired(tensor("a", 20, 500), ops.constant(w), target))
+    graph = graph_of(form(tensor("a", 20, 500), ops.constant(w), target))
     (got,) = run_program(lower(graph, runnable(target)), [a], target)
     exact, terms = a.astype("d") @ w, a.astype("d")[..., None] * w
     typical = np.linalg.norm(terms / columns, axis=1).mean(axis=1, keepdims=True) * columns
@@ -239,3 +245,20 @@ def test_windows_fused_line_by_line(sliding, target):
         fused(ops.LastPool(ops.Combine.GREATEST, sliding)(wide)),
         target=target,
     )
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 4, 3), (24, 96, 128), (131, 1300, 150)])
+def test_strassen(rows, depth, columns, target):
+    product = strassen(tensor("a", rows, depth), weights(depth, columns), target)
+    check(with_epilogue(product), target=target)
+
+
+@pytest.mark.parametrize("form", [paired, strassen])
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_a_row_that_is_not_finite_spoils_no_other(form, special, target):
+    a, w = np.cos(np.arange(6 * 50, dtype="f")).reshape(6, 50), weights(50, 40)
+    a[2, 7] = special
+    graph = graph_of(form(tensor("a", 6, 50), w, target))
+    (got,) = run_program(lower(graph, runnable(target)), [a], target)
+    assert not np.isfinite(got[2]).any()
+    np.testing.assert_allclose(np.delete(got, 2, 0), np.delete(a, 2, 0) @ w.op.value, atol=1e-4)

@@ -1,0 +1,267 @@
+"""The kernel for `ops.StrassenMatMul`: combine quadrants, multiply seven times, combine again.
+
+A row of each product stands for two rows of the result, and a column for two columns.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from satura.ir.graph import Node
+from satura.ir.loops import expressions as ex
+from satura.ir.loops.index import Index, IndexLike, minimum, unflatten
+from satura.ir.loops.syntax import Buffer, Expr, Fn
+from satura.ir.ops import Combine
+from satura.ir.ops.paired import PARTS
+from satura.ir.ops.strassen import LEFT, PRODUCTS, RESULT, half_columns, strassen_steps
+from satura.ir.target import Target
+from satura.ir.types import TensorType
+from satura.lowering.kernels import paired
+from satura.lowering.kernels.blocking import Blocking, Product, Task, choose, parallel_tasks
+from satura.lowering.kernels.context import KernelBuilder, lanes_of
+from satura.lowering.kernels.epilogue import Epilogue
+from satura.lowering.kernels.microkernel import Lookahead
+from satura.lowering.kernels.vectors import (
+    Coordinates,
+    across_lanes,
+    below,
+    first_lane,
+    inside,
+    lanes_below,
+    literal,
+    masked_vectors,
+    odd_vectors,
+    provided,
+    vectors,
+    weighted,
+)
+
+#: To combine the quadrants, per vector of a row of `a`.
+_COMBINING_CYCLES = 8
+#: The share of L2 for the products of several panels, which each left factor serves in one go.
+_PRODUCTS_IN_L2 = 0.35
+
+
+def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
+    one = paired.describe(target, a, panels)
+    depth, width = a.extents[-1], panels.extents[-2]
+    return dataclasses.replace(
+        one,
+        rows=math.ceil(one.rows / 2),
+        steps=PRODUCTS * strassen_steps(depth),
+        row_bytes=(2 * depth + PRODUCTS * width) * a.dtype.bytes,
+        staging_cycles_per_row=2
+        * (one.staging_cycles_per_row + _COMBINING_CYCLES * depth / lanes_of(target)),
+        passes=3 * PRODUCTS,
+    )
+
+
+def build_strassen(b: KernelBuilder, node: Node, epilogue: Epilogue) -> None:
+    a, panels, sizes = node.inputs
+    blocking = choose(b, describe(b.target, a.tensor, panels.tensor))
+    rows, width = blocking.block_rows, panels.tensor.extents[-2]
+    pitch = odd_vectors(PARTS * strassen_steps(sizes.tensor.size), b.lanes)
+    mine = math.ceil(blocking.product.panels / blocking.groups)
+    sums_bytes = mine * PRODUCTS * rows * width * node.dtype.bytes
+    together = math.ceil(mine / math.ceil(sums_bytes / (_PRODUCTS_IN_L2 * b.target.l2_bytes)))
+
+    with parallel_tasks(b, blocking) as task:
+        block = _Block(
+            b,
+            node,
+            blocking,
+            task,
+            epilogue,
+            factors=b.scratch(
+                "factors", node.dtype, (PRODUCTS, odd_vectors(rows * pitch, b.lanes))
+            ),
+            pitch=pitch,
+            terms=b.scratch("terms", node.dtype, (rows, 6)),
+            sums=b.scratch(
+                "sums", node.dtype, (together, PRODUCTS, odd_vectors(rows * width, b.lanes))
+            ),
+        )
+        with b.loop("pair", block.last, block.first) as pair:
+            block.combine_rows(pair)
+        with b.loop(
+            "batch", (task.last_panel - task.first_panel + together - 1) // together
+        ) as batch:
+            start = task.first_panel + batch * together
+            stop = minimum(start + together, task.last_panel)
+            with b.loop("product", PRODUCTS) as product, b.loop("panel", stop - start) as nth:
+                block.multiply(product, start, stop, nth)
+            with (
+                b.loop("panel", stop - start) as nth,
+                b.loop("pair", block.last, block.first) as pair,
+            ):
+                block.combine_products(pair, start + nth, nth)
+
+
+@dataclass(frozen=True)
+class _Block:
+    b: KernelBuilder
+    node: Node
+    blocking: Blocking
+    task: Task
+    epilogue: Epilogue
+    factors: Buffer
+    pitch: int
+    #: Per pair of rows: each quadrant's share of the sums of a0*a1, then the rows' scales.
+    terms: Buffer
+    sums: Buffer
+
+    @property
+    def first(self) -> Index:
+        return self.blocking.tiles.start(self.task.first_tile)
+
+    @property
+    def last(self) -> Index:
+        return self.blocking.tiles.start(self.task.last_tile)
+
+    def combine_rows(self, pair: Index) -> None:
+        b, dtype, row = self.b, self.node.dtype, pair - self.first
+        depth = self.node.inputs[2].tensor.size
+        steps, length = strassen_steps(depth), odd_vectors(depth + 2 * PARTS, b.lanes)
+        copies = b.scratch("rows", dtype, (2, length))
+        gains = b.local("gain", literal(0, dtype, b.lanes), 2)
+        with b.unroll("odd", 2) as odd:
+            ahead = self._panel(Index(), self.task.first_panel) + (2 * row + odd) * length // 2
+            start = self._place(2 * pair + odd, Index())
+            scale, gain = paired.measure_row(
+                b, self.node, start, copies, odd * length, 2 * PARTS * steps, ahead
+            )
+            b.write(self.terms, row * 6 + 4 + odd, scale)
+            b.assign(gains[odd], gain)
+            # The scale of a row that is not finite spoils its own results, and it must no others.
+            with b.when(ex.apply(Fn.NOT, ex.less(scale, math.inf))):
+                b.write(self.terms, row * 6 + 4 + odd, literal(math.nan, dtype))
+                b.assign(gains[odd], literal(0, dtype, b.lanes))
+                with masked_vectors(b, length, b.lanes) as (at, _):
+                    b.write(copies, odd * length + at, literal(0, dtype, b.lanes))
+
+        pairs = b.local("pairs", literal(0, dtype, b.lanes), PRODUCTS)
+        for at, mask, _ in vectors(b, steps, b.lanes):
+            factors = []
+            for part in range(PARTS):
+                quadrants = [
+                    b.let(
+                        ex.mul(
+                            ex.read(
+                                copies,
+                                odd * length + (half * PARTS + part) * steps + at,
+                                b.lanes,
+                                mask,
+                            ),
+                            gains[odd],
+                        )
+                    )
+                    for odd in (0, 1)
+                    for half in (0, 1)
+                ]
+                factors.append([weighted(b, signs, quadrants) for signs in LEFT])
+                for product, value in enumerate(factors[-1]):
+                    b.write(
+                        self.factors, self._factor(product, row) + part * steps + at, value, mask
+                    )
+                if part == 1:
+                    for product, (a0, a1) in enumerate(zip(*factors)):
+                        b.assign(pairs[product], ex.fma(a0, a1, pairs[product]))
+        for quadrant, signs in enumerate(RESULT):
+            total = weighted(b, signs, [pairs[product] for product in range(PRODUCTS)])
+            b.write(self.terms, row * 6 + quadrant, first_lane(across_lanes(b, Combine.SUM, total)))
+
+    def multiply(self, product: Index, start: Index, stop: Index, nth: Index) -> None:
+        """One product, for the nth of the panels from `start` to `stop`."""
+        b, tiles, panels = self.b, self.blocking.tiles, self.node.inputs[1]
+        _, count, depth, width, _ = panels.tensor.extents
+        steps, panel = depth // PARTS, start + nth
+        after = (
+            self._panel(product, panel + 1),
+            self._panel(product + 1, start),
+            self._panel(Index(), stop % count),
+        )
+        upcoming = ex.select(below(product, PRODUCTS - 1), *map(ex.position, after[1:]))
+        upcoming = ex.select(below(panel + 1, stop), ex.position(after[0]), upcoming)
+        following = b.index(upcoming, 0, panels.tensor.size, "following")
+        pace = self.blocking.pace(PARTS * width)
+        with b.loop("tile", self.task.last_tile, self.task.first_tile) as tile:
+            row = tiles.start(tile) - self.first
+            with (
+                b.when(below(product, len(RESULT))),
+                b.loop("i", tiles.start(tile + 1), tiles.start(tile)) as pair,
+            ):
+                with b.unroll("j", width // b.lanes) as vector:
+                    column = panel * width + vector * b.lanes + Index.lane(b.lanes)
+                    self.epilogue.prefetch(
+                        self._place(2 * pair + product // 2 % 2, column + product % 2 * self._half),
+                        level=2,
+                    )
+
+            def read(i: Index, element: Index) -> Expr:
+                return ex.read(
+                    self.factors, self._factor(product, row + i) + paired.in_thirds(element, steps)
+                )
+
+            ahead = Lookahead(following + (tile - self.task.first_tile) * steps * pace, pace)
+            for height in tiles.heights(b, tile):
+                sums = paired.PairedTile(b, height, width // b.lanes, self.node.dtype)
+                sums.accumulate(
+                    read,
+                    b.buffers[panels],
+                    self._panel(product, panel),
+                    steps,
+                    1,
+                    ahead if self.blocking.prefetches else None,
+                )
+                sums.save(self.sums, self._sum(nth, product, row), width)
+
+    def combine_products(self, pair: Index, panel: Index, nth: Index) -> None:
+        b, row, panels = self.b, pair - self.first, self.node.inputs[1]
+        _, _, depth, width, _ = panels.tensor.extents
+        *leading, columns = self.node.tensor.extents
+        with masked_vectors(b, width, b.lanes) as (at, _):
+            products = [
+                b.let(ex.read(self.sums, self._sum(nth, p, row) + at, b.lanes))
+                for p in range(PRODUCTS)
+            ]
+            extra = [
+                ex.read(
+                    b.buffers[panels], self._panel(p, panel) + (depth - 1) * width + at, b.lanes
+                )
+                for p in range(6)
+            ]
+            terms = [ex.read(self.terms, row * 6 + i, b.lanes) for i in range(6)]
+            for quadrant, signs in enumerate(RESULT):
+                odd, half = divmod(quadrant, 2)
+                total = weighted(b, signs, products)
+                value = paired.restored(
+                    total, (terms[quadrant], extra[quadrant]), (terms[4 + odd], extra[4 + half])
+                )
+                column = panel * width + at
+                mask = lanes_below(b, column, min(self._half, columns - half * self._half), b.lanes)
+                with provided(b, inside([2 * pair + odd], [math.prod(leading)])):
+                    self.epilogue.put(
+                        self._place(2 * pair + odd, column + half * self._half), value, mask
+                    )
+
+    @property
+    def _half(self) -> int:
+        return half_columns(self.node.tensor.extents[-1])
+
+    def _place(self, row: Index, column: Index) -> Coordinates:
+        """The last of an odd number of rows is paired with itself."""
+        leading = self.node.tensor.extents[:-1]
+        return (*unflatten(minimum(row, math.prod(leading) - 1), leading), column)
+
+    def _factor(self, product: IndexLike, row: Index) -> Index:
+        return row * self.pitch + product * self.factors.extents[1]
+
+    def _panel(self, product: IndexLike, panel: Index) -> Index:
+        _, count, depth, width, _ = self.node.inputs[1].tensor.extents
+        return (panel + product * count) * depth * width
+
+    def _sum(self, nth: Index, product: IndexLike, row: Index) -> Index:
+        width = self.node.inputs[1].tensor.extents[-2]
+        return (nth * PRODUCTS + product) * self.sums.extents[2] + row * width
