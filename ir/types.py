@@ -36,6 +36,10 @@ class TensorType:
             raise InvalidIRError(f"{self} has a dimension that is not fixed")
         return cast(Ints, self.shape)
 
+    def extent(self, axis: int) -> int:
+        """One dimension, which must be no symbol. The others may."""
+        return self.with_shape((self.shape[axis],)).extents[0]
+
     @property
     def size(self) -> int:
         return math.prod(self.extents)

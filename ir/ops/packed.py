@@ -76,7 +76,7 @@ class PanelMatMul(Op):
     columns: int
 
     def infer(self, a: TensorType, panels: TensorType) -> TensorType:
-        matrix = (*panels.extents[:-4], a.extents[-1], self.columns)
+        matrix = (*panels.extents[:-4], a.extent(-1), self.columns)
         require_panels(panels, matrix[:-2], *matrix[-2:])
         return TensorType(sum_type(a.dtype, panels.dtype), product_shape(a.shape, matrix))
 
@@ -109,7 +109,7 @@ class PanelConv(Op):
     channels: int
 
     def infer(self, x: TensorType, panels: TensorType) -> TensorType:
-        inner = x.extents[-1] // self.groups
+        inner = x.extent(-1) // self.groups
         require(inner % dot_group(x.dtype) == 0, "a dot product would span two pixels")
         depth = math.prod(self.window.kernel) * inner
         require_panels(panels, (self.groups,), depth, self.channels // self.groups)
@@ -132,7 +132,7 @@ class DepthwiseConv(Op):
     window: Window
 
     def infer(self, x: TensorType, taps: TensorType) -> TensorType:
-        channels = x.extents[-1]
+        channels = x.extent(-1)
         require(taps.shape == (math.prod(self.window.kernel), channels), f"{taps} does not fit")
         w = taps.with_shape((channels, 1, *self.window.kernel))
         return LastConv(self.window, channels).infer(x, w)

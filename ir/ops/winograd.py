@@ -77,7 +77,7 @@ class WinogradConv(Op):
     def infer(self, x: TensorType, panels: TensorType) -> TensorType:
         dense = self.window.strides == self.window.dilations == (1, 1)
         require(dense and self.window.kernel == (3, 3), "the window must be a dense 3x3")
-        require_panels(panels, (len(_spread(self.tile)),), x.extents[-1], self.channels)
+        require_panels(panels, (len(_spread(self.tile)),), x.extent(-1), self.channels)
         return LastConv(self.window, 1).infer(
             x, panels.with_shape((self.channels, x.shape[-1], 3, 3))
         )

@@ -11,7 +11,6 @@ from typing import Generic, ParamSpec, TypeVar
 import onnx.printer
 
 from satura import codegen, lowering, onnx_io, runtime
-from satura._pipeline.collector import collector_paused
 from satura._pipeline.native_program import NativeProgram
 from satura._pipeline.progress import Progress, Stopwatch
 from satura._pipeline.recipe import Recipe
@@ -27,6 +26,7 @@ from satura.ir.loops.verifier import verify_program
 from satura.ir.target import Target
 from satura.ir.text import graph_text
 from satura.onnx_io import Model
+from satura.rewrites.collector import collector_paused
 
 P = ParamSpec("P")
 T = TypeVar("T")
