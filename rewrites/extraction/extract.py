@@ -40,6 +40,9 @@ class Extraction:
     method: Method
     #: The rules in the proof that `graph` equals the input, bodies included.
     rules_used: frozenset[str]
+    #: The parts of `cost` and `input_cost` that are for keeping constants, and not for running.
+    storage_cost: float = 0.0
+    input_storage_cost: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,9 @@ def extraction_of(
     if best.bound is not None:
         total = priced.problem.total(choice)
         gap = round(1 - min(best.bound / total, 1), 6) if total else 0.0
-    return Extraction(result, cost, input_cost, gap, best.method, frozenset(used)), steps
+    given = selection.given
+    storage = priced.storage_price(choice), given[0].storage_price(given[1]) if given else 0.0
+    return Extraction(result, cost, input_cost, gap, best.method, frozenset(used), *storage), steps
 
 
 def _extract_body(saturated: Saturated, cost_model: CostModel, budget: Budget) -> Extraction:

@@ -109,6 +109,11 @@ class PricedGraph:
     def price(self, choice: Choice) -> float:
         return self.problem.total(choice, lambda option: self.candidates[option.label].price)
 
+    def storage_price(self, choice: Choice) -> float:
+        """The part of `price` that is for keeping constants."""
+        chosen = (self.candidates[option.label] for option in self.problem.needed(choice))
+        return sum(x.price for x in chosen if isinstance(x.op, ops.Const | ops.Folded))
+
     def nodes(self, choice: Choice) -> dict[int, Node]:
         """The node of each class that is needed, operands first."""
         built: dict[int, Node] = {}

@@ -17,7 +17,7 @@ SEEDS = range(int(os.environ.get("SATURA_TEST_SEEDS", 24)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_both_forms_match_the_oracle(seed):
+def test_both_forms_match_the_oracle(seed, tmp_path):
     dynamic = seed % 3 == 0
     model, feeds = random_model(seed, dynamic)
     expected = reference(model, feeds)
@@ -28,6 +28,8 @@ def test_both_forms_match_the_oracle(seed):
     assert_same(reference(result.onnx, feeds), expected, 1e-3)
     session = result.session(threads=1 + seed % 2)
     assert_same(session.run(None, feeds), expected, 1e-3)
+    if seed % 6 == 1:  # the readable artifacts must cope with any graph too
+        assert "details.json" in result.save(tmp_path)
     for batch in (1, 7) if dynamic else ():
         resized = {name: np.resize(x, (batch, *x.shape[1:])) for name, x in feeds.items()}
         assert_same(session.run(None, resized), reference(model, resized), 1e-3)

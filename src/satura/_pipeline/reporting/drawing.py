@@ -30,7 +30,7 @@ def graph_data(graph: Graph, regions: Mapping[Node, Region] = {}) -> dict[str, A
     for value in postorder([*graph.inputs, *graph.outputs], operands):
         for node in regions[value].members if value in regions else (value,):
             inputs = [ids[_loaded(x)] for x in node.inputs if not x.is_constant]
-            if isinstance(node.op, ops.Store | ops.InPlace) and inputs:
+            if isinstance(node.op, ops.Store) and inputs:
                 ids[node] = inputs[0]
                 continue
             ids[node] = len(nodes)
@@ -91,7 +91,9 @@ def egraph_dot(classes: Sequence[EClass]) -> str:
 
 
 def _loaded(node: Node) -> Node:
-    return node.inputs[0] if isinstance(node.op, ops.Load) else node
+    while isinstance(node.op, ops.Load | ops.InPlace):
+        node = node.inputs[0]
+    return node
 
 
 def _quoted(*lines: str) -> str:

@@ -101,14 +101,14 @@ def _readers(graph: Graph, regions: dict[Node, Region]) -> dict[Node, set[Node]]
     readers = defaultdict(set)
     for node in graph.nodes():
         is_alias = isinstance(node.op, ops.Reshape) and _unviewed(node) in regions
-        if not isinstance(node.op, ops.Load) and not is_alias:
+        if not isinstance(node.op, ops.Load | ops.InPlace) and not is_alias:
             for x in node.inputs:
                 readers[_unviewed(x)].add(node)
     return readers
 
 
 def _unviewed(node: Node) -> Node:
-    while isinstance(node.op, ops.Reshape | ops.Load):
+    while isinstance(node.op, ops.Reshape | ops.Load | ops.InPlace):
         node = node.inputs[0]
     return node
 

@@ -26,6 +26,7 @@ from satura.rewrites.statistics import Statistics
 
 def make_report(job: Job) -> report.Report:
     portable, interface = job.portable.build, interface_of(job.portable.build.model)
+    extraction = portable.rewritten.extraction
     searches: dict[Any, Sequence[Rewritten]] = {"portable": job.portable.searches}
     if job.native and job.native.searches:
         searches["native"] = job.native.searches
@@ -44,8 +45,8 @@ def make_report(job: Job) -> report.Report:
         overridable_initializers=_values(interface.overridable),
         verification=job.verification,
         fallback=fallback,
-        before=_summary(job.model, portable.rewritten.extraction.input_cost),
-        after=_summary(portable.model, portable.rewritten.extraction.cost),
+        before=_summary(job.model, extraction.input_cost - extraction.input_storage_cost),
+        after=_summary(portable.model, extraction.cost - extraction.storage_cost),
         native=_native(job.native, job.recipe.target.name) if job.native else None,
         rules=_rules([search for runs in searches.values() for search in runs], job.recipe),
         rejected_rules=job.rejected,
