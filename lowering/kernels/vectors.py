@@ -145,7 +145,7 @@ def transposed(b: Builder, rows: Sequence[Expr]) -> list[Expr]:
     return result
 
 
-def weighted(b: KernelBuilder, weights: Sequence[float] | Array, values: Sequence[Expr]) -> Expr:
+def weighted(b: Builder, weights: Sequence[float] | Array, values: Sequence[Expr]) -> Expr:
     """The sum of weight * value, with no multiplication by 0, 1 or -1."""
     terms = [(float(weight), value) for weight, value in zip(weights, values) if weight]
     (weight, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
