@@ -28,7 +28,10 @@ def saturated(ctx: Context, steps: Node, zero_point: Node | None, dtype: DType) 
         value = build.cast(value, DType.F64)
     if zero_point is not None and not is_zero(ctx, zero_point):
         value = build.add(value, build.cast(zero_point, value.dtype))
-    return build.cast(build.clip(value, *dtype.limits), dtype)
+    least, greatest = dtype.limits
+    # Selections, so that NaN becomes the least value, as in ONNX Runtime.
+    value = build.where(build.less(least, value), value, least)
+    return build.cast(build.where(build.less(value, greatest), value, greatest), dtype)
 
 
 @converter("QuantizeLinear", limits="To 8- and 16-bit integers")

@@ -116,6 +116,12 @@ def test_ties_round_to_even_before_the_zero_point_is_added():
     check("QuantizeLinear", np.arange(-4, 4, 0.5, np.float32), np.float32(1), np.uint8(7))
 
 
+def test_values_that_are_not_finite_saturate():
+    x = np.float32([np.nan, -np.inf, np.inf])
+    actual = interpreted(*one_node("QuantizeLinear", x, np.float32(1), np.int8(7)))
+    assert_outputs(actual, [np.int8([-128, -128, 127])])
+
+
 @pytest.mark.parametrize("x", [normal(3, 50), normal(9) + 5, normal(9) - 5, np.zeros(4, "f")])
 def test_dynamic_quantization(x):
     check("DynamicQuantizeLinear", x, outputs=3)
