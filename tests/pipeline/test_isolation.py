@@ -32,7 +32,9 @@ def test_a_crash_or_a_hang_is_an_error():
     with pytest.raises(ChildDied, match="Abort"):
         call_in_child(os.abort, seconds=60)
     with pytest.raises(ChildDied, match="did not finish"):
-        call_in_child(time.sleep, 60, seconds=0.2)
+        call_in_child(time.sleep, 60, seconds=0.01)
+    with pytest.raises(ChildDied, match="did not finish"):
+        call_in_child(sum, range(10**15), seconds=1)
 
 
 def test_a_rule_that_kills_its_child_is_named_and_left_out(tmp_path, monkeypatch):

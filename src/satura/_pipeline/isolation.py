@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import os
 import pickle
 import resource
@@ -31,6 +32,9 @@ T = TypeVar("T")
 
 #: What the child may allocate beyond a few copies of its arguments.
 _WORKING_BYTES = 6 << 30
+#: A child that waits uses no processor time, so the clock ends it after this many times as long.
+_PATIENCE = 20
+_MOST_SECONDS = 10**7
 _START = "import sys; sys.path[:] = sys.argv[3:]; from {} import serve; serve(*sys.argv[1:3])"
 
 
@@ -39,7 +43,10 @@ class ChildDied(Error):
 
 
 def call_in_child(function: Callable[..., T], *arguments: Any, seconds: float) -> T:
-    """`function(*arguments)`. Nodes and operators that come back are the ones that were sent."""
+    """`function(*arguments)`. Nodes and operators that come back are the ones that were sent.
+
+    `seconds` is processor time, so that a busy machine is not taken for a hang.
+    """
     with tempfile.TemporaryDirectory(prefix="satura-") as folder:
         request, reply, log = (Path(folder, name) for name in ("request", "reply", "log"))
         with request.open("wb") as file:
@@ -47,12 +54,11 @@ def call_in_child(function: Callable[..., T], *arguments: Any, seconds: float) -
         command = [sys.executable, "-c", _START.format(__name__), str(request), str(reply)]
         command += sys.path
         with log.open("wb") as output:
-            try:
-                status = subprocess.run(
-                    command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=seconds
-                ).returncode
-            except subprocess.TimeoutExpired:
-                raise ChildDied(f"did not finish in {seconds:g} s") from None
+            status = subprocess.call(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
+        if -status in (signal.SIGXCPU, signal.SIGALRM):
+            raise ChildDied(f"did not finish in {seconds:.0f} s")
         if status:
             raise ChildDied(_cause_of_death(status, log.read_text(errors="replace")))
         with reply.open("rb") as file:
@@ -68,7 +74,10 @@ def serve(request: str, reply: str) -> None:
     _limit(resource.RLIMIT_DATA, _WORKING_BYTES + 3 * os.path.getsize(request))
     with open(request, "rb") as file:
         (function, arguments, seconds), shared = _read(file, [])
-    signal.alarm(int(seconds) + 5)  # ends a child whose parent was killed
+    # The child limits itself, so that it also ends if its parent is killed.
+    _limit(resource.RLIMIT_CPU, math.ceil(min(seconds, _MOST_SECONDS)))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, min(_PATIENCE * seconds, _MOST_SECONDS))
     outcome: tuple[Any, Error | None]
     try:
         outcome = function(*arguments), None

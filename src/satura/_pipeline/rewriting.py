@@ -14,13 +14,13 @@ from satura._pipeline.recipe import Recipe
 from satura._pipeline.report import RejectedRule
 from satura.ir.cost import CostModel
 from satura.ir.graph import Graph
-from satura.rewrites import Extraction, Saturated, extract, saturate
+from satura.rewrites import Budget, Extraction, Saturated, extract, saturate
 from satura.rewrites.statistics import Statistics
 
 T = TypeVar("T")
 
-#: A child's clock: several times what built-in rules take, so that a rule that hangs is soon found.
-_CHILD_SECONDS = 20
+#: A child's processor time: ten times what built-in rules take. A larger budget scales it up.
+_CHILD_SECONDS = 40
 _CHILD_SECONDS_PER_NODE = 0.03
 
 
@@ -54,11 +54,9 @@ def contained(function: Callable[..., T], graph: Graph, *arguments: object, reci
     """`function(graph, *arguments, recipe)`, in a child process if any extra rule is enabled."""
     if not recipe.extra_rules:
         return function(graph, *arguments, recipe)
-    allowed = _CHILD_SECONDS + _CHILD_SECONDS_PER_NODE * len(graph.nodes())
-    budget = dataclasses.replace(recipe.budget, seconds=min(recipe.budget.seconds, allowed))
-    hurried = dataclasses.replace(recipe, budget=budget)
-    # Saturation and extraction each stop themselves at the budget, if they can.
-    return call_in_child(function, graph, *arguments, hurried, seconds=2 * budget.seconds + 15)
+    usual = _CHILD_SECONDS + _CHILD_SECONDS_PER_NODE * len(graph.nodes())
+    seconds = usual * max(1, recipe.budget.seconds / Budget().seconds)
+    return call_in_child(function, graph, *arguments, recipe, seconds=seconds)
 
 
 def saturate_by(recipe: Recipe, graph: Graph, native: bool) -> Saturated:
