@@ -55,13 +55,6 @@ def folds_safely(context: Context, fn: BinaryFn, a: Node, b: Node) -> bool:
     return bool((is_normal | (left == 0) | (right == 0)).all())
 
 
-@helper("reciprocals", context=True)
-def reciprocals(context: Context, a: Node, b: Node) -> bool:
-    if not (a.is_constant and b.is_constant):
-        return False
-    return context.constants.uniform(ops.Binary(BinaryFn.MUL)(a, b)) == 1
-
-
 @helper("indexes", context=True)
 def indexes(context: Context, indices: Node, size: Dim) -> bool:
     limits = context.constants.limits(indices)

@@ -1,4 +1,4 @@
-"""What the input graph goes on to do with a value. These facts say where a rule is worth trying."""
+"""A value's place in the input graph. These facts say where a rule is worth trying."""
 
 from __future__ import annotations
 
@@ -28,6 +28,14 @@ class _Uses:
 
 
 _USES: weakref.WeakKeyDictionary[Graph, _Uses] = weakref.WeakKeyDictionary()
+
+
+@helper("model-constant", context=True)
+def model_constant(context: Context, x: Node) -> bool:
+    """Rules may have reshaped, negated or inverted it."""
+    while x not in context.consumers and len(x.inputs) == 1:
+        x = x.inputs[0]
+    return x.is_constant and (x in context.consumers or not x.inputs)
 
 
 @helper("unshared", context=True)
