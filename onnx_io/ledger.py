@@ -34,6 +34,8 @@ class Ledger:
     _converted: int = 0
     _growth: int = 0
     _aliases: dict[str, dims.Dim] = field(default_factory=dict)
+    #: The symbols that opaque nodes' results brought in.
+    _measured: set[str] = field(default_factory=set)
     _seen: set[Node] = field(default_factory=set)
 
     def begin(self, index: int) -> None:
@@ -57,7 +59,13 @@ class Ledger:
         """The dimension that has this alias, or else a fresh symbol."""
         if alias in self._aliases:
             return self._aliases[alias]
-        return dims.symbol(f"{ANONYMOUS}{self.index}.{self.serial()}")
+        name = f"{ANONYMOUS}{self.index}.{self.serial()}"
+        self._measured.add(name)
+        return dims.symbol(name)
+
+    def depends_on_data(self, shape: dims.Shape) -> bool:
+        """Whether only running an opaque node can tell `shape`."""
+        return any(dims.symbols(dim) & self._measured for dim in shape)
 
     def count_node(self, depth: int) -> None:
         limits = self.model.limits

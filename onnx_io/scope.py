@@ -31,6 +31,9 @@ _KEPT_FOR_EXPORT = (
     "Quantize",
 )
 
+# Their expansions drop the operand, and with it the only link to the node that decides its shape.
+_READ_ONLY_A_SHAPE = ("EyeLike", "RandomNormalLike", "RandomUniformLike", "Shape", "Size")
+
 # What a converter meets when a node's attributes or constant inputs make no sense.
 _MALFORMED = (InvalidIRError, InputError, ArithmeticError, LookupError, TypeError, ValueError)
 
@@ -144,6 +147,9 @@ class Scope:
             for x in context.operands:
                 if not isinstance(x.type, TensorType):
                     raise Declined(f"it reads a value of type {x.type}")
+        measures = not domain and proto.op_type in _READ_ONLY_A_SHAPE and not self.ledger.for_export
+        if measures and self.ledger.depends_on_data(context.input(0).shape):
+            raise Declined("the shape that it reads is known only at run time")
         if converter is None:
             assert schema is not None
             return self._standard_body(schema, context)

@@ -4,7 +4,17 @@ import numpy as np
 import pytest
 
 from satura.ir.errors import InputError, ModelError
-from support.expansions import Fixed, assert_outputs, check, integers, interpreted, normal, one_node
+from support.expansions import (
+    Fixed,
+    agree,
+    assert_outputs,
+    check,
+    integers,
+    interpreted,
+    normal,
+    one_node,
+    parsed,
+)
 
 X = normal(4, 5, 3)
 TIED = integers(0, 4, 4, 9, 3, dtype=np.float32)
@@ -82,6 +92,21 @@ def test_cumsum(exclusive, reverse):
 @pytest.mark.parametrize("x", [TIED, TIED > 9, TIED > 1, np.zeros((2, 0), "f")])
 def test_non_zero(x):
     check("NonZero", x)
+
+
+@pytest.mark.parametrize(
+    ("output", "nodes"),
+    [
+        ("int64[2] y", "y = Shape(found)"),
+        ("int64[?,?] y", "y = EyeLike(found)"),
+        ("float[?,?] y", "s = Shape(found)  y = ConstantOfShape(s)"),
+        ("int64[?] y", "s = Size(found)  y = Range(zero, s, one)"),
+    ],
+)
+def test_reading_only_a_shape_that_depends_on_data(output, nodes):
+    constants = "<int64 zero = {0}, int64 one = {1}>"
+    model = parsed(f"g (float[4,9,3] x) => ({output}) {constants} {{ found = NonZero(x) {nodes} }}")
+    agree(model, {"x": TIED})
 
 
 def test_compress():
