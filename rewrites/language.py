@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from satura.ir import dims, ops
+from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Node, Op
 from satura.ir.types import TensorType
 from satura.rewrites.helpers import HELPERS, PRIMITIVES
@@ -24,6 +25,8 @@ from satura.rewrites.helpers.registry import GUARD, TENSOR, VECTORS, Function
 from satura.rewrites.syntax import Form, as_form, as_text, parse, read_file
 
 FOLDER = Path(__file__).parent
+#: NumPy can hold no more axes.
+_MAX_RANK = 64
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,10 @@ class Operator:
         operands: list[Node] = []
         for argument in arguments:
             (operands if type(argument) is Node else attributes).append(argument)
-        return self.op_class(*attributes)(*operands)
+        node = self.op_class(*attributes)(*operands)
+        if not operands or isinstance(node.op, ops.Broadcast | ops.Reshape):
+            _require_possible(node.tensor)
+        return node
 
     def arguments(self, node: Node) -> list[Any]:
         """The inverse of `build`."""
@@ -115,6 +121,12 @@ class Language:
             if as_text(item) not in self.sorts:
                 raise item.error(f"there is no sort {item}{suggestion(str(item), self.sorts)}")
         return tuple(map(as_text, form.items))
+
+
+def _require_possible(type: TensorType) -> None:
+    """For a shape that a rule spelled out."""
+    if type.rank > _MAX_RANK or any(isinstance(dim, int) and dim < 0 for dim in type.shape):
+        raise InvalidIRError(f"no tensor can have the shape of {str(type)[:100]}")
 
 
 def suggestion(name: str, known: Mapping[str, Any] | set[str]) -> str:

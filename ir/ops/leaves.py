@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Node, Op
-from satura.ir.types import Ints, TensorType, Type
+from satura.ir.types import Ints, TensorType, Type, require
 
 _HASH_SAMPLES = 64
 
@@ -101,6 +102,8 @@ class Dims(Op):
     extents: Ints
 
     def infer(self) -> TensorType:
+        count = len(self.values)
+        require(count == math.prod(self.extents), f"{count} values do not fill {self.extents}")
         return TensorType(DType.I64, self.extents)
 
     def evaluate(self) -> Array:

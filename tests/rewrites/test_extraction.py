@@ -214,11 +214,18 @@ def test_the_result_does_not_depend_on_the_process():
 
 
 def test_a_kernel_does_not_name_the_node_that_made_its_operand():
-    a, b = tensor("a", 64, 64), tensor("b", 64, 64)
-    first = ops.Softmax(1)(a)
-    product = ops.MatMul()(ops.Transpose((1, 0))(first), b)
-    graph = graph_of(first, product, origins={first: ("first",), product: ("product",)})
-    result = extract(saturate(graph, load_rules(), TARGET), NativeCost(TARGET)).graph
-    stored, output = result.outputs
-    kernel = postorder([output], lambda node: [x for x in node.inputs if x is not stored])
-    assert {name for node in kernel for name in result.origins.get(node, ())} == {"product"}
+    rules = """(rule ((= out (Unary f view)) (= view (Transpose x p)))
+      ((union (Fused view 0) (Transpose (Load x) p)) (union out (Store (Unary f (Fused view 0)))))
+      :ruleset fusion)"""
+
+    class FusedIsFree(PriceList):
+        def operator(self, op, operands, result):
+            return 0 if result.is_fused else 1
+
+    first = EXP(X)
+    second = NEG(ops.Transpose((1, 0))(first))
+    graph = graph_of(first, second, origins={first: ("first",), second: ("second",)})
+    result = optimized(graph, FusedIsFree(), rules, TARGET).graph
+    kernel = postorder(result.outputs[1:], lambda node: set(node.inputs) - {first})
+    assert [node.op.name for node in kernel] == ["Load", "Transpose", "Unary", "Store"]
+    assert {name for node in kernel for name in result.origins.get(node, ())} == {"second"}

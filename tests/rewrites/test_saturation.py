@@ -123,6 +123,8 @@ def test_small_constants_with_equal_values_are_one_class():
         ("(Cast x (F64))", "cannot equal f64[2,3]"),
         ("(MatMul x x)", "must be equal"),
         ("(Load x)", "inside a kernel"),
+        ("(Reshape (Fill 0.0 (F32) (dims (vec-of -2 -3))) (shape x))", "no tensor can have"),
+        ("(Cast (Dims (shape x) (vec-of 2 3)) (F32))", "2 values"),
     ],
 )
 def test_an_ill_typed_result_is_dropped_and_reported(result, reason):
