@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -81,9 +82,15 @@ class Broker:
 
         Threads suffice for the pool, as the work is done in children.
         """
+
+        def shutting_down(**_: object) -> None:
+            # Celery would answer a second Ctrl-C by killing tasks, which its threads cannot do.
+            signal.signal(signal.SIGINT, lambda *_: on_signal())
+            on_signal()
+
         # With a receiver for this signal, Celery leaves logging as it is.
         celery.signals.setup_logging.connect(lambda **_: None, weak=False)
-        celery.signals.worker_shutting_down.connect(lambda **_: on_signal(), weak=False)
+        celery.signals.worker_shutting_down.connect(shutting_down, weak=False)
         self._celery.task(run, name=_TASK, shared=False)
         self._celery.Worker(
             pool="threads",

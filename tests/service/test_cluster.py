@@ -1,5 +1,6 @@
 """The service with a real Redis and real workers."""
 
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -32,6 +33,7 @@ def test_a_job_outlives_its_worker_a_bounded_number_of_times(redis, tmp_path):
             "lease_seconds": 3,
             "max_attempts": 2,
             "workers": 1,
+            "drain_seconds": 600,
         }
 
         def start_worker():
@@ -57,12 +59,23 @@ def test_a_job_outlives_its_worker_a_bounded_number_of_times(redis, tmp_path):
 
         # On SIGTERM a worker finishes the job that it has.
         job_id = server.submit(dense(3), PORTABLE)
-        child = workers[0].freeze_job()
-        workers[0].terminate()
-        workers[0].wait_for_log("Draining")
+        (worker,) = workers
+        child = worker.freeze_job()
+        worker.terminate()
+        worker.wait_for_log("Draining")
         child.resume()
-        assert workers[0].exit_status() == 0
+        assert worker.exit_status() == 0
         assert server.job(job_id)["state"] == "succeeded"
+
+        # On a second Ctrl-C it hands its job back.
+        job_id = server.submit(dense(4), PORTABLE)
+        worker = start_worker()
+        worker.freeze_job()
+        worker.process.send_signal(signal.SIGINT)
+        worker.wait_for_log("Draining")
+        worker.process.send_signal(signal.SIGINT)
+        assert worker.exit_status() == 0
+        assert (server.job(job_id)["state"], server.job(job_id)["attempts"]) == ("queued", 0)
 
 
 def test_a_bucket_as_the_store_and_a_broker_that_forgets(redis, tmp_path):
