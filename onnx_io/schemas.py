@@ -53,7 +53,7 @@ def _signature(
     return (
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
-        {name: (int(x.type), x.required) for name, x in schema.attributes.items()},
+        {name: (x.type.value, x.required) for name, x in schema.attributes.items()},  # type: ignore[attr-defined]
     )
 
 

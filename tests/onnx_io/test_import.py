@@ -76,7 +76,7 @@ def test_a_shape_known_at_run_time_is_asked_for():
 def test_stale_value_info_is_not_believed():
     text = """g (float[n,4] x) => (int64[2] y) <float[1,9] r, float[1,9] u> {
         r = Relu(x)  u = custom.Thing(r)  y = Shape(u) }"""
-    (shape,) = import_graph(load_model(model_of(text))).outputs
+    (shape,) = import_graph(load_model(model_of(text)), for_export=True).outputs
     assert not shape.is_constant and all(isinstance(d, dims.Symbolic) for d in shape.op.values)
 
 
