@@ -91,7 +91,7 @@ def egraph_dot(classes: Sequence[EClass]) -> str:
 
 
 def _loaded(node: Node) -> Node:
-    while isinstance(node.op, ops.Load | ops.InPlace):
+    while isinstance(node.op, ops.Load | ops.InPlace | ops.Staged):
         node = node.inputs[0]
     return node
 
