@@ -36,9 +36,10 @@ def _show_comparison(before: dict[str, Any], after: dict[str, Any]) -> None:
         for label, key, show in (
             ("Nodes, without Constant", "nodes", str),
             ("Weights", "weight_bytes", size),
-            ("Predicted time", "cost", duration),
         )
     ]
+    if before["cost"] and after["cost"]:  # no time, since it also charges for stored bytes
+        rows.append(("Predicted cost", "100.0%", f"{after['cost'] / before['cost']:.1%}"))
     show_table(("Portable model", "Before", "After"), rows)
 
 
