@@ -68,12 +68,12 @@ def saturate(
         for body in bodies_of(node).values()
     }
     with contextlib.closing(Saturation(graph, rulebook, budget)) as saturation:
-        saturation.run(PHASES[0], rulebook.rules)
+        saturation.run(PHASES[0], rulebook.rules, later_phases=len(PHASES) - 1 if native else 0)
         portable = saturation.result({graph: x.portable for graph, x in bodies.items()})
         if native is None:
             return portable
-        for phase in PHASES[1:]:
-            saturation.run(phase, rulebook.rules, native, DType(precision))
+        for done, phase in enumerate(PHASES[1:], start=2):
+            saturation.run(phase, rulebook.rules, native, DType(precision), len(PHASES) - done)
         return dataclasses.replace(saturation.result(bodies), before_native=portable)
 
 
@@ -92,7 +92,8 @@ class Saturation:
         self.egraph = EGraph(self.terms)
         self.rules: dict[str, RuleStatistics] = {}
         self._phases: list[PhaseStatistics] = []
-        self._deadline = time.monotonic() + budget.seconds
+        #: When the clock ends the last phase, and the present one.
+        self._end = self._deadline = time.monotonic() + budget.seconds
         self._applied: set[tuple[Rule, Numbers]] = set()
 
         for row in rulebook.rows:
@@ -111,10 +112,12 @@ class Saturation:
         rules: Sequence[Rule],
         target: Target | None = None,
         precision: DType | None = None,
+        later_phases: int = 0,
     ) -> None:
-        """Runs those of `rules` that belong to `phase`."""
+        """Runs those of `rules` that belong to `phase`, and leaves time for the later phases."""
         self.context = dataclasses.replace(self.context, target=target, precision=precision)
         start = time.monotonic()
+        self._deadline = start + (self._end - start) / (1 + later_phases)
         # Where two rules find the same thing, the first has the credit, and that is the user's.
         ordered = sorted(rules, key=lambda rule: rule.is_builtin)
         iterations, stop = self._iterate([rule for rule in ordered if phase in rule.phases])

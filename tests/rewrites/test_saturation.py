@@ -1,7 +1,9 @@
 """What rules can and cannot make equal, and how saturation ends."""
 
 import functools
+import itertools
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from satura.ir import ops
 from satura.ir.dtypes import DType
 from satura.ir.interpreter import interpret
 from satura.ir.targets import resolve_target
-from satura.rewrites import Budget, extract, saturate
+from satura.rewrites import Budget, extract, saturate, saturation
 from support.rewriting import (
     ABS,
     ADD,
@@ -197,6 +199,17 @@ def test_a_rule_without_end_meets_its_budget(budget, stop):
     saturated = saturate(graph_of(EXP(X)), rules, budget=budget)
     assert saturated.statistics.stop == stop
     assert extract(saturated, PriceList()).graph.outputs == (EXP(X),)
+
+
+def test_a_phase_that_runs_out_of_time_leaves_some_for_the_later_ones(monkeypatch):
+    monkeypatch.setattr(saturation, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    endless = "(rule ((= y (Unary (Exp) x))) ((Unary (Exp) y)))"
+    rules = only_rules(f"{endless} {NEG_NEG[:-1]} :ruleset fusion)")
+    graph, target = graph_of(EXP(NEG(NEG(X)))), resolve_target("x86-64-avx2")
+    saturated = saturate(graph, rules, target, budget=Budget(seconds=80))
+    stops = [phase.stop for phase in saturated.statistics.phases]
+    assert stops == ["time limit", "saturated", "saturated", "saturated"]
+    assert saturated.class_of(NEG(NEG(X))) == saturated.class_of(X)
 
 
 def test_names_from_the_model_are_never_read_as_rule_text():
