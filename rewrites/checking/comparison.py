@@ -2,7 +2,7 @@
 
 strict: the same values, with NaN, infinities and the sign of zero.
 relaxed: the same up to rounding. What is not finite stays so, and nothing new overflows.
-fast: the same up to rounding, wherever every step of the matched side is finite.
+fast: the same up to rounding, with no new overflow, where every step of the matched side is finite.
 
 A kernel may sum in any order at every level. So where sums are involved, strict allows rounding
 too; and relaxed lets a value that is not finite reach more or fewer elements, but not vanish.
@@ -23,7 +23,7 @@ from satura.ir.ops import BinaryFn, UnaryFn
 from satura.rewrites.checking.evaluation import Draw, Kind, Undefined, draw_inputs, evaluate
 from satura.rewrites.language import Fused
 
-_FINITE_KINDS = (Kind.ORDINARY, Kind.POSITIVE, Kind.WHOLE, Kind.TINY)
+_FINITE_KINDS = [kind for kind in Kind if kind is not Kind.SPECIAL]
 #: Constants such as sqrt(2 / pi) are written to about float32's precision, whatever the type.
 _TOLERANCE = 1e-5
 #: Two library functions that should agree may differ in float64's last digits.
@@ -92,8 +92,8 @@ class _Equation:
         except Undefined as error:
             if not expected.size:
                 raise
-            reason = f"the result cannot be computed: {error}"
-            return Trial(True, Difference(reason, self.left, self.right, draw, expected))
+            failure = f"the result cannot be computed: {error}"
+            return Trial(True, Difference(failure, self.left, self.right, draw, expected))
 
         with np.errstate(all="ignore"):
             if tests_overflow:

@@ -65,7 +65,8 @@ class Leaves:
         elif kind == "uniform":
             node = _constant(np.full(type.extents, self.number(name, numbers)), type.dtype)
         elif kind == "identity" and type.rank >= 2:
-            node = _constant(np.broadcast_to(np.eye(*type.extents[-2:]), type.extents), type.dtype)
+            identity = np.eye(type.extents[-2], type.extents[-1])
+            node = _constant(np.broadcast_to(identity, type.extents), type.dtype)
         else:
             random = np.random.default_rng(self.choices.seed((name, "values")))
             node = ops.constant(ordinary_values(random, type.dtype, type.extents))

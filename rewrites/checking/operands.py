@@ -308,6 +308,7 @@ _PROPOSERS: dict[str, Callable[[Site], object]] = {
     "Gather": _gather,
     "Iota": _iota,
     "LayerNorm": _norm,
+    "Load": lambda site: site.first(0),
     "MatMul": _matmul,
     "Pad": _pad,
     "Pool": _pool,

@@ -28,12 +28,13 @@ def counterexample(difference: Difference, names: Mapping[Node, str]) -> str:
     ]
     labels = {leaf: names.get(leaf) or _label(leaf, at) for at, leaf in enumerate(leaves)}
     draw = difference.draw
+    sizes, inputs = (draw.sizes, draw.inputs) if draw else ({}, {})
     lines = [difference.reason, f"  matched: {_term(difference.left, labels)}"]
     if difference.right is not difference.left:
         lines.append(f"  result:  {_term(difference.right, labels)}")
-    lines += [f"  {name} = {size}" for name, size in (draw.sizes if draw else {}).items()]
+    lines += [f"  {name} = {size}" for name, size in sizes.items()]
     for leaf in leaves:
-        value = leaf.op.value if isinstance(leaf.op, ops.Const) else draw and draw.inputs[leaf]
+        value = leaf.op.value if isinstance(leaf.op, ops.Const) else inputs.get(leaf)
         lines.append(_tensor(labels[leaf], leaf, value))
     if difference.left_value is not None:
         lines.append(_tensor("matched", difference.left, difference.left_value))
