@@ -9,6 +9,7 @@ import ctypes
 import os
 import resource
 import sys
+import tempfile
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,18 +49,23 @@ def supervise(
         # Orphans of the child then stay our descendants, to be found and reaped.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
+    # A child that is killed cannot remove its own temporary files.
+    temporary = tempfile.TemporaryDirectory(prefix="satura-child-", ignore_cleanup_errors=True)
+
     def start() -> None:
         lifeline.close()
+        os.environ["TMPDIR"] = tempfile.tempdir = temporary.name
         os.chdir(orders["folder"])
         _restrain(orders["memory"])
         body(channel)
 
-    child = fork(start)
-    channel.close()
-    try:
-        _watch(child, lifeline, orders["memory"])
-    finally:
-        _kill_descendants()
+    with temporary:
+        child = fork(start)
+        channel.close()
+        try:
+            _watch(child, lifeline, orders["memory"])
+        finally:
+            _kill_descendants()
 
 
 def _restrain(memory: int) -> None:

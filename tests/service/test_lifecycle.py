@@ -71,6 +71,7 @@ def test_the_queue_is_bounded_and_survives_kill_9(tmp_path):
         family = first.descendants()
         first.kill()
         wait_until(lambda: not any(map(is_running, family)), "the children to end")
+        assert not any(tmp_path.glob("satura-*")), "temporary files were left"
 
     with Server(tmp_path) as second:
         assert second.job(done["id"])["report"] == done["report"]
