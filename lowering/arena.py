@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from satura.ir.loops.program import Allocation, Branch, Call, Place, Repeat, Space, Step
-from satura.lowering.slots import Action, Either, Run, Slot
+from satura.ir.loops.program import Allocation, Branch, Call, Place, Repeat, Space, Step, Together
+from satura.lowering.slots import Abreast, Action, Either, Run, Slot
 
 _ALIGNMENT = 64
 
@@ -42,6 +42,12 @@ def _trace(actions: list[Action], time: int, spans: dict[Slot, tuple[int, int]])
             for slot in action.slots:
                 touch(slot, time)
             time += 1
+            continue
+        if isinstance(action, Abreast):
+            start, time = time, time + len(action.runs)
+            for slot in (slot for run in action.runs for slot in run.slots):
+                touch(slot, start)
+                touch(slot, time - 1)
             continue
         touch(action.condition, time)
         if isinstance(action, Either):
@@ -85,10 +91,14 @@ def _placed(actions: list[Action], offsets: dict[Slot, int]) -> tuple[Step, ...]
     def place(slot: Slot) -> Place:
         return slot.place or Place(Space.ARENA, offsets[slot])
 
+    def call(run: Run) -> Call:
+        return Call(run.kernel, tuple(map(place, run.slots)), run.origins, run.work, run.value)
+
     def step(action: Action) -> Step:
         if isinstance(action, Run):
-            places = tuple(map(place, action.slots))
-            return Call(action.kernel, places, action.origins, action.work, action.value)
+            return call(action)
+        if isinstance(action, Abreast):
+            return Together(tuple(map(call, action.runs)))
         if isinstance(action, Either):
             return Branch(
                 place(action.condition),

@@ -17,10 +17,10 @@ from satura.ir.loops.program import Work
 from satura.ir.target import Target
 from satura.ir.types import TensorType, Type
 from satura.lowering import arithmetic
+from satura.lowering.kernels.tasks import FORK_MICROSECONDS
 from satura.lowering.regions import Region
 
 _CALL_MICROSECONDS = 0.05
-_FORK_MICROSECONDS = 0.5
 #: The share of a constant's time from memory that is charged for keeping it. The kernels that
 #: stream weights price that themselves, and a table that is only indexed is never read whole.
 _KEEPING = 0.02
@@ -79,7 +79,7 @@ class NativeCost:
 
     def _store(self, type: TensorType) -> float:
         threaded = type.bytes > self.target.l1_bytes and self.target.cores > 1
-        return _CALL_MICROSECONDS + _FORK_MICROSECONDS * threaded + self._move(type.bytes)
+        return _CALL_MICROSECONDS + FORK_MICROSECONDS * threaded + self._move(type.bytes)
 
     def _move(self, bytes: int) -> float:
         """The time to read or to write a tensor, in the cache that it is likely to be in."""

@@ -26,6 +26,11 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Abreast:
+    runs: tuple[Run, ...]
+
+
+@dataclass(frozen=True)
 class Either:
     condition: Slot
     then: list[Action]
@@ -40,4 +45,4 @@ class While:
     kept: tuple[Slot, ...]
 
 
-Action = Run | Either | While
+Action = Run | Abreast | Either | While

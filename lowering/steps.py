@@ -12,6 +12,7 @@ from satura.ir.graph import Graph, Node, postorder
 from satura.ir.loops.program import Place, Space, Work
 from satura.ir.target import Target
 from satura.ir.types import TensorType, TupleType
+from satura.lowering.branches import side_by_side
 from satura.lowering.cost import NativeCost
 from satura.lowering.kernels.dispatch import build_kernel, build_row_store
 from satura.lowering.ordering import order
@@ -32,7 +33,7 @@ class Sequencer:
     def graph(self, graph: Graph, inputs: Sequence[Slot], outputs: Sequence[Slot]) -> list[Action]:
         """Actions that leave the graph's outputs in `outputs`, which no input overlaps."""
         scope = _Scope(self, graph, dict(zip(graph.inputs, inputs)))
-        return scope.compute(outputs)
+        return side_by_side(scope.compute(outputs), self.target)
 
     def weight(self, node: Node) -> Slot:
         return self.weights.setdefault(

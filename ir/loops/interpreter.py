@@ -18,7 +18,7 @@ from satura.ir.errors import InputError, InvalidIRError
 from satura.ir.interpreter import evaluate
 from satura.ir.loops import syntax
 from satura.ir.loops.index import LANE, Atom, Compound, Index
-from satura.ir.loops.program import Branch, Call, Place, Program, Repeat, Space, Step
+from satura.ir.loops.program import Branch, Call, Place, Program, Repeat, Space, Step, Together
 from satura.ir.loops.syntax import Block, Buffer, Expr, Fn, Kernel, Statement, VectorType
 
 
@@ -40,6 +40,8 @@ def interpret_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
             match step:
                 case Call(kernel, arguments):
                     _Machine(kernel, [memory(place) for place in arguments]).run()
+                case Together(calls):
+                    run(calls)
                 case Branch(condition, then, otherwise):
                     run(then if memory(condition)[0] else otherwise)
                 case Repeat(condition, body):

@@ -47,6 +47,13 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Together:
+    """Calls that may run side by side, each on one thread. None writes what another touches."""
+
+    calls: tuple[Call, ...]
+
+
+@dataclass(frozen=True)
 class Branch:
     """Runs one of two lists of steps, by the bool at `condition`."""
 
@@ -63,7 +70,7 @@ class Repeat:
     body: tuple[Step, ...]
 
 
-Step = Call | Branch | Repeat
+Step = Call | Together | Branch | Repeat
 
 
 @dataclass(frozen=True)
@@ -100,5 +107,7 @@ def _calls(steps: tuple[Step, ...]) -> Iterator[Call]:
     for step in steps:
         if isinstance(step, Call):
             yield step
+        elif isinstance(step, Together):
+            yield from step.calls
         else:
             yield from _calls(step.then + step.otherwise if isinstance(step, Branch) else step.body)

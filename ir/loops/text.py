@@ -11,7 +11,7 @@ import numpy as np
 from satura.ir.dtypes import DType
 from satura.ir.loops import syntax
 from satura.ir.loops.index import LANE, Index, unflatten
-from satura.ir.loops.program import Branch, Call, Place, Program, Repeat, Space, Step
+from satura.ir.loops.program import Branch, Call, Place, Program, Repeat, Space, Step, Together
 from satura.ir.loops.syntax import Block, Buffer, Expr, Fn, Kernel, Statement
 from satura.ir.loops.walk import written_buffers
 
@@ -61,6 +61,8 @@ def _steps(steps: tuple[Step, ...], numbers: Iterator[int]) -> list[str]:
         match step:
             case Call():
                 lines.append(f"{next(numbers)}: {_call(step)}")
+            case Together(calls):
+                lines += ["side by side:", *_steps(calls, numbers)]
             case Branch(condition, then, otherwise):
                 lines += [f"if {_place(condition)}:", *_steps(then, numbers)]
                 lines += ["else:", *_steps(otherwise, numbers)]

@@ -12,7 +12,17 @@ from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.loops import syntax
 from satura.ir.loops.index import LANE, Index
-from satura.ir.loops.program import Allocation, Branch, Call, Place, Program, Space, Step
+from satura.ir.loops.program import (
+    Allocation,
+    Branch,
+    Call,
+    Place,
+    Program,
+    Repeat,
+    Space,
+    Step,
+    Together,
+)
 from satura.ir.loops.signatures import check_signature
 from satura.ir.loops.syntax import Block, Buffer, Expr, Kernel, Schedule, Statement, VectorType
 from satura.ir.loops.text import statement_text
@@ -192,8 +202,11 @@ def verify_program(program: Program) -> None:
             _verify_call(call, written[call.kernel], program)
         except InvalidIRError as error:
             raise InvalidIRError(f"call {number} of {call.kernel.name}: {error}") from None
-    for place in _conditions(program.steps):
-        _span(place, 1, program)
+    for step in _all_steps(program.steps):
+        if isinstance(step, Together):
+            _verify_together(step.calls, written, program)
+        elif not isinstance(step, Call):
+            _span(step.condition, 1, program)
     _verify_allocations(program)
 
 
@@ -238,12 +251,30 @@ def _verify_call(call: Call, written: set[Buffer], program: Program) -> None:
             require(not spans[a].overlaps(spans[b]), f"{a.name} is written and overlaps {b.name}")
 
 
-def _conditions(steps: tuple[Step, ...]) -> Iterator[Place]:
+def _verify_together(
+    calls: tuple[Call, ...], written: dict[Kernel, set[Buffer]], program: Program
+) -> None:
+    touched = [
+        [
+            (_span(place, buffer.bytes, program), buffer in written[call.kernel])
+            for buffer, place in zip(call.kernel.parameters, call.arguments)
+        ]
+        for call in calls
+    ]
+    for first, second in itertools.combinations(touched, 2):
+        for (a, writes_a), (b, writes_b) in itertools.product(first, second):
+            require(
+                not ((writes_a or writes_b) and a.overlaps(b)), "calls side by side share memory"
+            )
+
+
+def _all_steps(steps: tuple[Step, ...]) -> Iterator[Step]:
     for step in steps:
-        if not isinstance(step, Call):
-            yield step.condition
-            inner = step.then + step.otherwise if isinstance(step, Branch) else step.body
-            yield from _conditions(inner)
+        yield step
+        if isinstance(step, Branch | Repeat):
+            yield from _all_steps(
+                step.then + step.otherwise if isinstance(step, Branch) else step.body
+            )
 
 
 def _verify_allocations(program: Program) -> None:

@@ -51,7 +51,7 @@ class PhaseMatrix(Op):
         counts = math.prod(self.window.strides), math.prod(phase_kernel(self.window))
         result = np.zeros((*counts, *w.shape[:2]), w.dtype)
         for phase, slot, tap in _places(self.window):
-            result[phase, slot] = w[(slice(None), slice(None), *tap)]
+            result[phase, slot] = np.moveaxis(w, (0, 1), (-2, -1))[tap]
         return result.reshape(counts[0], -1, w.shape[1])
 
 

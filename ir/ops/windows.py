@@ -77,10 +77,8 @@ class Conv(Op):
         x, counts = self.window.padded(widened(x), 0)
         filters = widened(w).reshape(self.groups, len(w) // self.groups, *w.shape[1:])
         grouped = (len(x), self.groups, w.shape[1], int(np.prod(counts)))
-        taps = self.window.taps(counts)
-        total = sum(
-            np.ascontiguousarray(filters[(..., *tap)]) @ x[at].reshape(grouped) for tap, at in taps
-        )
+        taps, by_tap = self.window.taps(counts), np.moveaxis(filters, (0, 1, 2), (-3, -2, -1))
+        total = sum(np.ascontiguousarray(by_tap[tap]) @ x[at].reshape(grouped) for tap, at in taps)
         return np.reshape(total, (len(x), len(w), *counts)) + _per_channel(bias, len(counts))
 
 
@@ -109,12 +107,13 @@ class ConvTranspose(Op):
         grouped = x.reshape(len(x), self.groups, filters.shape[1], int(np.prod(counts)))
         whole = [(n - 1) * s + span for n, s, span in zip(counts, window.strides, window.spans)]
         total = np.zeros((len(x), len(bias), *whole), x.dtype)
+        by_tap = np.moveaxis(filters, (0, 1, 2), (-3, -1, -2))
         for tap, at in window.taps(counts):
-            total[at] += (filters[(..., *tap)].mT @ grouped).reshape(len(x), len(bias), *counts)
+            total[at] += (by_tap[tap] @ grouped).reshape(len(x), len(bias), *counts)
         crops = list(zip(window.before, window.after))
         total = np.pad(total, [(0, 0), (0, 0), *((max(-lo, 0), max(-hi, 0)) for lo, hi in crops)])
         kept = (slice(max(lo, 0), n - max(hi, 0)) for n, (lo, hi) in zip(total.shape[2:], crops))
-        return total[(..., *kept)] + _per_channel(bias, len(counts))
+        return total[(slice(None), slice(None), *kept)] + _per_channel(bias, len(counts))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -96,9 +95,8 @@ def build_attention(b: KernelBuilder, node: Node, op: ops.Attention, epilogue: E
         )
         with b.loop("strip", strips // chosen.parts) as step:
             strip = part * (strips // chosen.parts) + step
-            head.attend(
-                *(share(strip + i, strips, chosen.tiles.count) for i in (0, 1)), epilogue=epilogue
-            )
+            first, last = (share(strip + i, strips, chosen.tiles.count) for i in (0, 1))
+            head.attend(first, last, epilogue)
 
 
 def _is_masked(node: Node) -> bool:
@@ -110,14 +108,12 @@ def _is_masked(node: Node) -> bool:
 
 def _finite(b: KernelBuilder, buffers: tuple[Buffer, ...]) -> Expr:
     """A sum is finite only if all its terms are."""
-    total: Expr = literal(0, buffers[0].dtype, b.lanes)
-    for buffer in buffers:
+
+    def summed(buffer: Buffer) -> Expr:
         whole = Row(b, (math.prod(buffer.extents),), (0,), (Index(),))
-        read = functools.partial(ex.read, buffer, lanes=b.lanes)
-        total = ex.add(
-            total, whole.fold(Combine.SUM, buffer.dtype, lambda e, read=read: read(e.offset))
-        )
-    total = b.let(total)
+        return whole.fold(Combine.SUM, buffer.dtype, lambda e: ex.read(buffer, e.offset, b.lanes))
+
+    total = b.let(ex.add(*map(summed, buffers)))
     return b.let(ex.less(ex.apply(Fn.ABS, first_lane(total)), math.inf), "finite")
 
 

@@ -12,11 +12,10 @@ from satura.ir.loops.index import Index, unflatten
 from satura.ir.target import Target
 from satura.lowering.kernels.context import KernelBuilder
 from satura.lowering.kernels.microkernel import RowTiles, most_rows, step_cycles
-from satura.lowering.kernels.tasks import microseconds
+from satura.lowering.kernels.tasks import FORK_MICROSECONDS, microseconds
 from satura.lowering.kernels.vectors import share
 
 _TASK_CYCLES = 300
-_FORK_MICROSECONDS = 0.6
 #: Cycles per accumulator to start a tile and to put it away.
 _TILE_CYCLES = 1.2
 #: The share of cache traffic that arithmetic does not hide.
@@ -161,7 +160,7 @@ def _predict(
     reads = math.ceil(product.batch * blocks / cores) + overflow * panels * tasks / cores
     time += _EXPOSED_TRAFFIC * (left * reads + (not resident) * first * visits) / cache
     return Blocking(
-        product, tiles, blocks, groups, not resident, time + _FORK_MICROSECONDS * (cores > 1)
+        product, tiles, blocks, groups, not resident, time + FORK_MICROSECONDS * (cores > 1)
     )
 
 

@@ -68,7 +68,8 @@ def build_matmul(b: KernelBuilder, node: Node, epilogue: Epilogue) -> None:
 
 
 def build_panel_matmul(b: KernelBuilder, node: Node, epilogue: Epilogue) -> None:
-    _build(b, node, *node.inputs, epilogue=epilogue)
+    a, panels = node.inputs
+    _build(b, node, a, panels, epilogue)
 
 
 def _build(b: KernelBuilder, node: Node, a: Node, panels: Node, epilogue: Epilogue) -> None:

@@ -13,6 +13,7 @@ from satura.lowering.kernels.vectors import Coordinates, share
 
 #: Vector multiply-adds that a core starts per cycle. A cycle is defined by this and the peak rate.
 ISSUE_WIDTH = 2
+FORK_MICROSECONDS = 0.55
 #: Claiming a task takes some tens of cycles, and a fork and join about a thousand.
 _LEAST_TASK_CYCLES = 3000
 #: Spare tasks let a thread that is ahead take work from one that is behind.

@@ -1,16 +1,22 @@
 """Whole programs: outputs, control flow, shared kernels and the arena."""
 
+import dataclasses
 import itertools
 import random
 
+import numpy as np
 import pytest
 
 from satura.ir import build, ops
 from satura.ir.dtypes import DType
+from satura.ir.errors import InputError
 from satura.ir.graph import Graph
+from satura.ir.interpreter import interpret
+from satura.ir.loops.program import Together
 from satura.ir.targets import resolve_target
 from satura.lowering import lower
 from support.kernels import check, graph_of, tensor, weights
+from support.native import run_program, runnable
 
 TARGET = resolve_target("x86-64-avx2")
 tanh = ops.Unary(ops.UnaryFn.TANH)
@@ -82,3 +88,33 @@ def test_loop_ends_by_its_flag_or_its_limit(limit):
     going = ops.Binary(ops.BinaryFn.LESS)(doubled, ops.constant(100, DType.F32))
     loop = ops.Loop(body([i, x], going, doubled), 1, 0)(trips, ops.constant(True), x)
     check(ops.Result(0)(loop), given={trips: limit, x: 1.0})
+
+
+def test_small_independent_branches_run_side_by_side():
+    target = dataclasses.replace(runnable("host"), cores=16)
+    inputs = [tensor(f"x{n}", 900 + n) for n in range(4)]
+    indices = tensor("indices", 9000, dtype=DType.I64)
+    branches = [ops.ArgSort(True)(tanh(x)) for x in inputs]
+    graph = graph_of(
+        *branches, ops.Gather(0)(inputs[0], ops.Cumulative(ops.Combine.SUM, 0)(indices))
+    )
+    program = lower(graph, target)
+    groups = [step.calls for step in program.steps if isinstance(step, Together)]
+    assert max(sum("arg_sort" in call.kernel.name for call in calls) for calls in groups) > 1
+
+    feeds = [np.linspace(-1, 1, x.shape[0], dtype="f") for x in inputs] + [np.zeros(9000, np.int64)]
+    for threads in 1, 3:
+        results = run_program(program, feeds, threads=threads)
+        assert all(map(np.array_equal, results, interpret(graph, feeds)))
+
+
+def test_a_fault_in_a_branch_fails_the_run():
+    data, updates = tensor("data", 9000, 1), tensor("updates", 9000, 1)
+    rows = [tensor(name, 9000, dtype=DType.I64) for name in "ab"]
+    graph = graph_of(*(ops.Scatter(ops.Combine.SUM)(data, x, updates) for x in rows))
+    program = lower(graph, dataclasses.replace(runnable("host"), cores=4))
+    assert isinstance(program.steps[0], Together)
+    feeds = {x: np.zeros(x.shape, x.dtype.numpy) for x in graph.inputs}
+    feeds[rows[1]][-1] = 9000
+    with pytest.raises(InputError, match="out of range"):
+        run_program(program, list(feeds.values()))

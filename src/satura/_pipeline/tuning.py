@@ -73,11 +73,12 @@ def _time(programs: list[Program], target: Target) -> list[Counter[str]]:
     weights, inputs = runtime.place_weights(programs[0].weights), _inputs(programs[0])
     codes = [codegen.compile_program(program, target) for program in programs]
     executables = [runtime.Executable(code, weights, target.cores) for code in codes]
-    rounds, end = [], time.monotonic() + _SECONDS
+    rounds: list[Array] = []
+    end = time.monotonic() + _SECONDS
     while len(rounds) < _LEAST_ROUNDS or (
         time.monotonic() < end and len(rounds) < 10 * _LEAST_ROUNDS
     ):
-        rounds.append([executable.profile(inputs) for executable in executables])
+        rounds.append(np.array([executable.profile(inputs) for executable in executables]))
     totals: list[Counter[str]] = [Counter() for _ in programs]
     for total, medians in zip(totals, np.median(rounds, axis=0)):
         for call, microseconds in zip(programs[0].calls(), medians):
