@@ -25,7 +25,9 @@ export class Dimensions {
       html("code", input.name),
       input.isTensor ? shape(input.shape) : "not a tensor",
     ]);
-    const labels = [...this.#fields.values()].map(({ label, input }) => html("label", label, input));
+    const labels = [...this.#fields.values()].map(({ label, input }) =>
+      html("label", label, input),
+    );
     this.elements = [
       table(["Input", "Shape"], rows),
       labels.length > 0 && [html("div.fields", labels), html("p.note", NOTE)],

@@ -63,14 +63,21 @@ export class Form {
   #acceptDrops() {
     const highlight = (on) => document.body.classList.toggle("dragging", on);
     const whenFiles = (act) => (event) => {
-      if (!event.dataTransfer.types.includes("Files") || event.target === byId("target-file")) return;
+      if (!event.dataTransfer.types.includes("Files") || event.target === byId("target-file"))
+        return;
       event.preventDefault();
       if (!byId("fields").disabled) act(event);
     };
-    addEventListener("dragover", whenFiles(() => highlight(true)));
+    addEventListener(
+      "dragover",
+      whenFiles(() => highlight(true)),
+    );
     addEventListener("dragleave", () => highlight(false));
     addEventListener("drop", () => highlight(false));
-    addEventListener("drop", whenFiles((event) => this.#add([...event.dataTransfer.files])));
+    addEventListener(
+      "drop",
+      whenFiles((event) => this.#add([...event.dataTransfer.files])),
+    );
   }
 
   #add(files) {
@@ -100,17 +107,21 @@ export class Form {
     this.#model = model;
     fill(byId("inputs"));
     const show = (content) => this.#model === model && fill(byId("inputs"), content);
-    this.#dimensions = model && readInputs(model).then(
-      (inputs) => {
-        const dimensions = new Dimensions(inputs);
-        show(dimensions.elements);
-        return dimensions;
-      },
-      () => {
-        show(html("p.notice", { "data-tone": "warning" }, "This does not look like an ONNX model."));
-        return null;
-      },
-    );
+    this.#dimensions =
+      model &&
+      readInputs(model).then(
+        (inputs) => {
+          const dimensions = new Dimensions(inputs);
+          show(dimensions.elements);
+          return dimensions;
+        },
+        () => {
+          show(
+            html("p.notice", { "data-tone": "warning" }, "This does not look like an ONNX model."),
+          );
+          return null;
+        },
+      );
   }
 
   #showFiles() {
@@ -122,7 +133,8 @@ export class Form {
       return html("span.chip", html("strong", file.name), note, remove);
     };
     const files = this.#files();
-    const more = files.length > MOST_CHIPS && html("span.chip", `and ${files.length - MOST_CHIPS} more`);
+    const more =
+      files.length > MOST_CHIPS && html("span.chip", `and ${files.length - MOST_CHIPS} more`);
     fill(byId("chosen"), files.slice(0, MOST_CHIPS).map(chip), more);
     this.#onchange();
   }

@@ -71,7 +71,7 @@ class Message {
 
   /** Each occurrence of a field, as a number or a Message. */
   async *#values(number) {
-    for (let position = this.start; position < this.end; ) {
+    for (let position = this.start; position < this.end;) {
       const header = await this.reader.bytes(position, position + LONGEST_HEADER);
       const [tag, afterTag] = varint(header, 0);
       const kind = tag % 8;

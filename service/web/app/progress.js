@@ -10,7 +10,7 @@ const ACTIVITIES = {
   lower: "Scheduling kernels",
   compile: "Generating machine code",
   verify: "Comparing with the original",
-  report: "Writing the report",
+  report: "Writing the report and the files",
 };
 
 export class Progress {
@@ -35,7 +35,11 @@ export class Progress {
     const current = stages.indexOf(stage);
     // The portable model is verified before the native stages, which are then not yet done.
     if (stage !== "verify") this.#furthest = Math.max(this.#furthest, current);
-    if (!this.#steps.firstChild) fill(this.#steps, stages.map((name) => html("li", name)));
+    if (!this.#steps.firstChild)
+      fill(
+        this.#steps,
+        stages.map((name) => html("li", name)),
+      );
     [...this.#steps.children].forEach((step, index) => {
       step.classList.toggle("done", current >= 0 && index <= this.#furthest);
       step.ariaCurrent = index === current ? "step" : null;

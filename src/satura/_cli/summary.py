@@ -38,7 +38,7 @@ def _show_comparison(before: dict[str, Any], after: dict[str, Any]) -> None:
             ("Weights", "weight_bytes", size),
         )
     ]
-    if before["cost"] and after["cost"]:  # no time, since it also charges for stored bytes
+    if before["cost"] and after["cost"]:  # they assume a typical core: only the ratio tells
         rows.append(("Predicted cost", "100.0%", f"{after['cost'] / before['cost']:.1%}"))
     show_table(("Portable model", "Before", "After"), rows)
 

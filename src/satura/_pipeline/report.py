@@ -74,7 +74,7 @@ class ModelSummary(Record):
     operators: dict[str, int]
     weight_bytes: int
     cost: float | None
-    """Predicted microseconds in an ONNX runtime, plus a charge for each stored byte."""
+    """Predicted microseconds in an ONNX runtime."""
 
 
 class Search(Record):

@@ -28,15 +28,25 @@ export class Drawing {
   constructor(boxes, edges, onclick) {
     this.boxes = boxes;
     const drawn = (this.#edges = edges.filter((edge) => edge.points));
-    const stubs = grouped(edges.filter((edge) => !edge.points), (edge) => edge.to);
+    const stubs = grouped(
+      edges.filter((edge) => !edge.points),
+      (edge) => edge.to,
+    );
     const bends = drawn.flatMap((edge) => edge.points);
     const right = (box) => box.x + box.width / 2 + (stubs.has(box) ? STUB_WIDTH : 0);
-    this.width = Math.max(largest(boxes, right), largest(bends, (point) => point.x));
+    this.width = Math.max(
+      largest(boxes, right),
+      largest(bends, (point) => point.x),
+    );
     this.height = largest(boxes, (box) => box.y + box.height / 2);
     for (const box of boxes) this.#elements.set(box, boxElement(box, onclick));
     this.element = svg(
       "g",
-      svg("g.edges", drawn.map(line), [...stubs.values()].map((cut) => stub(cut, onclick))),
+      svg(
+        "g.edges",
+        drawn.map(line),
+        [...stubs.values()].map((cut) => stub(cut, onclick)),
+      ),
       this.#highlights,
       [...this.#elements.values()],
     );

@@ -5,7 +5,7 @@ const PATTERNS = {
   convolution: /Conv|Winograd|Depthwise/,
   product: /MatMul|Gemm|Einsum|Product/,
   reduction: /Reduce|Norm|Softmax|Pool|ArgM|Sort|CumSum/,
-  movement: /Reshape|Transpose|Broadcast|Slice|Pad|Concat|Gather|Scatter|Staged|Buffered/,
+  movement: /Reshape|Transpose|Broadcast|Slice|Pad|Concat|Gather|Scatter|Buffered/,
 };
 
 export const FAMILY_NAMES = {
@@ -19,7 +19,9 @@ export const FAMILY_NAMES = {
 
 /** A fused kernel is known by what it computes, not by the views through which it reads. */
 export function titleOf(operators) {
-  const computing = operators.filter((name) => familyOf([name]) !== "movement" || name === "Gather");
+  const computing = operators.filter(
+    (name) => familyOf([name]) !== "movement" || name === "Gather",
+  );
   return (computing.length ? computing : operators).join(" + ");
 }
 

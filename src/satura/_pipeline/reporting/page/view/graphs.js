@@ -17,7 +17,9 @@ export class GraphsTab {
 
   constructor(details, programs, inspector) {
     this.#before = formsOf({ name: "As imported", graph: details.imported });
-    this.#after = [...programs, { name: "Portable graph", graph: details.portable }].flatMap(formsOf);
+    this.#after = [...programs, { name: "Portable graph", graph: details.portable }].flatMap(
+      formsOf,
+    );
     this.#inspector = inspector;
   }
 
@@ -50,7 +52,10 @@ export class GraphsTab {
     });
     const button = (text, name, distance) =>
       html("button", { type: "button", "aria-label": name, onclick: () => step(distance) }, text);
-    return [field, html("div.buttons", button("↑", "Previous match", -1), button("↓", "Next match", 1))];
+    return [
+      field,
+      html("div.buttons", button("↑", "Previous match", -1), button("↓", "Next match", 1)),
+    ];
   }
 
   #pick(picked, source) {

@@ -30,13 +30,15 @@ export function headline(report) {
 
 function verificationFigure({ passed, reason, oracle, samples, portable }) {
   const { text, tone } = verdict(passed);
-  if (passed === null) return figure("Verification", portable?.passed ? "In part" : text, reason, tone);
+  if (passed === null)
+    return figure("Verification", portable?.passed ? "In part" : text, reason, tone);
   return figure("Verification", text, `against ${oracle}, on ${plural(samples, "sample")}`, tone);
 }
 
 function nativeFigures(native) {
   if (!native) return figure("Native code", "None", "only the portable model was asked for");
-  if (!native.shapes) return figure("Native code", "None yet", "what can be native is compiled on first use");
+  if (!native.shapes)
+    return figure("Native code", "None yet", "what can be native is compiled on first use");
   const weights = `for each call, beside ${size(native.weight_bytes)} of weights`;
   const calls = `predicted, in ${plural(native.calls.length, "kernel call")}`;
   return [

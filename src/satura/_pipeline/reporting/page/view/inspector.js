@@ -5,8 +5,9 @@ import { count, duration, operations, percent, size, sum } from "view/format.js"
 import { link, names } from "view/widgets.js";
 
 const MOST_ORIGINS = 40;
-const TOKENS =
-  /\b(kernel|parallel|for|unroll|in|local|let|if|else|while|scratch|prefetch)\b|\b((?:bf|[fiu])\d+(?:x\d+)?|bool(?:x\d+)?)\b/g;
+const KEYWORD = /\b(kernel|parallel|for|unroll|in|local|let|if|else|while|scratch|prefetch)\b/;
+const TYPE = /\b((?:bool|bf16|[fiu]\d+)(?:x\d+)?)\b/;
+const TOKENS = new RegExp(`${KEYWORD.source}|${TYPE.source}`);
 
 export class Inspector {
   #total;
@@ -54,7 +55,7 @@ export class Inspector {
   }
 
   #origins(origins) {
-    const show = (name) => link(html("code", name), () => this.#showInGraph(name));
+    const show = (name) => link(html("code", { title: name }, name), () => this.#showInGraph(name));
     return origins.length > 0 && names(origins, MOST_ORIGINS, show);
   }
 

@@ -44,7 +44,10 @@ export function chart(top, middle, calls, plot) {
     "div.chart",
     html("div.y-axis", [top, middle, "0"].map(label)),
     plot,
-    html("div.x-axis", [calls[0], calls.at(-1)].map((call) => label(`call ${count(call.number)}`))),
+    html(
+      "div.x-axis",
+      [calls[0], calls.at(-1)].map((call) => label(`call ${count(call.number)}`)),
+    ),
   );
 }
 

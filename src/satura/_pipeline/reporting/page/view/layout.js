@@ -28,7 +28,10 @@ export async function layOut(boxes) {
 function shortEdges(boxes, edges) {
   const depths = new Map();
   for (const box of boxes) {
-    depths.set(box, box.inputs.reduce((depth, x) => Math.max(depth, depths.get(x) + 1), 0));
+    depths.set(
+      box,
+      box.inputs.reduce((depth, x) => Math.max(depth, depths.get(x) + 1), 0),
+    );
   }
   return [...grouped(edges, (edge) => edge.from).values()].flatMap((siblings) => {
     const nearest = siblings.reduce((depth, x) => Math.min(depth, depths.get(x.to)), Infinity);

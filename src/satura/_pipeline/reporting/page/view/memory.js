@@ -10,12 +10,17 @@ export function memoryTab(programs, inspector) {
   const show = (index) => fill(content, plan(programs[index], inspector));
   show(0);
   const names = programs.map((program) => program.name);
-  return html("div.stack", programs.length > 1 && html("div", choice("Segment", names, show)), content);
+  return html(
+    "div.stack",
+    programs.length > 1 && html("div", choice("Segment", names, show)),
+    content,
+  );
 }
 
 function plan({ calls, allocations, arena_bytes: arena }, inspector) {
   if (!arena) return empty("The kernels write only outputs, so this program needs no arena.");
-  const writer = (allocation) => calls.at(Math.min(Math.max(allocation.first, 0), calls.length - 1));
+  const writer = (allocation) =>
+    calls.at(Math.min(Math.max(allocation.first, 0), calls.length - 1));
   const blocks = allocations.map((allocation) => {
     const { offset, bytes, first, last } = allocation;
     const call = writer(allocation);
@@ -26,7 +31,9 @@ function plan({ calls, allocations, arena_bytes: arena }, inspector) {
       height: bytes / arena,
     };
     return html("div.block", {
-      style: Object.entries(place).map(([side, part]) => `${side}: ${100 * part}%`).join("; "),
+      style: Object.entries(place)
+        .map(([side, part]) => `${side}: ${100 * part}%`)
+        .join("; "),
       title: `${size(bytes)} at offset ${count(offset)}, written by ${call.number}. ${call.title}`,
       "data-family": call.family,
       onclick: () => inspector.showCall(call),

@@ -20,7 +20,7 @@ function comparison({ before, after }) {
   const operators = [...new Set([...old.keys(), ...current.keys()])].sort();
   const total = (label, key, show) =>
     row(label, before[key], after[key], show).map((cell) => html("strong", cell));
-  // The portable cost also charges for stored bytes, so it is no time: only its ratio tells.
+  // The portable costs assume a typical core and typical sizes, so only their ratio tells.
   const share = (cost) => percent(cost, before.cost);
   const rows = [
     total("Nodes, without Constant", "nodes", count),

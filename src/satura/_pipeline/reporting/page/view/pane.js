@@ -27,10 +27,18 @@ export class Pane {
   constructor(label, forms, onclick) {
     this.#label = label;
     this.#forms = forms;
-    this.#choice = choice("Form", forms.map((form) => form.name), (index) => this.#choose(index));
+    this.#choice = choice(
+      "Form",
+      forms.map((form) => form.name),
+      (index) => this.#choose(index),
+    );
     this.#onclick = onclick;
     const button = (text, name, act) =>
-      html("button", { type: "button", "aria-label": name, onclick: () => this.#viewport && act() }, text);
+      html(
+        "button",
+        { type: "button", "aria-label": name, onclick: () => this.#viewport && act() },
+        text,
+      );
     const buttons = html(
       "div.buttons",
       button("−", "Zoom out", () => this.#viewport.zoom(1 / ZOOM_STEP)),
@@ -82,8 +90,13 @@ export class Pane {
     this.#query = query;
     if (!this.#drawing) return;
     const wanted = query.trim().toLowerCase();
-    const texts = (box) =>
-      [box.title, box.type, box.call?.kernel ?? "", ...box.operators, ...box.origins];
+    const texts = (box) => [
+      box.title,
+      box.type,
+      box.call?.kernel ?? "",
+      ...box.operators,
+      ...box.origins,
+    ];
     const fits = (box) => texts(box).some((text) => text.toLowerCase().includes(wanted));
     this.#matches = wanted ? this.#drawing.boxes.filter(fits).sort((a, b) => a.y - b.y) : [];
     this.#drawing.mark("match", this.#matches);

@@ -22,15 +22,22 @@ export function showResult(root, { title, report, details, urls }) {
   const graphs = new GraphsTab(details, programs, inspector);
   const ifCompiled = (build) => () => (calls.length ? build() : empty(whyNoKernels(report)));
 
-  const tabs = new Tabs(() => inspector.close(), [
-    { name: "Overview", build: () => overviewTab(report) },
-    { name: "Graphs", build: () => graphs.build() },
-    { name: "Kernels", count: calls.length, build: ifCompiled(() => kernelsTab(calls, inspector)) },
-    { name: "Memory", build: ifCompiled(() => memoryTab(programs, inspector)) },
-    { name: "Rules", count: usedRules(report).length, build: () => rulesTab(report) },
-    { name: "Missed", count: report.missed.length, build: () => missedTab(report, showInGraph) },
-    { name: "Downloads", build: () => downloadsTab(urls, report) },
-  ]);
+  const tabs = new Tabs(
+    () => inspector.close(),
+    [
+      { name: "Overview", build: () => overviewTab(report) },
+      { name: "Graphs", build: () => graphs.build() },
+      {
+        name: "Kernels",
+        count: calls.length,
+        build: ifCompiled(() => kernelsTab(calls, inspector)),
+      },
+      { name: "Memory", build: ifCompiled(() => memoryTab(programs, inspector)) },
+      { name: "Rules", count: usedRules(report).length, build: () => rulesTab(report) },
+      { name: "Missed", count: report.missed.length, build: () => missedTab(report, showInGraph) },
+      { name: "Downloads", build: () => downloadsTab(urls, report) },
+    ],
+  );
 
   function showInGraph(name) {
     tabs.select("Graphs");

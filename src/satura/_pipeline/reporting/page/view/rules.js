@@ -41,11 +41,17 @@ function distance(gap) {
 
 function search([form, { nodes, classes, iterations, stopped, extraction, gap }]) {
   const rows = [
-    ["E-graph", `${plural(nodes, "term")} in ${count(classes)} ${classes === 1 ? "class" : "classes"}`],
+    [
+      "E-graph",
+      `${plural(nodes, "term")} in ${count(classes)} ${classes === 1 ? "class" : "classes"}`,
+    ],
     ["Saturation", `${sentence(stopped)}, after ${plural(iterations, "iteration")}`],
     ["Extraction", extraction.replace("ilp", "ILP")],
     ["Distance from the optimum", distance(gap)],
   ];
-  const list = html("dl", rows.map(([term, value]) => [html("dt", term), html("dd", value)]));
+  const list = html(
+    "dl",
+    rows.map(([term, value]) => [html("dt", term), html("dd", value)]),
+  );
   return card(`Search for the ${form} form`, null, list);
 }

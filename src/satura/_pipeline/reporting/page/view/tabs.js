@@ -27,8 +27,16 @@ export class Tabs {
         tab.count > 0 && html("span.count", count(tab.count)),
       ),
     }));
-    const list = html("div.tabs", { role: "tablist" }, this.#tabs.map((tab) => tab.button));
-    this.element = html("div", list, this.#tabs.map((tab) => tab.panel));
+    const list = html(
+      "div.tabs",
+      { role: "tablist" },
+      this.#tabs.map((tab) => tab.button),
+    );
+    this.element = html(
+      "div",
+      list,
+      this.#tabs.map((tab) => tab.panel),
+    );
   }
 
   select(name) {

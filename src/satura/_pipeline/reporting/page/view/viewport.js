@@ -19,7 +19,11 @@ export class Viewport {
     this.#width = drawing.width + 2 * MARGIN;
     this.#height = drawing.height + 2 * MARGIN;
     const viewBox = `${-MARGIN} ${-MARGIN} ${this.#width} ${this.#height}`;
-    const picture = svg("svg", { viewBox, width: this.#width, height: this.#height }, drawing.element);
+    const picture = svg(
+      "svg",
+      { viewBox, width: this.#width, height: this.#height },
+      drawing.element,
+    );
     this.#canvas = html("div.canvas", picture);
     this.element = html("div.viewport", { tabindex: 0, "aria-label": label }, this.#canvas);
     this.element.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });

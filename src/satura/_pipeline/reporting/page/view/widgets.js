@@ -34,12 +34,20 @@ export function table(headings, rows) {
   const cell = (tag, column, content) =>
     html(headings[column].startsWith(">") ? `${tag}.number` : tag, content);
   const head = headings.map((text, column) => cell("th", column, text.replace(">", "")));
-  const body = rows.map((row) => html("tr", row.map((content, column) => cell("td", column, content))));
+  const body = rows.map((row) =>
+    html(
+      "tr",
+      row.map((content, column) => cell("td", column, content)),
+    ),
+  );
   return html("div.table", html("table", html("thead", html("tr", head)), html("tbody", body)));
 }
 
 export function bar(fraction, family) {
-  return html("div.bar", html("div", { style: `width: ${100 * fraction}%`, "data-family": family }));
+  return html(
+    "div.bar",
+    html("div", { style: `width: ${100 * fraction}%`, "data-family": family }),
+  );
 }
 
 /** The first few of a list of names, and how many more there are. */
