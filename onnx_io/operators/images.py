@@ -8,7 +8,7 @@ from satura.ir.ops import BinaryFn, Combine, UnaryFn
 from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.elementwise import widened
-from satura.onnx_io.operators.idioms import one_of, padded_axis, require_rank, total
+from satura.onnx_io.operators.idioms import fixed, one_of, padded_axis, require_rank, total
 from satura.onnx_io.operators.positions import (
     flattened,
     padded_extents,
@@ -89,8 +89,11 @@ def max_unpool(ctx: Context) -> Node:
 def lrn(ctx: Context) -> Node:
     x, size, beta = widened(ctx.input(0)), ctx.attribute("size"), ctx.attribute("beta")
     require(size > 0, "size must be positive")
-    squares = padded_axis(build.mul(x, x), 1, (size - 1) // 2, size // 2)
-    sums = total(build.slice_axis(squares, 1, start, x.shape[1]) for start in range(size))
+    require(x.rank >= 2, f"{x.type} has no channels")
+    channels = fixed(x.shape[1])
+    before, after = min((size - 1) // 2, channels), min(size // 2, channels)
+    squares = padded_axis(build.mul(x, x), 1, before, after)
+    sums = total(build.slice_axis(squares, 1, i, channels) for i in range(before + after + 1))
     base = build.add(build.mul(sums, ctx.attribute("alpha") / size), ctx.attribute("bias"))
     if beta == 0.75:  # the default, and two roots cost far less than a power
         root = build.unary(UnaryFn.SQRT, base)

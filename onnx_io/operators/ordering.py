@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 from satura.ir import build, dims, ops
+from satura.ir.dims import Dim
 from satura.ir.graph import Node
-from satura.ir.ops import Combine
+from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import require
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.idioms import flipped, padded_axis
+from satura.onnx_io.operators.idioms import fixed, flipped, padded_axis
 from satura.onnx_io.operators.positions import arg_extreme, as_rows, take_along
 from satura.onnx_io.registry import converter
+
+#: TopK sorts a whole axis unless runs of this length would shorten the sort.
+_SHORTEST_RUN = 4
 
 
 @converter("ArgMax", "ArgMin")
@@ -45,9 +51,32 @@ def top_k(ctx: Context) -> list[Node]:
     if k == 1 and largest:
         indices = arg_extreme(Combine.GREATEST, x, axis)
     else:
-        order = build.apply(ops.ArgSort(largest), build.move_axis(x, axis, -1))
-        indices = build.move_axis(build.slice_axis(order, -1, 0, k), -1, axis)
+        indices = build.move_axis(_best(build.move_axis(x, axis, -1), k, largest), -1, axis)
     return [take_along(x, indices, axis), indices]
+
+
+def _best(x: Node, k: Dim, largest: bool) -> Node:
+    """The positions of the first k of the last axis in sorted order."""
+    size = x.shape[-1]
+    if isinstance(size, int) and isinstance(k, int) and 0 < k * _SHORTEST_RUN**2 <= size:
+        return _best_of_runs(x, k, math.isqrt(size // k), largest)
+    return build.slice_axis(build.apply(ops.ArgSort(largest), x), -1, 0, k)
+
+
+def _best_of_runs(x: Node, k: int, run: int, largest: bool) -> Node:
+    """The best k elements lie in the k runs with the best extremes, so only those are sorted."""
+    combine, batch = Combine.GREATEST if largest else Combine.LEAST, x.shape[:-1]
+    worst = math.nan if x.dtype.is_float and not largest else combine.identity(x.dtype)
+    x = padded_axis(x, -1, 0, -fixed(x.shape[-1]) % run, worst)
+    runs = build.reshape(x, (*batch, x.shape[-1] // run, run))
+    if x.dtype.is_float and not largest:  # NaN sorts last, but would win the reduction
+        runs = build.where(build.unary(UnaryFn.IS_NAN, runs), math.inf, runs)
+    chosen = _best(build.reduce(combine, runs, [-1], keepdims=False), k, largest)
+    # In their original order, so that ties still go to the earlier element.
+    chosen = take_along(chosen, build.apply(ops.ArgSort(descending=False), chosen), -1)
+    starts = build.unsqueeze(build.mul(chosen, run), [-1])
+    places = build.reshape(build.add(starts, build.iota(run)), (*batch, k * run))
+    return take_along(places, _best(take_along(x, places, -1), k, largest), -1)
 
 
 @converter("CumSum", "CumProd")

@@ -14,13 +14,17 @@ from satura.ir.dims import Dim
 from satura.ir.dtypes import Array
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Node
-from satura.ir.ops import UnaryFn
+from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import require
-from satura.onnx_io.context import Context
+from satura.onnx_io.context import Context, Declined
 from satura.onnx_io.operators.elementwise import real
 from satura.onnx_io.operators.idioms import chosen, fixed, one_of, repeated, total
 from satura.onnx_io.registry import converter
 
+#: Up to this many neighbours are terms of one fused sum; more are a reduction.
+_SEPARATE_TAPS = 8
+#: Sources and weights are tables with an entry for each output position of an axis.
+_LONGEST_AXIS = 2**24
 #: A coordinate this close to the middle of two pixels is a tie.
 _TIE = 1e-6
 
@@ -44,7 +48,7 @@ class _Axis:
     region: tuple[float, float]
 
 
-@converter("Resize", "Upsample")
+@converter("Resize", "Upsample", limits=f"Axes of up to {_LONGEST_AXIS:,} elements")
 def resize(ctx: Context) -> Node:
     x = ctx.input(0)
     mode = one_of(ctx, "mode", "nearest", "linear", "cubic")
@@ -136,6 +140,8 @@ def _targets(ctx: Context, extents: list[Dim]) -> list[tuple[Dim, float]]:
 
 def _sources(ctx: Context, change: _Axis, real: type[np.floating]) -> Array:
     """The input coordinate of each output position."""
+    if max(change.before, change.after) > _LONGEST_AXIS:
+        raise Declined(f"it resizes an axis of more than {_LONGEST_AXIS:,} elements")
     places, scale = np.arange(change.after, dtype=real), real(change.scale)
     last, steps = change.before - 1, max(change.after - 1, 1)
     match _transformation(ctx):
@@ -188,9 +194,16 @@ def _interpolated(ctx: Context, x: Node, change: _Axis, sources: Array, cubic: b
         weights = np.where((taps < 0) | (taps >= change.before), 0, weights)
     sums = weights.sum(axis=0)
     weights = weights / np.where(sums == 0, 1, sums)
+    taps = np.clip(taps, 0, change.before - 1)
+    if len(taps) > _SEPARATE_TAPS:
+        spread = weights.reshape(*weights.shape, *[1] * (x.rank - 1 - change.axis))
+        terms = build.mul(
+            build.gather(x, build.constant(taps), change.axis), build.constant(spread, x.dtype)
+        )
+        return build.reduce(Combine.SUM, terms, [change.axis], keepdims=False)
     return total(
         build.mul(
-            _taken(x, change.axis, np.clip(tap, 0, change.before - 1)),
+            _taken(x, change.axis, tap),
             build.along(build.constant(weight, x.dtype), change.axis, x.rank),
         )
         for tap, weight in zip(taps, weights)

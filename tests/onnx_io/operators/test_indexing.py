@@ -78,6 +78,22 @@ def test_ties(axis, flag):
         check("TopK", TIED, Fixed([k]), axis=axis, largest=flag, outputs=2)
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("values", [1, 7, 5000])
+def test_a_few_of_many(largest, dtype, values):
+    x = integers(0, values, 2, 1013, 3, dtype=dtype)
+    for k in 1, 2, 50:
+        check("TopK", x, Fixed([k]), axis=1, largest=largest, outputs=2)
+
+
+def test_nan_does_not_hide_its_neighbours_from_the_smallest():
+    x = np.arange(100, dtype=np.float32)
+    x[0] = np.nan
+    _, indices = interpreted(*one_node("TopK", x, Fixed([2]), largest=0, outputs=2))
+    assert indices.tolist() == [1, 2]
+
+
 def test_nan_is_the_extreme():
     x = np.float32([[1, np.nan, 5], [-np.inf] * 3])
     assert_outputs(interpreted(*one_node("ArgMax", x, axis=1, keepdims=0)), [x.argmax(1)])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from satura.ir import ops
-from satura.ir.errors import ModelError
+from satura.ir.errors import ModelError, UnsupportedError
 from support.expansions import Fixed, check, expanded, integers, interpreted, normal, one_node
 
 IMAGE = normal(2, 3, 7, 10)
@@ -46,6 +46,17 @@ def test_interpolation(transformation, mode):
 def test_antialias(mode, exclude):
     for target in TARGETS:
         check("Resize", IMAGE, None, *target, mode=mode, antialias=1, exclude_outside=exclude)
+
+
+def test_antialias_over_a_wide_window():
+    check(
+        "Resize", normal(1, 2, 90, 70), None, None, Fixed([1, 2, 3, 4]), mode="linear", antialias=1
+    )
+
+
+def test_an_absurd_scale_is_declined_before_anything_is_allocated():
+    with pytest.raises(UnsupportedError, match="more than 16,777,216"):
+        interpreted(*one_node("Resize", IMAGE, None, Fixed([1, 1, 1, 1e12], np.float32)))
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])

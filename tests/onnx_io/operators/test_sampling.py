@@ -69,3 +69,4 @@ def test_col2im():
 @pytest.mark.parametrize("beta", [0.75, 0.6])
 def test_lrn(beta):
     check("LRN", IMAGE, size=3, alpha=0.3, beta=beta, bias=2.0)
+    check("LRN", IMAGE, size=101, alpha=0.3, beta=beta)
