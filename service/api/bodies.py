@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import BinaryIO
 
-import anyio
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
@@ -15,7 +15,7 @@ from satura.service.problems import Kind, ProblemError
 from satura.service.settings import Settings, variable
 
 #: Large enough that the hop to a thread costs little beside the work on a block.
-_BLOCK_BYTES = 2**20
+_BLOCK_BYTES = 4 * 2**20
 
 
 def too_large(what: str, settings: Settings, limit: str) -> ProblemError:
@@ -27,27 +27,44 @@ async def receive_body(
     request: Request, write: Callable[[bytes], object], settings: Settings, limit: str
 ) -> None:
     """Feeds the body to `write`, in a thread. `limit` names the setting that bounds its size."""
+
+    def write_all(chunks: list[bytes]) -> None:
+        for chunk in chunks:
+            write(chunk)
+
+    # One block is hashed and written while the next arrives.
+    writing = asyncio.create_task(asyncio.sleep(0))
+    try:
+        async for block in _blocks(request, settings, limit):
+            await writing
+            writing = asyncio.create_task(run_in_threadpool(write_all, block))
+    finally:
+        await writing
+
+
+async def _blocks(request: Request, settings: Settings, limit: str) -> AsyncIterator[list[bytes]]:
+    """The body's chunks in groups, which are not joined because that would copy them."""
     room = getattr(settings, limit)
     if int(request.headers.get("content-length", 0)) > room:
         raise too_large("the request", settings, limit)
-    chunks, block = request.stream(), bytearray()
-    while True:
-        try:
-            with anyio.fail_after(settings.upload_idle_seconds):
-                chunk = await anext(chunks, None)
-        except TimeoutError:
-            raise Kind.UPLOAD_STALLED.error(
-                f"no data arrived for {settings.upload_idle_seconds:g} seconds"
-            ) from None
-        block += chunk or b""
-        if len(block) > room:
+    chunks, block, size = request.stream(), [], 0
+    while chunk := await _next_chunk(chunks, settings.upload_idle_seconds):
+        block.append(chunk)
+        size += len(chunk)
+        if size > room:
             raise too_large("the request", settings, limit)
-        if block and (chunk is None or len(block) >= _BLOCK_BYTES):
-            await run_in_threadpool(write, bytes(block))
-            room -= len(block)
-            block.clear()
-        if chunk is None:
-            return
+        if size >= _BLOCK_BYTES:
+            yield block
+            room, block, size = room - size, [], 0
+    yield block
+
+
+async def _next_chunk(chunks: AsyncIterator[bytes], seconds: float) -> bytes:
+    try:
+        async with asyncio.timeout(seconds):
+            return await anext(chunks, b"")
+    except TimeoutError:
+        raise Kind.UPLOAD_STALLED.error(f"no data arrived for {seconds:g} seconds") from None
 
 
 def stream_file(
