@@ -9,7 +9,8 @@ import pytest
 from satura.ir import build, ops
 from satura.ir.dtypes import DType
 from satura.ir.errors import InputError
-from support.kernels import check, fused, tensor, weights
+from satura.lowering import with_shallow_kernels
+from support.kernels import check, fused, graph_of, tensor, weights
 from support.native import TARGETS
 
 
@@ -81,3 +82,10 @@ def test_index_out_of_range_is_an_error(axis, index):
     indices = tensor("indices", 3, dtype=DType.I64)
     with pytest.raises(InputError, match="out of range"):
         check(ops.Gather(axis)(weights(7, 7), indices), given={indices: np.array([0, index, 1])})
+
+
+def test_a_very_long_chain_is_cut_into_kernels():
+    x = y = tensor("x", 4, 33)
+    for _ in range(400):
+        y = ops.Unary(ops.UnaryFn.NEG)(build.add(y, x))
+    check(*with_shallow_kernels(graph_of(fused(ops.Softmax(1)(y)))).outputs)

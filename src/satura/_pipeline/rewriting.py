@@ -14,6 +14,7 @@ from satura._pipeline.recipe import Recipe
 from satura._pipeline.report import RejectedRule
 from satura.ir.cost import CostModel
 from satura.ir.graph import Graph
+from satura.lowering import with_shallow_kernels
 from satura.rewrites import Budget, Extraction, Saturated, extract, saturate
 from satura.rewrites.statistics import Statistics
 
@@ -66,7 +67,10 @@ def saturate_by(recipe: Recipe, graph: Graph, native: bool) -> Saturated:
 
 def _search(graph: Graph, cost_model: CostModel, native: bool, recipe: Recipe) -> Rewritten:
     saturated = saturate_by(recipe, graph, native)
-    return Rewritten(extract(saturated, cost_model, recipe.budget), saturated.statistics)
+    extraction = extract(saturated, cost_model, recipe.budget)
+    if native:
+        extraction = dataclasses.replace(extraction, graph=with_shallow_kernels(extraction.graph))
+    return Rewritten(extraction, saturated.statistics)
 
 
 def _dies_without(attempt: Callable[..., Rewritten], recipe: Recipe, names: Sequence[str]) -> bool:
