@@ -113,8 +113,9 @@ def test_a_nearby_shape_needs_no_new_search(monkeypatch):
     assert len(searched) == 1
 
 
-def test_the_cache_drops_what_was_used_longest_ago():
-    cache, built = Cache(2), []
+@pytest.mark.parametrize(("capacity", "byte_limit"), [(2, 100), (100, 25)])
+def test_the_cache_drops_what_was_used_longest_ago(capacity, byte_limit):
+    cache, built = Cache(capacity, byte_limit, lambda entry: 10), []
     for key in "abacab":
         cache.get(key, lambda key=key: built.append(key) or key)
     assert built == list("abcb")

@@ -20,7 +20,7 @@ def verdict(model, **options):
 def samples_of(proto):
     model = load_model(proto)
     sampler = Sampler(interface_of(model), import_graph(model), model.defaults, {})
-    return [sample.feeds for sample in sampler.samples(next(sampler.candidates()))]
+    return [sample.feeds for sample in sampler.samples(sampler.candidates()[0])]
 
 
 def test_samples_are_legal_and_telling():
@@ -130,6 +130,15 @@ def test_sizes_are_found_that_the_model_accepts():
         "{ y = MaxPool <kernel_shape = [32, 32]> (x)  }"
     )
     assert verdict(model, native=False)["passed"] is True
+
+
+def test_sizes_are_chosen_that_strides_do_not_shrink_to_nothing():
+    """ONNX Runtime gives a row where the standard gives none, for a window a little too large."""
+    model = model_of(
+        "g (float[1, 1, h, 8] x) => (float[1, 1, a, 8] y) "
+        "{ y = AveragePool <kernel_shape = [8, 1], strides = [8, 1]> (x) }"
+    )
+    assert verdict(model)["passed"] is True
 
 
 def test_users_can_give_the_samples():

@@ -64,7 +64,7 @@ def sample_feeds(result: Result, shapes: Shapes | None) -> Feeds:
         if not value.is_static and not shapes:
             raise InputError(f"input {value.name!r} is {value}; give its shape or your own inputs")
     sampler = Sampler(interface, import_graph(model), {}, shapes or {})
-    return sampler.sample(next(sampler.candidates())).feeds
+    return sampler.sample(sampler.candidates()[0]).feeds
 
 
 def benchmark(result: Result, feeds: Feeds, threads: int | None, seconds: float) -> Benchmark:

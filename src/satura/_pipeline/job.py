@@ -21,7 +21,7 @@ from satura._pipeline.rewriting import Rewritten
 from satura._pipeline.stages import Driver, NativeBuild, PortableBuild
 from satura._pipeline.verification.verifier import Verifier
 from satura.ir import host, ops
-from satura.ir.errors import VerificationError
+from satura.ir.errors import Error, LimitError, UnsupportedError, VerificationError
 from satura.onnx_io import input_types
 from satura.onnx_io.loader import ModelSource
 from satura.onnx_io.obstacles import Obstacle, lasting_obstacles
@@ -122,16 +122,23 @@ class Job:
         form = NativeForm(self.model, self.options.shapes, recipe, self.driver)
         whole = form.compile_whole(self.interface)
         runs: list[tuple[Feeds, Trace]] = []
+        refusals: list[Error] = []
 
         def run(feeds: Feeds) -> list[object]:
             runs.append((feeds, []))
-            return form.specializer.run(feeds, host.usable_cores(), runs[-1][1])
+            try:
+                return form.specializer.run(feeds, host.usable_cores(), runs[-1][1])
+            except (UnsupportedError, LimitError) as error:
+                refusals.append(error)
+                raise
 
         with self.driver.stopwatch.stage("verify"):
             if self.options.verify and (reason := why_not_runnable(recipe.target)):
                 check = Check(passed=None, reason=f"the code is for another CPU: {reason}")
             else:
                 check = self._verifier.check_native(run)
+        if refusals:  # not a wrong answer, so no rule is to blame
+            raise refusals[0]
         if whole:
             shapes = {value.name: value.extents for value in self.interface.inputs}
             return Native(form, whole, (whole,), shapes, check)

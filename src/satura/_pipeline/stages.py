@@ -99,6 +99,10 @@ class NativeBuild:
     program: Program
     compiled: NativeProgram
 
+    @property
+    def arena_bytes(self) -> int:
+        return self.program.arena_bytes
+
     def run(self, inputs: Sequence[Array], threads: int) -> list[Array]:
         return self.compiled.run(inputs, threads)
 

@@ -13,8 +13,9 @@ T = TypeVar("T")
 class Cache(Generic[T]):
     """Drops the entry that was used longest ago. A hit never waits for another key's build."""
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity: int, byte_limit: int, bytes_of: Callable[[T], int]) -> None:
+        """The newest entry stays, however large it is."""
+        self._capacity, self._byte_limit, self._bytes_of = capacity, byte_limit, bytes_of
         self._entries: OrderedDict[Hashable, T] = OrderedDict()
         self._reading = threading.Lock()
         self._building = threading.Lock()
@@ -27,9 +28,13 @@ class Cache(Generic[T]):
                 value = build()
                 with self._reading:
                     self._entries[key] = value
-                    if len(self._entries) > self._capacity:
+                    while len(self._entries) > 1 and self._is_overfull():
                         self._entries.popitem(last=False)
             return value
+
+    def _is_overfull(self) -> bool:
+        held = sum(map(self._bytes_of, self._entries.values()))
+        return len(self._entries) > self._capacity or held > self._byte_limit
 
     def _find(self, key: Hashable) -> T | None:
         with self._reading:

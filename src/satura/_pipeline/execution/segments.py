@@ -19,6 +19,10 @@ from satura.onnx_io.partition import Part
 class Code(Protocol):
     """A static graph, ready to run."""
 
+    @property
+    def arena_bytes(self) -> int:
+        """The memory that it keeps between runs."""
+
     def run(self, inputs: Sequence[Array], threads: int) -> list[Array]: ...
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from satura._pipeline.execution.cache import Cache
 from satura._pipeline.execution.planner import Cut, Plan, Planner, Probe, label_of
-from satura._pipeline.execution.segments import Code, Segment
+from satura._pipeline.execution.segments import Code, Compiled, Segment
 from satura._pipeline.interface import Feeds
 from satura.ir.dtypes import Array
 from satura.ir.errors import InputError, ModelError
@@ -21,14 +21,14 @@ from satura.onnx_io import Model, partition
 from satura.onnx_io.partition import Part
 
 #: For each part of a model. A plan keeps its code and an arena, but shares its weights.
-PLANS_KEPT = 64
+_PLANS_KEPT = 64
+_ARENA_BYTES_KEPT = 1 << 30
 
 
 class Specializer:
-    def __init__(self, model: Model, planner: Planner, capacity: int = PLANS_KEPT) -> None:
+    def __init__(self, model: Model, planner: Planner) -> None:
         self._whole = Part(model)
         self._planner = planner
-        self._capacity = capacity
         self._plans: dict[Part, Cache[Plan]] = {}
         #: Whether any run so far was specialised on values as well as on shapes.
         self.depends_on_values = False
@@ -65,7 +65,9 @@ class Specializer:
         return plan
 
     def _plans_of(self, part: Part) -> Cache[Plan]:
-        return self._plans.get(part) or self._plans.setdefault(part, Cache(self._capacity))
+        if part not in self._plans:
+            self._plans.setdefault(part, Cache(_PLANS_KEPT, _ARENA_BYTES_KEPT, _arena_bytes))
+        return self._plans[part]
 
     def _plan(self, part: Part, feeds: Feeds, known: dict[Node, Array]) -> Plan:
         try:
@@ -100,6 +102,11 @@ class _Call:
         if self.trace is not None:
             self.trace.append((code, inputs))
         return code.run(inputs, self.threads)
+
+
+def _arena_bytes(plan: Plan) -> int:
+    segment = plan.segment if isinstance(plan, Probe) else plan
+    return segment.code.arena_bytes if isinstance(segment, Compiled) else 0
 
 
 def _signatures(feeds: Feeds) -> Hashable:

@@ -58,6 +58,7 @@ def in_interpreter(model: Model) -> Runner:
 @dataclass(frozen=True)
 class _Interpreted:
     graph: Graph
+    arena_bytes: int = 0
 
     def run(self, inputs: Sequence[Array], threads: int) -> list[Array]:
         return interpret(self.graph, inputs)

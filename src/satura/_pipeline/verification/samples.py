@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -69,7 +69,7 @@ class Sampler:
     def _domains(self) -> dict[str, Domain]:
         return input_domains(self._graph)
 
-    def candidates(self) -> Iterator[Shapes]:
+    def candidates(self) -> list[Shapes]:
         """Shapes for all inputs, the most telling first."""
         seen: list[Shapes] = []
         for leading, others in _SIZE_LADDER:
@@ -79,7 +79,7 @@ class Sampler:
             )
             if shapes not in seen and not (seen and too_large):
                 seen.append(shapes)
-                yield shapes
+        return sorted(seen, key=lambda shapes: -min(self._least_extent(shapes), 2))
 
     def samples(self, shapes: Shapes) -> list[Sample]:
         """The first sample is the most ordinary one."""
@@ -99,6 +99,17 @@ class Sampler:
             domain = self._domains.get(value.name, Domain())
             feeds[value.name] = _draw(random, draw, value, shapes[value.name], domain, sizes)
         return Sample(str(draw), feeds)
+
+    def _least_extent(self, shapes: Shapes) -> int:
+        """Of the dynamic dimensions inside the model, which strides shrink to one or to nothing."""
+        sizes = self._symbol_sizes(shapes)
+        types = (x.type for x in self._graph.nodes() if isinstance(x.type, TensorType))
+        dynamic = {dim for type in types for dim in type.shape if not isinstance(dim, int)}
+        try:
+            extents = [dims.substitute(dim, sizes) for dim in dynamic]
+        except (ArithmeticError, ValueError):
+            return 0
+        return max(0, min((x for x in extents if isinstance(x, int)), default=1))
 
     def _overrides(self) -> dict[str, Array]:
         """Other values for the float defaults; integer ones tend to be shapes or axes."""
