@@ -58,6 +58,8 @@ def send(server: servers.Server, case: Case) -> str:
     """How the request ended. Every other one is asynchronous."""
     response = server.optimize(
         case.content,
+        # Without this, ten requests would take most of the run.
+        {"max_seconds": 3} if case.kind == "exploding" else {},
         rules={"explode.egg": uploads.EXPLODING} if case.kind == "exploding" else {},
         headers={"Prefer": "respond-async"} if case.number % 2 else {},
     )
