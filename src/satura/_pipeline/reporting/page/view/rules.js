@@ -47,7 +47,7 @@ function search([form, { nodes, classes, iterations, stopped, extraction, gap }]
     ],
     ["Saturation", `${sentence(stopped)}, after ${plural(iterations, "iteration")}`],
     ["Extraction", extraction.replace("ilp", "ILP")],
-    ["Distance from the optimum", distance(gap)],
+    ["Gap to the solver’s bound", distance(gap)],
   ];
   const list = html(
     "dl",
