@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from satura.ir import build, dims, folding, ops
+from satura.ir import build, dims, ops
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, Combine, UnaryFn
@@ -28,23 +28,34 @@ from satura.onnx_io.operators.idioms import (
 from satura.onnx_io.operators.positions import (
     arg_extreme,
     as_rows,
+    element_positions,
+    flat_position,
     flattened,
     scatter_flat,
     take_along,
 )
 from satura.onnx_io.registry import converter
 
+#: The numbers of candidate boxes per class that NonMaxSuppression is specialised for.
+_CANDIDATE_COUNTS = (32, 256, 2048)
+
 
 def _true_positions(ctx: Context, mask: Node) -> Node:
     """The flat positions at which `mask` holds, ascending."""
     mask = flattened(mask)
-    ones = build.cast(mask, DType.I64)
-    count = ctx.number(build.reduce(Combine.SUM, ones, [0]))
+    count = ctx.number(build.reduce(Combine.SUM, build.cast(mask, DType.I64), [0]))
+    return _packed_positions(mask, count)
+
+
+def _packed_positions(mask: Node, capacity: int) -> Node:
+    """The positions on the last axis at which `mask` holds, then zeros up to `capacity`."""
+    axis, ones = mask.rank - 1, build.cast(mask, DType.I64)
     # Each kept position goes to its rank, counted from 1; the others all land on slot 0.
-    slots = build.mul(build.apply(ops.Cumulative(Combine.SUM, 0), ones), ones)
-    blank = build.full([count + 1], 0, DType.I64)
-    packed = scatter_flat(Combine.LAST, blank, slots, build.iota(mask.shape[0]))
-    return build.slice_axis(packed, 0, 1, count)
+    slots = build.mul(build.apply(ops.Cumulative(Combine.SUM, axis), ones), ones)
+    blank = build.full((*mask.shape[:-1], capacity + 1), 0, DType.I64)
+    places = build.broadcast_to(build.iota(mask.shape[-1]), mask.shape)
+    packed = scatter_flat(Combine.LAST, blank, element_positions(blank.shape, slots, axis), places)
+    return build.slice_axis(packed, axis, 1, capacity)
 
 
 def _coordinates(positions: Node, shape: dims.Shape) -> list[Node]:
@@ -130,39 +141,49 @@ def non_max_suppression(ctx: Context) -> Node:
     boxes, scores = require_rank(ctx.input(0), "boxes", 3), require_rank(ctx.input(1), "scores", 3)
     for have, want in zip(boxes.shape, (scores.shape[0], scores.shape[2], 4)):
         agreed(have, want)
-    images, classes, count = fixed_shape(scores.shape)
     most, overlap_limit, score_limit = (_optional_scalar(ctx, index) for index in (2, 3, 4))
-    if most is None or 0 in scores.shape:
+    if most is None or 0 in fixed_shape(scores.shape):
         return build.full((0, 3), 0, DType.I64)
 
-    capacity = max(0, min(count, ctx.number(most))) if folding.is_known(most) else count
-    extents = _box_extents(boxes, centred=ctx.attribute("center_point_box"))
+    order, is_candidate = _candidates(ctx, scores, score_limit)
+    positions = flat_position([build.iota(boxes.shape[0], 0, 3), order], boxes.shape[:2])
+    ranked = build.gather(as_rows(boxes, 2), positions)
+    extents = _box_extents(ranked, centred=ctx.attribute("center_point_box"))
     threshold = overlap_limit or build.scalar(0, scores.dtype)
 
     def pick(index: Node, state: Sequence[Node]) -> Iteration:
-        remaining, picks = state
-        ranked = build.where(remaining, scores, -float("inf"))
-        tied = all_of(remaining, build.equal(ranked, build.reduce(Combine.GREATEST, ranked, [2])))
-        best = arg_extreme(Combine.GREATEST, build.cast(tied, DType.I32), 2)
-        found = take_along(remaining, best, 2)
-        is_slot = all_of(found, build.equal(build.iota(capacity, 2, 3), index))
-        dropped = any_of(
-            build.equal(build.iota(count, 2, 3), best),
-            build.less(threshold, _overlap(extents, best)),
-        )
+        remaining, picked = state
+        best = arg_extreme(Combine.GREATEST, build.cast(remaining, DType.I32), 2)
+        is_best = all_of(remaining, build.equal(build.iota(order.shape[2], 2, 3), best))
+        dropped = any_of(is_best, build.less(threshold, _overlap(extents, best)))
         remaining = all_of(remaining, negated(dropped))
         proceed = build.reduce(Combine.GREATEST, remaining, range(3), keepdims=False)
-        return Iteration([remaining, build.where(is_slot, best, picks)], proceed=proceed)
+        return Iteration([remaining, any_of(picked, is_best)], proceed=proceed)
 
-    if score_limit is None:
-        candidates = negated(build.unary(UnaryFn.IS_NAN, scores))
-    else:
-        candidates = build.less(score_limit, scores)
-    nothing = build.full((images, classes, capacity), -1, DType.I64)
-    _, picks = repeat(build.minimum(most, capacity), [candidates, nothing], pick)
-    positions = _true_positions(ctx, build.less_or_equal(0, picks))
-    image, label, _ = _coordinates(positions, picks.shape)
-    return build.stack([image, label, build.gather(flattened(picks), positions)], 1)
+    _, picked = repeat(most, [is_candidate, build.full(order.shape, False, DType.BOOL)], pick)
+    positions = _true_positions(ctx, picked)
+    image, label, _ = _coordinates(positions, order.shape)
+    return build.stack([image, label, build.gather(flattened(order), positions)], 1)
+
+
+def _candidates(ctx: Context, scores: Node, limit: Node | None) -> tuple[Node, Node]:
+    """Each class's boxes from the best down, and whether each one's score is high enough.
+
+    Only as many are kept as the fullest class needs, rounded up so that few sizes ever occur.
+    """
+    kept = fixed(scores.shape[2])
+    passes = build.less(limit, scores) if limit else negated(build.unary(UnaryFn.IS_NAN, scores))
+    counts = build.reduce(Combine.SUM, build.cast(passes, DType.I32), [2])
+    if limit and kept > _CANDIDATE_COUNTS[0]:
+        fullest = build.reduce(Combine.GREATEST, counts, range(3), keepdims=False)
+        sizes = build.constant(_CANDIDATE_COUNTS, DType.I32)
+        enough = build.where(build.less_or_equal(fullest, sizes), build.minimum(sizes, kept), kept)
+        kept = ctx.number(build.reduce(Combine.LEAST, enough, [0]))
+    boxes = _packed_positions(passes, kept)
+    is_used = build.less(build.cast(build.iota(kept), DType.I32), counts)
+    keys = build.where(is_used, take_along(scores, boxes, 2), -float("inf"))
+    # The sort is stable, so the unused places stay at the end.
+    return take_along(boxes, build.apply(ops.ArgSort(descending=True), keys), 2), is_used
 
 
 def _optional_scalar(ctx: Context, index: int) -> Node | None:
@@ -174,8 +195,8 @@ def _optional_scalar(ctx: Context, index: int) -> Node | None:
 
 
 def _box_extents(boxes: Node, centred: bool) -> list[tuple[Node, Node]]:
-    """The low and the high edge on each of the two axes, as [images, 1, boxes]."""
-    columns = [build.unsqueeze(element(boxes, 2, index), [1]) for index in range(4)]
+    """The low and the high edge on each of the two axes of boxes[..., 4]."""
+    columns = [element(boxes, -1, index) for index in range(4)]
     pairs = zip(columns[:2], columns[2:])
     if centred:
         halves = [(centre, build.div(size, 2)) for centre, size in pairs]
@@ -187,8 +208,7 @@ def _overlap(extents: list[tuple[Node, Node]], chosen: Node) -> Node:
     """The intersection over union of every box with its class's `chosen` one."""
 
     def of_chosen(x: Node) -> Node:
-        places = take_along(build.squeeze(x, [1]), build.squeeze(chosen, [2]), 1)
-        return build.unsqueeze(places, [2])
+        return take_along(x, chosen, 2)
 
     shared = [
         build.sub(build.minimum(high, of_chosen(high)), build.maximum(low, of_chosen(low)))

@@ -139,8 +139,9 @@ def test_unique(order, attributes):
 @pytest.mark.parametrize("centred", [0, 1])
 @pytest.mark.parametrize("most", [Fixed([3]), np.array([2**40]), Fixed([0])])
 def test_non_max_suppression(centred, most):
-    boxes, scores = np.abs(normal(2, 40, 4)), np.round(normal(2, 3, 40), 1)
+    boxes, scores = np.abs(normal(2, 600, 4)), np.round(normal(2, 3, 600), 1)
     limits = np.float32([0.3]), np.float32([0.2])
     check("NonMaxSuppression", boxes, scores, most, *limits, center_point_box=centred)
     check("NonMaxSuppression", boxes, scores, most, center_point_box=centred)
-    check("NonMaxSuppression", boxes, scores - 9, most, *limits, center_point_box=centred)
+    for fewer in scores - 2, scores - 9:
+        check("NonMaxSuppression", boxes, fewer, most, *limits, center_point_box=centred)
