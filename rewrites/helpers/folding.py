@@ -37,6 +37,13 @@ def all_moderate(context: Context, x: Node) -> bool:
     return _magnitude(context, x) <= math.sqrt(_largest(x.dtype))
 
 
+@helper("all-small", context=True)
+def all_small(context: Context, x: Node) -> bool:
+    if not x.is_constant or not x.dtype.is_float:
+        return x.is_constant
+    return _magnitude(context, x) <= _absorbing(x.dtype)
+
+
 @helper("folds-safely", context=True)
 def folds_safely(context: Context, fn: BinaryFn, a: Node, b: Node) -> bool:
     if not (a.is_constant and b.is_constant):
@@ -44,7 +51,8 @@ def folds_safely(context: Context, fn: BinaryFn, a: Node, b: Node) -> bool:
     if not a.dtype.is_float:
         return True
     if fn in (BinaryFn.ADD, BinaryFn.SUB):
-        return _magnitude(context, ops.Binary(fn)(a, b)) <= _largest(a.dtype)
+        total = ops.Binary(fn)(a, b)
+        return _magnitude(context, total) <= _largest(a.dtype) and not _cancels(context, a, total)
     result = _value(context, ops.Binary(fn)(a, b))
     left, right = _value(context, a), _value(context, b)
     if result is None or left is None or right is None or not np.isfinite(result).all():
@@ -76,6 +84,21 @@ def progression(context: Context, indices: Node, size: Dim) -> Shape | None:
 
 def _largest(dtype: DType) -> float:
     return float(ml_dtypes.finfo(dtype.numpy).max)
+
+
+def _absorbing(dtype: DType) -> float:
+    """Adding more than this takes over half of the digits of a number near 1."""
+    return 1 / math.sqrt(float(ml_dtypes.finfo(dtype.numpy).eps))
+
+
+def _cancels(context: Context, term: Node, total: Node) -> bool:
+    """Whether a large term vanishes in the total, as in (x + c) - c, which is a way to round x."""
+    if all_small(context, term):
+        return False
+    before, after = _value(context, term), _value(context, total)
+    if before is None or after is None:
+        return True
+    return bool((np.abs(before) / _absorbing(term.dtype) > np.maximum(np.abs(after), 1)).any())
 
 
 def _magnitude(context: Context, x: Node, depth: int = 0) -> float:
