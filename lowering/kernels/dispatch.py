@@ -50,7 +50,7 @@ def build_kernel(body: Node, operands: tuple[Node, ...], target: Target, choice:
     b = _builder(target, operands, choice)
     out = b.parameter("out", body.dtype, body.tensor.extents)
     _build(b, body, out)
-    return Built(b.finish(_name(body, choice)), tuple(b.temporaries), b.schedules)
+    return Built(b.finish(_name(body, operands, choice)), tuple(b.temporaries), b.schedules)
 
 
 @functools.lru_cache(maxsize=256)
@@ -58,7 +58,7 @@ def build_row_store(value: Node, row: Node, capacity: int, target: Target) -> Bu
     b = _builder(target, (value, row), 0)
     out = b.parameter("out", value.dtype, (capacity, *value.tensor.extents))
     sequential.build_store_row(b, value, row, out)
-    return Built(b.finish(f"stack_{capacity}_{_name(value, 0)}"))
+    return Built(b.finish(f"stack_{capacity}_{_name(value, (value, row), 0)}"))
 
 
 def _builder(target: Target, operands: tuple[Node, ...], choice: int) -> KernelBuilder:
@@ -113,12 +113,13 @@ def _build(b: KernelBuilder, body: Node, out: Buffer) -> None:
             raise UnsupportedError(f"{op.name} has no kernel in this place")
 
 
-def _name(body: Node, choice: int) -> str:
+def _name(body: Node, operands: tuple[Node, ...], choice: int) -> str:
     """What the kernel does, and a digest that tells it from every other one."""
     nodes = postorder([body])
     number = {node: i for i, node in enumerate(nodes)}
     structure = [(node.op, node.type, [number[x] for x in node.inputs]) for node in nodes]
-    digest = hashlib.sha256(repr((structure, choice)).encode()).hexdigest()[:10]
+    parameters = [x.op for x in operands]  # the body need not read them all
+    digest = hashlib.sha256(repr((structure, parameters, choice)).encode()).hexdigest()[:10]
     mains = [node for node in nodes if not isinstance(node.op, STREAMED)]
     working = [node for node in dict.fromkeys([*mains, *(main_path(body) or nodes)]) if node.inputs]
     working = [node for node in working if not isinstance(node.op, VIEWS)] or working

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+import ml_dtypes
+
 from satura.ir import build, ops
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
@@ -34,11 +36,13 @@ def activation(op_type: str) -> Callable[[Formula], Formula]:
 @converter("Clip")
 def clip(ctx: Context) -> Node:
     x = ctx.input(0)
-    for index, name, bounded in (1, "min", build.maximum), (2, "max", build.minimum):
+    for index, name, sign, bounded in (1, "min", -1, build.maximum), (2, "max", 1, build.minimum):
         if ctx.opset < 11 and ctx.attribute(name) is not None:
             x = bounded(x, ctx.attribute(name))
         elif bound := ctx.optional(index):
             x = bounded(x, build.reshape(bound, ()))
+        elif x.dtype.is_float:  # a missing bound still stops an infinity
+            x = bounded(x, sign * float(ml_dtypes.finfo(x.dtype.numpy).max))
     return x
 
 

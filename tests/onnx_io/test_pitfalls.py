@@ -194,6 +194,35 @@ CASES = [
         tiny=np.float32(1e-30),
     ),
     case(
+        "a large constant added and taken away rounds",
+        "(float[3,4] x) => (float[3,4] y)",
+        "a = Add(x, large)  y = Sub(a, large)",
+        ROWS,
+        large=np.float32(1.5 * 2**23),
+    ),
+    case(
+        "a mask that absorbs a whole row",
+        "(float[3,4] x) => (float[3,4] y, float[3,4] z)",
+        "m = Add(x, mask)  y = Softmax(m)  z = LayerNormalization(m, g)",
+        ROWS,
+        mask=np.float32([[0], [-(2**30)], [0]]),
+        g=normal(4),
+    ),
+    case(
+        "a missing bound is the largest finite number",
+        "(float[3] x) => (float[3] y, float[3] z)",
+        "a = Clip(x, zero)  y = Mul(a, zero)  b = Clip(x, , zero)  z = Mul(b, zero)",
+        {"x": np.float32([np.inf, -np.inf, 1])},
+        zero=np.float32(0),
+    ),
+    case(
+        "sums of nothing, from different operands",
+        "(float[3,0] a, float[0,4] b) => (float[3,4] y, float[3,4] z)",
+        "y = MatMul(a, b)  z = MatMul(a, w)",
+        {"a": normal(3, 0), "b": normal(0, 4)},
+        w=normal(0, 4),
+    ),
+    case(
         "two random draws",
         "(float[999] x) => (bool y)",
         """a = RandomUniformLike(x)  b = RandomUniformLike(x)  d = Sub(a, b)  s = Abs(d)
