@@ -30,11 +30,6 @@ _TARGETS = {"avx512": "x86-64-avx512", "avx2": "x86-64-avx2", "neon": "aarch64-n
 _MAX_MATCHES = 1_000_000
 
 
-def script_tensors(path: Path) -> dict[str, Node]:
-    """The tensors that a test names, in order."""
-    return _tensors(with_globals(parse(read_file(path))))
-
-
 def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Saturated:
     """Raises RuleError at the first check that goes wrong. A bare `(run)` runs `default`.
 
