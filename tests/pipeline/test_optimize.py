@@ -79,6 +79,13 @@ def test_a_wrong_option_is_named(options, message):
         satura.optimize(MODEL, **options)
 
 
+def test_shapes_beyond_memory_are_refused_before_anything_is_allocated():
+    found = satura.optimize(MODEL, {"x": (10**13, 3)}, native=False).report["verification"]
+    assert found["passed"] is None and "do not fit in memory" in found["reason"]
+    with pytest.raises(satura.LimitError, match="input 'x'"):
+        satura.optimize(MODEL, {"x": (2**62, 3)})
+
+
 @pytest.mark.parametrize("values", [{"target": "../t.json"}, {"rules": ["a.egg"]}, {"dump": "x"}])
 def test_remote_options_cannot_name_a_path(values):
     with pytest.raises(satura.OptionError):

@@ -156,6 +156,11 @@ def test_fallback_inside_a_branch_leaves_the_rest_of_it_native():
         assert_runs_as(result.session(), model, c=np.array(condition), x=normal(2, 4))
 
 
+def test_an_unread_string_input_keeps_the_model_native():
+    model = model_of("g (string[1] note, float[2] x) => (float[2] y) { y = Neg(x) }")
+    assert_runs_as(native_session(model), model, note=np.array(["a"], object), x=normal(2))
+
+
 def test_sequences_go_in_and_out():
     model = model_of(
         """g (seq(float[2]) items, float[2] x) => (seq(float[2]) longer) {

@@ -60,7 +60,7 @@ def sample_feeds(result: Result, shapes: Shapes | None) -> Feeds:
     model, interface = contents.portable_model(), contents.interface
     for value in interface.inputs:
         if value.dtype is None:
-            raise InputError(f"no sample can be drawn for {value.name!r}, a {value.type}")
+            raise InputError(f"no sample can be drawn for {value.name!r} ({value.type})")
         if not value.is_static and not shapes:
             raise InputError(f"input {value.name!r} is {value}; give its shape or your own inputs")
     sampler = Sampler(interface, import_graph(model), {}, shapes or {})

@@ -39,6 +39,11 @@ class NodeArg:
             return None
 
     @property
+    def is_numeric(self) -> bool:
+        """Whether native code can take it."""
+        return self.dtype is not None and (self.dtype.kind in "biuf" or "bfloat16" in self.type)
+
+    @property
     def is_static(self) -> bool:
         return self.shape is not None and all(isinstance(dim, int) for dim in self.shape)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from satura._pipeline import stages
 from satura._pipeline.execution import segments
-from satura._pipeline.execution.planner import Planner, refuse
+from satura._pipeline.execution.planner import Planner, refuse, require_addressable
 from satura._pipeline.execution.specializer import Specializer
 from satura._pipeline.interface import Interface
 from satura._pipeline.model_interface import interface_of
@@ -46,8 +46,10 @@ class NativeForm:
 
     def compile_whole(self, interface: Interface) -> NativeBuild | None:
         """The model as one program, unless its shapes or its operators rule that out."""
-        if not interface.is_static or any(x.dtype is None for x in interface.inputs):
+        if not interface.is_static or not all(x.is_numeric for x in interface.inputs):
             return None
+        for x in interface.inputs:
+            require_addressable(f"input {x.name!r}", x.extents)
         # Planning reads only the types of these.
         blanks = {
             x.name: np.broadcast_to(np.zeros((), x.dtype), x.extents) for x in interface.inputs

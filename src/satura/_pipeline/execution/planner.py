@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,7 @@ from satura._pipeline.execution.segments import Code, Segment
 from satura._pipeline.graphs import bodies
 from satura.ir import ops
 from satura.ir.dtypes import Array
-from satura.ir.errors import UnsupportedError
+from satura.ir.errors import LimitError, UnsupportedError
 from satura.ir.graph import Graph, Node, postorder
 from satura.ir.types import TensorType
 from satura.onnx_io import Model, partition
@@ -24,6 +25,7 @@ from satura.onnx_io.partition import Part
 #: A value that takes no larger tensors than this is computed twice: once to specialise on it,
 #: and again within the specialised code. Otherwise the model is cut before the node that needs it.
 _PROBED_ELEMENTS = 1024
+_MOST_ELEMENTS = 1 << 47
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,9 @@ class Planner:
         return self._compiled(graph)
 
     def _compiled(self, graph: Graph) -> segments.Compiled:
+        for node in graph.nodes():
+            if isinstance(node.type, TensorType) and node in graph.origins:
+                require_addressable(f"node {graph.origins[node][0]!r}", node.type.extents)
         inputs = tuple(x for x in graph.inputs if isinstance(x.type, TensorType))
         graph = Graph(inputs, graph.outputs, graph.output_names, graph.spellings, graph.origins)
         return segments.Compiled(
@@ -104,6 +109,12 @@ class Planner:
 def label_of(node: Node) -> str:
     assert isinstance(node.op, ops.Input)
     return node.op.label
+
+
+def require_addressable(subject: str, shape: Sequence[int]) -> None:
+    # NumPy and native code also multiply the other extents of an empty tensor.
+    if math.prod(filter(None, shape)) > _MOST_ELEMENTS:
+        raise LimitError(f"{subject} has shape {list(shape)}, which no machine's memory can hold")
 
 
 def refuse(obstacles: Sequence[Obstacle]) -> None:

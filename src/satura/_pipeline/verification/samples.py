@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ from satura._pipeline.interface import Interface, NodeArg
 from satura._pipeline.verification.domains import Domain, input_domains
 from satura.ir import dims, ops
 from satura.ir.dtypes import Array, DType
-from satura.ir.errors import OptionError
+from satura.ir.errors import LimitError, OptionError
 from satura.ir.graph import Graph
 from satura.ir.types import TensorType
 
@@ -35,6 +37,8 @@ _SIZE_LADDER: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = (
     ((1,), (3, 224, 224)),
 )
 _MOST_ELEMENTS = 1 << 24
+#: For the draw in float64, and for each of the samples that are kept.
+_BYTES_PER_DRAWN_ELEMENT = 24
 #: Some exporters make every weight overridable.
 _MOST_OVERRIDES = 8
 
@@ -177,6 +181,8 @@ def _draw(
     sizes: Mapping[str, int],
 ) -> Array:
     assert value.dtype is not None
+    if math.prod(filter(None, shape)) * _BYTES_PER_DRAWN_ELEMENT > _memory_bytes():
+        raise LimitError(f"samples of {value.name!r} in shape {list(shape)} do not fit in memory")
     if value.dtype.kind == "O":
         return np.asarray(random.choice(["a", "b", "one two", "3"], shape)).astype(object)
     if value.dtype.kind == "b" or domain.is_mask:
@@ -187,6 +193,10 @@ def _draw(
     else:
         values = _floats(random, draw, shape)
     return np.asarray(values).astype(value.dtype)
+
+
+def _memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _mask(random: np.random.Generator, draw: Draw, shape: tuple[int, ...]) -> Array:

@@ -55,9 +55,7 @@ class Verifier:
         undrawable = [value for value in self._interface.inputs if value.dtype is None]
         if undrawable and not self._given:
             value = undrawable[0]
-            return (
-                f"no sample can be drawn for {value.name!r}, a {value.type}; give your own inputs"
-            )
+            return f"no sample can be drawn for {value.name!r} ({value.type}); give your own inputs"
         try:
             return consult(self._oracles, self._attempts)
         except NoReference as error:
