@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from satura.ir.dtypes import Array
 from satura.ir.graph import Node
+from satura.ir.host import usable_cores
 from satura.ir.interpreter import evaluate
 from satura.ir.native import pack
 from satura.runtime.memory import allocate, tensor_at
+
+#: NumPy releases the GIL while it packs a weight. Each thread holds a few copies of its own.
+_MOST_THREADS = 4
+_THREADED_BYTES = 16 << 20
 
 _PLACED: WeakValueDictionary[Node, Array] = WeakValueDictionary()
 _PLACING = threading.Lock()
@@ -29,9 +35,15 @@ def place_weights(nodes: Sequence[Node]) -> list[Array]:
         missing = [node for node in dict.fromkeys(nodes) if node not in values]
         offsets, size = pack([node.tensor.bytes for node in missing])
         block = allocate(size)
-        for node, offset in zip(missing, offsets):
+
+        def place(node: Node, offset: int) -> Array:
             value = tensor_at(block, offset, node.tensor)
             np.copyto(value, evaluate(node))
             value.flags.writeable = False
-            values[node] = _PLACED[node] = value
+            return value
+
+        with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as threads:
+            spread = threads.map if size >= _THREADED_BYTES else map
+            for node, value in zip(missing, spread(place, missing, offsets)):
+                values[node] = _PLACED[node] = value
         return [values[node] for node in nodes]
