@@ -7,6 +7,7 @@ from satura.onnx_io.importer import import_graph
 from satura.onnx_io.inputs import input_types
 from satura.onnx_io.loader import load_model
 from satura.onnx_io.model import Limits, Model
+from satura.onnx_io.portable.bodies import with_bodies_optimized
 from satura.onnx_io.portable.cost import PortableCost
 from satura.onnx_io.portable.exporter import export_graph
 from satura.onnx_io.saving import needs_external_data, save_model, to_proto
@@ -26,6 +27,7 @@ __all__ = [
     "save_model",
     "source_of",
     "to_proto",
+    "with_bodies_optimized",
 ]
 
 

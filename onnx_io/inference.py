@@ -34,7 +34,7 @@ def output_types(
     for name in node.output:
         proto = inferred.get(name, TypeProto())
         if name in declared and proto.WhichOneof("value") is None:
-            proto = _rank_only(declared[name])
+            proto = rank_only(declared[name])
         results.append(tensors.type_from_proto(proto, lambda _, alias: ledger.dimension(alias)))
     return results
 
@@ -80,14 +80,14 @@ def _without_claims(node: NodeProto) -> NodeProto:
     for graph in (graph for owner in all_nodes([copy]) for graph in graphs_of(owner)):
         graph.ClearField("value_info")
         for info in graph.input:
-            info.type.CopyFrom(_rank_only(info.type))
+            info.type.CopyFrom(rank_only(info.type))
         for info in graph.output:
             if info.type.HasField("tensor_type"):
                 info.type.tensor_type.ClearField("shape")
     return copy
 
 
-def _rank_only(declared: TypeProto) -> TypeProto:
+def rank_only(declared: TypeProto) -> TypeProto:
     if not declared.HasField("tensor_type"):
         return declared
     tensor = declared.tensor_type

@@ -55,11 +55,11 @@ class Portable:
 
     @property
     def searches(self) -> Sequence[Rewritten]:
-        return [self.build.rewritten]
+        return self.build.searches
 
     @property
     def killers(self) -> Sequence[RejectedRule]:
-        return self.build.rewritten.rejected
+        return list({x.rule: x for search in self.searches for x in search.rejected}.values())
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,8 @@ class Driver:
 class PortableBuild:
     rewritten: Rewritten
     model: Model
+    #: The search of the main graph, then those of the bodies of its control flow.
+    searches: tuple[Rewritten, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +111,16 @@ class NativeBuild:
 
 def build_portable(graph: Graph, model: Model, recipe: Recipe, driver: Driver) -> PortableBuild:
     rewritten = driver.run(REWRITE, graph, onnx_io.PortableCost(model), recipe, native=False)
-    return PortableBuild(rewritten, driver.run(EXPORT, rewritten.graph, model))
+    searches = [rewritten]
+
+    def optimize_body(body: Model) -> Model:
+        quiet = Driver()
+        build = build_portable(quiet.run(IMPORT, body, for_export=True), body, recipe, quiet)
+        searches.extend(build.searches)
+        return build.model
+
+    complete = onnx_io.with_bodies_optimized(rewritten.graph, model, optimize_body)
+    return PortableBuild(rewritten, driver.run(EXPORT, complete, model), tuple(searches))
 
 
 def rewrite_native(
