@@ -76,7 +76,9 @@ def main(scratch: Path) -> None:
             check(post(address[0], model, scratch / "service"), [])
         finally:
             server.terminate()
-            print(server.stderr.read(), end="", file=sys.stderr)
+            log = server.stderr.read()
+            if sys.exception():
+                print(log, file=sys.stderr)
 
 
 if __name__ == "__main__":
