@@ -82,6 +82,9 @@ def _finish(
     structure.check_size(proto, limits)
     repair_text(proto)
     graph = proto.graph
+    has_sparse = bool(graph.sparse_initializer) or any(
+        x.type == AttributeProto.SPARSE_TENSOR for node in graph.node for x in node.attribute
+    )
     allowance = limits.folded_bytes
     for sparse in graph.sparse_initializer:
         arrays[sparse.values.name] = tensors.densified(sparse, allowance)
@@ -102,7 +105,7 @@ def _finish(
     for array in arrays.values():
         array.flags.writeable = False
     # Protobuf frees deleted fields only with the whole message.
-    return Model(copy_without(proto) if hoisted else proto, arrays, limits)
+    return Model(copy_without(proto) if hoisted else proto, arrays, limits, has_sparse)
 
 
 def _value(tensor: TensorProto, path: Path | None) -> Array:

@@ -35,6 +35,8 @@ class Model:
     #: Those initializers by name. Nothing writes to the arrays.
     weights: Mapping[str, Array]
     limits: Limits = Limits()
+    #: Whether the file stored any weight in sparse form. `weights` are always dense.
+    has_sparse_weights: bool = False
 
     @cached_property
     def opsets(self) -> Mapping[str, int]:

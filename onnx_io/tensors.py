@@ -12,6 +12,7 @@ from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 from satura.ir.dims import Dim
 from satura.ir.dtypes import Array, DType
 from satura.ir.errors import LimitError, ModelError
+from satura.ir.folding import SMALL_ELEMENTS
 from satura.ir.types import ForeignType, TensorType, Type
 
 CODES: dict[DType, int] = {dtype: helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
@@ -109,3 +110,16 @@ def densified(sparse: SparseTensorProto, byte_limit: int) -> Array:
     except (ValueError, TypeError, IndexError) as error:
         raise ModelError(f"sparse tensor {name!r} is not valid: {error}") from None
     return dense
+
+
+def sparsified(array: Array) -> SparseTensorProto | None:
+    """The sparse form of an array of plain numbers, if that is less than half its size."""
+    if array.dtype.kind not in "fiu" or array.size <= SMALL_ELEMENTS:
+        return None
+    indices = np.flatnonzero(array.view(f"u{array.itemsize}")).astype(np.int64)  # keeps -0.0
+    values = array.flat[indices]
+    if not 0 < values.nbytes + indices.nbytes < array.nbytes / 2:
+        return None
+    return helper.make_sparse_tensor(
+        numpy_helper.from_array(values), numpy_helper.from_array(indices), array.shape
+    )

@@ -21,6 +21,8 @@ from satura.onnx_io.subgraphs import all_nodes
 #: A node, and which of its outputs.
 Port = tuple[Node, int]
 
+_SPARSE_SINCE = 11
+
 
 def export_graph(graph: Graph, model: Model) -> Model:
     """`graph`, which was imported from `model` and extracted under `PortableCost`, as a model."""
@@ -86,7 +88,11 @@ class _Writer:
         for node in sorted(self._order, key=lambda node: not isinstance(node.op, ops.Onnx)):
             match node.op:
                 case ops.Const(array):
-                    weights[self._name((node, 0), self._hints.get(node, "constant"))] = array
+                    name = self._name((node, 0), self._hints.get(node, "constant"))
+                    if sparse := self._sparse_constant(name, array):
+                        self._proto.node.append(sparse)
+                    else:
+                        weights[name] = array
                 case ops.Onnx() if (source := source_of(node.op)).is_weight:
                     weights[self._name((node, 0), source.name)] = self._model.weights[source.name]
                 case ops.Onnx() | Call():
@@ -100,6 +106,13 @@ class _Writer:
                 self._proto.node.append(helper.make_node("Identity", [computed], [name]))
         self._annotate(protos)
         return weights
+
+    def _sparse_constant(self, name: str, array: Array) -> NodeProto | None:
+        """A node, since ONNX's checker lets no standard operator read a sparse initializer."""
+        if not self._model.has_sparse_weights or self._model.opsets.get("", 0) < _SPARSE_SINCE:
+            return None
+        sparse = tensors.sparsified(array)
+        return sparse and helper.make_node("Constant", [], [name], sparse_value=sparse)
 
     def _name(self, port: Port, wanted: str) -> str:
         if port not in self._values:

@@ -43,11 +43,9 @@ def reshape(dialect: Dialect, node: Node) -> Node:
         return with_list(dialect, "Unsqueeze", node.type, x, "axes", axes)
     if axes := _added_axes(shape, x.shape):
         return with_list(dialect, "Squeeze", node.type, x, "axes", axes)
-    if dialect.opset >= 14:
-        return dialect.call("Reshape", node.type, x, ints(shape), allowzero=1)
-    # Here a computed dimension that turns out to be 0 is read as "copy". That is as close as
-    # these opsets come, and is how their exporters write it too.
-    return dialect.call("Reshape", node.type, x, ints(_with_copies(x.shape, shape)))
+    # Older opsets read a computed dimension that turns out to be 0 as "copy".
+    need(dialect.opset >= 14, "Reshape to computed dimensions that may be 0")
+    return dialect.call("Reshape", node.type, x, ints(shape), allowzero=1)
 
 
 def _with_copies(source: Shape, shape: Shape) -> Shape:

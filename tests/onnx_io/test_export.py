@@ -9,6 +9,7 @@ from onnx import TensorProto, helper
 
 from satura.ir import build, dims, ops
 from satura.ir.dtypes import DType
+from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Graph
 from satura.ir.interpreter import interpret
 from satura.ir.ops import UnaryFn
@@ -196,11 +197,19 @@ def test_optionals_and_sequences_keep_their_types():
         ((B, N, 2, 3), ["Reshape"]),
         ((B * N, 6), ["Reshape"]),
         ((B, 1, N, 6), ["Unsqueeze"]),
-        ((N, B, 6), ["Shape", "Gather", "Concat", "Reshape"]),
     ],
 )
 def test_reshapes_compute_their_target_only_when_they_must(shape, nodes, opset):
     assert op_types(written(lambda x: build.reshape(x, shape), opset=opset)) == nodes
+
+
+def test_a_computed_target_needs_an_opset_that_can_keep_a_zero():
+    def swapped(x):
+        return build.reshape(x, (N, B, 6))
+
+    assert op_types(written(swapped, opset=14)) == ["Shape", "Gather", "Concat", "Reshape"]
+    with pytest.raises(InvalidIRError, match="may be 0"):
+        written(swapped, opset=13)
 
 
 def test_a_reshape_is_right_for_an_empty_batch():

@@ -246,6 +246,21 @@ def test_weights_written_as_constant_nodes_or_sparse():
     same_answers(portable(model), model, FEED)
 
 
+@pytest.mark.parametrize("as_node", [False, True])
+def test_sparse_weights_stay_sparse(as_node):
+    model = model_of("g (float[2] x) => (float[30000] y) { a = Add(w, w)  y = MatMul(x, a) }")
+    values = numpy_helper.from_array(np.float32([5, -2]), "w")
+    at = numpy_helper.from_array(np.int64([7, 59999]))
+    sparse = helper.make_sparse_tensor(values, at, [2, 30000])
+    if as_node:
+        model.graph.node.insert(0, helper.make_node("Constant", [], ["w"], sparse_value=sparse))
+    else:
+        model.graph.sparse_initializer.append(sparse)
+    result = portable(model)
+    assert result.ByteSize() < 1000
+    same_answers(result, model, {"x": np.float32([3, 4])})
+
+
 def test_limit_on_nodes_counts_function_calls():
     model = model_of("g (float x) => (float y) { y = local.f0(x) }")
     for level in range(20):
