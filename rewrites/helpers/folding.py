@@ -52,7 +52,8 @@ def folds_safely(context: Context, fn: BinaryFn, a: Node, b: Node) -> bool:
         return True
     if fn in (BinaryFn.ADD, BinaryFn.SUB):
         total = ops.Binary(fn)(a, b)
-        return _magnitude(context, total) <= _largest(a.dtype) and not _cancels(context, a, total)
+        is_lossy = _cancels(context, a, total) or _swallows(context, a, b)
+        return _magnitude(context, total) <= _largest(a.dtype) and not is_lossy
     result = _value(context, ops.Binary(fn)(a, b))
     left, right = _value(context, a), _value(context, b)
     if result is None or left is None or right is None or not np.isfinite(result).all():
@@ -99,6 +100,11 @@ def _cancels(context: Context, term: Node, total: Node) -> bool:
     if before is None or after is None:
         return True
     return bool((np.abs(before) / _absorbing(term.dtype) > np.maximum(np.abs(after), 1)).any())
+
+
+def _swallows(context: Context, a: Node, b: Node) -> bool:
+    """Whether b is an epsilon beside a. In (x + a) + b it is all that is left where x = -a."""
+    return 0 < _magnitude(context, b) * _absorbing(a.dtype) < _magnitude(context, a)
 
 
 def _magnitude(context: Context, x: Node, depth: int = 0) -> float:

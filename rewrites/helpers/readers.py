@@ -14,6 +14,11 @@ from satura.rewrites.helpers.registry import Context, helper
 
 _ROUNDING = (UnaryFn.FLOOR, UnaryFn.CEIL, UnaryFn.ROUND, UnaryFn.SIGN)
 _STEPPED = (BinaryFn.MOD, BinaryFn.REM, *COMPARISONS)
+#: Just outside their domains, these give NaN or an infinity.
+_PARTIAL = (
+    *(UnaryFn.LOG, UnaryFn.SQRT, UnaryFn.RECIPROCAL),
+    *(UnaryFn.ASIN, UnaryFn.ACOS, UnaryFn.ACOSH, UnaryFn.ATANH),
+)
 _ELEMENTWISE = (ops.Unary, ops.Binary, ops.Where, ops.Cast)
 _VIEWS = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Concat)
 _ROW_WISE = (ops.Reduce, ops.Softmax, ops.LayerNorm, ops.RMSNorm, ops.MatMul, ops.Conv)
@@ -25,6 +30,8 @@ class _Uses:
     whole: set[Node]
     #: Values in which the least error may change a later result by a whole step.
     exact: set[Node]
+    #: Values that the least error may push out of a later function's domain, as in log(1 - p + e).
+    bounded: set[Node]
 
 
 _USES: weakref.WeakKeyDictionary[Graph, _Uses] = weakref.WeakKeyDictionary()
@@ -52,16 +59,22 @@ def read_in_part(context: Context, x: Node) -> bool:
 
 @helper("tolerates-rounding", context=True)
 def tolerates_rounding(context: Context, x: Node) -> bool:
-    return context.graph is None or x not in _uses(context.graph).exact
+    if context.graph is None:
+        return True
+    uses = _uses(context.graph)
+    return x not in uses.exact and x not in uses.bounded
 
 
 def _uses(graph: Graph) -> _Uses:
     if graph not in _USES:
-        uses = _Uses(set(graph.outputs), set())
+        uses = _Uses(set(graph.outputs), set(), set())
         for node in reversed(graph.nodes()):
             uses.whole.update(node.inputs if _needs_all(node, uses) else _mixed_operands(node))
             if _has_steps(node) or (node in uses.exact and _passes_values_on(node)):
                 uses.exact.update(x for x in node.inputs if _is_float(x))
+            passes_bound_on = node in uses.bounded and _passes_values_on(node)
+            bounded = node.inputs if passes_bound_on else _operands_with_domain(node)
+            uses.bounded.update(x for x in bounded if _is_float(x) and not _is_average(x))
         _USES[graph] = uses
     return _USES[graph]
 
@@ -95,6 +108,20 @@ def _has_steps(node: Node) -> bool:
         case ops.Cast(dtype):
             return not dtype.is_float
     return False
+
+
+def _operands_with_domain(node: Node) -> tuple[Node, ...]:
+    match node.op:
+        case ops.Unary(fn) if fn in _PARTIAL:
+            return node.inputs
+        case ops.Binary(BinaryFn.DIV):
+            return node.inputs[1:]
+    return ()
+
+
+def _is_average(x: Node) -> bool:
+    """A sum over a count, whose rounding is the kernel's choice in any case."""
+    return x.op == ops.Binary(BinaryFn.DIV) and isinstance(x.inputs[0].op, ops.Reduce)
 
 
 def _passes_values_on(node: Node) -> bool:

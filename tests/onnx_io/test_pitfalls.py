@@ -223,6 +223,42 @@ CASES = [
         w=normal(0, 4),
     ),
     case(
+        "an empty axis where a reshape would copy one",
+        "(float[a,b,c] x) => (float[?,?,?] y)",
+        """f = Unsqueeze<axes = [0]>(x)  t = Transpose<perm = [1, 2, 0, 3]>(f)
+           u = Flatten<axis = 2>(t)  v = Unsqueeze<axes = [0]>(u)  r = Relu(v)
+           y = Transpose<perm = [1, 0, 2]>(r)""",
+        {"x": normal(2, 0, 3)},
+        opset=11,
+    ),
+    case(
+        "an epsilon after a difference that is zero",
+        "(float[2] p) => (float[2] y, float[2] z)",
+        """q = Sub(one, p)  e = Add(q, tiny)  y = Log(e)
+           d = Sub(p, one)  f = Add(d, tiny)  z = Pow(f, power)""",
+        {"p": np.float32([1, 1])},
+        one=np.float32(1),
+        tiny=np.float32(1e-8),
+        power=np.float32(-0.25),
+    ),
+    case(
+        "a root at the edge of its domain",
+        "(float[4] x) => (float[4] y)",
+        "q = Div(x, limit)  d = Sub(one, q)  s = Mul(d, limit)  y = Sqrt(s)",
+        {"x": np.float32([3, 41, 55, 0.7])},
+        limit=np.float32([3, 41, 55, 0.7]),
+        one=np.float32(1),
+    ),
+    case(
+        "a large scale after a difference",
+        "(float[2] x) => (float[2] y)",
+        "d = Sub(x, centre)  s = Mul(d, scale)  y = Add(s, one)",
+        {"x": np.float32([255.5, 255.5])},
+        centre=np.float32(255.5),
+        scale=np.float32(1e5),
+        one=np.float32(1),
+    ),
+    case(
         "two random draws",
         "(float[999] x) => (bool y)",
         """a = RandomUniformLike(x)  b = RandomUniformLike(x)  d = Sub(a, b)  s = Abs(d)
