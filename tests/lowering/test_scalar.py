@@ -152,10 +152,14 @@ def test_half_floats_widen_exactly_and_round_to_even(target, half, wide):
     np.testing.assert_array_equal(widened, halves.astype(wide.numpy))
 
     ties = widened[:-1] / 2 + widened[1:] / 2
-    x = np.concatenate([widened, ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties)])
-    x = np.concatenate([x, edge_values(wide), np.array([65519.9, 65520], wide.numpy)])
+    exact = np.concatenate([widened, ties, edge_values(wide), [65519.9, 65520]], dtype=wide.numpy)
+    # Beside a tie the answer is that neighbour. Some releases of ml_dtypes round twice and miss it.
+    kept = np.isfinite(ties)
+    beside = [np.nextafter(ties, toward)[kept] for toward in (0, 2 * ties)]
+    x = np.concatenate([exact, *beside])
+    expected = [exact.astype(half.numpy), halves[:-1][kept], halves[1:][kept]]
     (narrowed,) = map_lanes(lambda b, x: [scalar.cast(b, x, half)], [x], 8, target)
-    np.testing.assert_array_equal(narrowed.astype(float), x.astype(half.numpy).astype(float))
+    np.testing.assert_array_equal(narrowed.astype(float), np.concatenate(expected).astype(float))
 
 
 def test_draws_are_uniform_independent_and_fresh():
