@@ -52,7 +52,9 @@ def folds_safely(context: Context, fn: BinaryFn, a: Node, b: Node) -> bool:
         return True
     if fn in (BinaryFn.ADD, BinaryFn.SUB):
         total = ops.Binary(fn)(a, b)
-        is_lossy = _cancels(context, a, total) or _swallows(context, a, b)
+        # Of a product of weights there is only a loose bound, which would look like a large term.
+        is_known = context.constants.limits(a) is not None
+        is_lossy = is_known and (_cancels(context, a, total) or _swallows(context, a, b))
         return _magnitude(context, total) <= _largest(a.dtype) and not is_lossy
     result = _value(context, ops.Binary(fn)(a, b))
     left, right = _value(context, a), _value(context, b)
