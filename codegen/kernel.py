@@ -136,11 +136,11 @@ class _Emitter:
         f, functions = self._f, self._unit.functions
         start, stop = (self._indices.resolve(bound).offset for bound in (loop.start, loop.stop))
         name = f"{f.name}.task{len(functions)}"
-        task = Function(name, VOID, _PARAMETERS | {"iteration": I64}, local=True)
+        task = Function(name, VOID, _PARAMETERS | {"iteration": I64, "previous": I64}, local=True)
         functions.append(task)
         body = _Emitter(self._unit, task, self._scratch_used)
         body._indices.unrolled.update(self._indices.unrolled)
-        body._indices.values[loop.counter.text] = task.binary("add", task.parameters[-1], start)
+        body._indices.values[loop.counter.text] = task.binary("add", task.parameters[-2], start)
         body.emit(loop.body)
         operands = self._context, Value(PTR, f"@{name}"), self._arguments
         f.call("satura_fork", VOID, *operands, constant(I64, stop - start))
@@ -205,6 +205,8 @@ class _Emitter:
                 values = [self._expr(x) for x in operands]
                 lanes = ([f.lane(x, lane) for x in values] for lane in range(type.lanes))
                 return f.from_lanes([f.call(function, lane[0].type, *lane) for lane in lanes])
+            case syntax.Previous():
+                return f.parameters[-1]
             case syntax.Entropy():
                 return f.call("satura_entropy", I64, self._context)
         raise AssertionError(f"unknown expression {expr}")

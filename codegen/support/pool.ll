@@ -111,7 +111,8 @@ ask:
   %granted = extractvalue {i32, i1} %attempt, 1
   br i1 %granted, label %together, label %alone
 alone:
-  call void %task(ptr %context, ptr %arguments, ptr %scratch, i64 %first)
+  %previous = sub i64 %first, 1
+  call void %task(ptr %context, ptr %arguments, ptr %scratch, i64 %first, i64 %previous)
   %first.next = add i64 %first, 1
   br label %next
 together:
@@ -209,6 +210,7 @@ entry:
   br label %next
 next:
   %ran = phi i32 [0, %entry], [%ran.next, %run]
+  %previous = phi i64 [-1, %entry], [%iteration, %run]
   %iteration = call i64 @claim(ptr %source, i1 %is_own)
   %claimed = icmp sge i64 %iteration, 0
   br i1 %claimed, label %run, label %done
@@ -217,7 +219,7 @@ run:
   %context = load ptr, ptr %context.at
   %arguments = load ptr, ptr %arguments.at
   %scratch = load ptr, ptr %scratch.at
-  call void %task(ptr %context, ptr %arguments, ptr %scratch, i64 %iteration)
+  call void %task(ptr %context, ptr %arguments, ptr %scratch, i64 %iteration, i64 %previous)
   %ran.next = add i32 %ran, 1
   br label %next
 done:

@@ -16,7 +16,8 @@ define hidden i32 @satura_call_together(ptr %context, ptr %members, i64 %count) 
 }
 
 ; The kernel gets a context of its own, with no pool and with this thread's scratch memory.
-define internal void @call_member(ptr %shared, ptr %members, ptr %scratch, i64 %number) #0 {
+define internal void @call_member(
+    ptr %shared, ptr %members, ptr %scratch, i64 %number, i64 %previous) #0 {
   %own = alloca %context
   store %context zeroinitializer, ptr %own
   %scratch.at = getelementptr %context, ptr %own, i64 0, i32 2

@@ -134,6 +134,8 @@ class _Machine:
                 return np.concatenate([self._expr(first), self._expr(second)])[list(picks)]
             case syntax.MathCall(function, operands):
                 return _library(function, [self._expr(x) for x in operands])
+            case syntax.Previous():
+                return np.full(1, -1, np.int64)
             case syntax.Entropy():
                 return self._entropy
         raise AssertionError(f"unknown expression {expr}")

@@ -154,6 +154,17 @@ class Entropy(Expr):
     type: VectorType = VectorType(DType.U64)
 
 
+@dataclass(frozen=True, eq=False)
+class Previous(Expr):
+    """In a parallel loop from 0, the iteration that this thread has just run, or -1.
+
+    It may be -1 at any time. If it is not, scratch memory that the loop's body declares before
+    any other holds what that iteration left there.
+    """
+
+    type: VectorType = VectorType(DType.I64)
+
+
 class Statement:
     """Names are unique within a kernel, and visible to the end of their block."""
 

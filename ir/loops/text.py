@@ -142,6 +142,8 @@ def expression_text(expr: Expr, binding: int = 0) -> str:
             return f"shuffle({expression_text(first)}, {expression_text(second)}, {list(picks)})"
         case syntax.MathCall(function, operands):
             return f"libm.{function}({', '.join(map(expression_text, operands))})"
+        case syntax.Previous():
+            return "previous"
         case syntax.Entropy():
             return "entropy"
     raise AssertionError(f"unknown expression {expr}")

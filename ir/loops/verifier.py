@@ -143,6 +143,9 @@ def _type(expr: Expr, scope: Scope) -> VectorType:
             require(type.dtype is DType.F64 and operands, "library functions map f64 to f64")
             for x in operands:
                 _expect(x, type, scope)
+        case syntax.Previous():
+            in_task = any(_is_counter(x, Schedule.PARALLEL) for x in scope.values())
+            require(in_task and type == VectorType(DType.I64), "previous is a parallel loop's i64")
         case syntax.Entropy():
             require(type == VectorType(DType.U64), "entropy is a u64")
         case _:

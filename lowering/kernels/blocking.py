@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, unflatten
+from satura.ir.loops.syntax import Expr
 from satura.ir.target import Target
 from satura.lowering.kernels.context import KernelBuilder
 from satura.lowering.kernels.microkernel import RowTiles, most_rows, step_cycles
-from satura.lowering.kernels.tasks import FORK_MICROSECONDS, microseconds
+from satura.lowering.kernels.tasks import FORK_MICROSECONDS, microseconds, previous_task
 from satura.lowering.kernels.vectors import share
 
 _TASK_CYCLES = 300
@@ -21,7 +23,7 @@ _TILE_CYCLES = 1.2
 #: The share of cache traffic that arithmetic does not hide.
 _EXPOSED_TRAFFIC = 0.25
 #: The share of one task that the other threads are expected to wait at the end.
-_STRAGGLING = 0.02
+_STRAGGLING = 0.1
 _PREFETCH_CYCLES = 1.0
 #: The share of L2 that can be counted on to keep what it holds.
 _RESIDENT = 0.5
@@ -41,7 +43,7 @@ class Product:
     weight_bytes: int
     #: What a task reads again for each of its panels, per row.
     row_bytes: float
-    #: What a task spends on its left operand before its first panel.
+    #: What a thread spends on a block's left operand before its first panel.
     staging_cycles_per_row: float = 0.0
     #: How many times a tile's sums are put away in the course of the steps.
     passes: int = 1
@@ -49,6 +51,8 @@ class Product:
     slowdown: float = 1.0
     #: Rows of a panel per step.
     parts: int = 1
+    #: The fewest panels that a task should have.
+    least_panels: int = 1
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,8 @@ class Task:
     last_tile: Index  # one past
     first_panel: Index
     last_panel: Index
+    #: Whether the thread comes from another block, and has yet to prepare this one. None: always.
+    is_new_block: Expr | None = None
 
 
 def choose(b: KernelBuilder, product: Product) -> Blocking:
@@ -95,11 +101,15 @@ def choose(b: KernelBuilder, product: Product) -> Blocking:
 @contextmanager
 def parallel_tasks(b: KernelBuilder, blocking: Blocking) -> Iterator[Task]:
     product, blocks, groups = blocking.product, blocking.blocks, blocking.groups
-    with b.parallel("task", product.batch * blocks * groups) as task:
+    count = product.batch * blocks * groups
+    with b.parallel("task", count) as task:
         batch, block, group = unflatten(task, (product.batch, blocks, groups))
         tiles = [share(block + i, blocks, blocking.tiles.count) for i in (0, 1)]
         panels = [share(group + i, groups, product.panels) for i in (0, 1)]
-        yield Task(batch, *tiles, *panels)
+        is_new = None
+        if groups > 1:
+            is_new = ex.unequal(ex.position(previous_task(b, count) // groups - task // groups), 0)
+        yield Task(batch, tiles[0], tiles[1], panels[0], panels[1], is_new)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -109,7 +119,7 @@ def blockings(target: Target, product: Product) -> tuple[Blocking, ...]:
     options = [
         _predict(target, product, tiles, blocks, groups)
         for blocks in _part_counts(tiles.count, target.cores)
-        for groups in _part_counts(product.panels, target.cores)
+        for groups in _part_counts(max(1, product.panels // product.least_panels), target.cores)
     ]
     return tuple(sorted(options, key=lambda option: option.microseconds))
 
@@ -138,11 +148,17 @@ def _predict(
     if not resident:
         step += _PREFETCH_CYCLES * product.parts * product.vectors / int(block_tiles)
     tile = product.steps * step + product.passes * (_TILE_CYCLES * height * product.vectors + 15)
-    task = tile * block_tiles * panels + product.staging_cycles_per_row * rows + _TASK_CYCLES
+    task, staging = (
+        tile * block_tiles * panels + _TASK_CYCLES,
+        product.staging_cycles_per_row * rows,
+    )
+    entered = math.ceil(product.batch * blocks / cores)
     # Tasks differ when they do not divide evenly, and the largest may come last.
     unevenness = math.ceil(block_tiles) * math.ceil(panels) / (block_tiles * panels)
-    turns = math.ceil(tasks / cores) + (unevenness - 1 + _STRAGGLING) * (cores > 1)
-    arithmetic = microseconds(target, task * turns)
+    # Taking over a task means staging its block, so much smaller tasks balance no better.
+    waiting = (unevenness - 1) * task + _STRAGGLING * max(task, 2 * staging)
+    cycles = task * math.ceil(tasks / cores) + staging * entered + waiting * (cores > 1)
+    arithmetic = microseconds(target, cycles)
 
     # The first visit waits for memory, of whose rate one core can draw only a part.
     first = right * tasks / cores / visits
@@ -157,7 +173,7 @@ def _predict(
 
     # The left operand comes from L3 once per block, or once per panel if it is too large for L2.
     overflow = min(max(left / target.l2_bytes - 0.3, 0) / 0.6, 1)
-    reads = math.ceil(product.batch * blocks / cores) + overflow * panels * tasks / cores
+    reads = entered + overflow * panels * tasks / cores
     time += _EXPOSED_TRAFFIC * (left * reads + (not resident) * first * visits) / cache
     return Blocking(
         product, tiles, blocks, groups, not resident, time + FORK_MICROSECONDS * (cores > 1)

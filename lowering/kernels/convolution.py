@@ -20,13 +20,13 @@ from satura.ir.target import Target
 from satura.ir.types import Ints, TensorType
 from satura.lowering.kernels.blocking import Blocking, Product, Task, choose, parallel_tasks
 from satura.lowering.kernels.context import KernelBuilder, lanes_of
-from satura.lowering.kernels.epilogue import Epilogue
-from satura.lowering.kernels.maps import stage
+from satura.lowering.kernels.epilogue import Dense, Epilogue
+from satura.lowering.kernels.maps import copy_box
 from satura.lowering.kernels.matmul import slowdown
 from satura.lowering.kernels.microkernel import RowTiles, most_rows
 from satura.lowering.kernels.products import Left, Output, multiply
 from satura.lowering.kernels.streams import Reader, contiguous_axis
-from satura.lowering.kernels.vectors import Coordinates
+from satura.lowering.kernels.vectors import Coordinates, provided
 
 _STAGING_CYCLES_PER_VECTOR = 3
 
@@ -55,6 +55,8 @@ class _Band:
     channel: Index
     #: The pixel of a row of the product.
     pixel: Callable[[Index], Coordinates]
+    #: Whether its input has yet to be copied. None: always.
+    is_new: Expr | None = None
 
 
 def _geometry(op: Op, x: TensorType, result: TensorType) -> _Geometry:
@@ -115,7 +117,12 @@ def build_convolution(
         lines = min(geometry.pixels[0], math.ceil((blocking.block_rows - 1) / line) + 1)
         in_place = isinstance(x.op, ops.Input) and not transposed
         band = _Band(
-            image, top, lines, group * geometry.inner, lambda row: unflatten(row, geometry.pixels)
+            image,
+            top,
+            lines,
+            group * geometry.inner,
+            lambda row: unflatten(row, geometry.pixels),
+            task.is_new_block,
         )
         left = _patches(b, x, geometry, band, in_place)
         out = Output(columns, node.dtype, place, epilogue, overhangs=transposed)
@@ -136,7 +143,7 @@ def convolve_line(
     product = describe(b.target, op, x.tensor, panels.tensor, node.tensor)
     tiles = RowTiles.of(geometry.pixels[1], most_rows(b.target, product.vectors))
     blocking = Blocking(product, tiles, blocks=1, groups=1, prefetches=False, microseconds=0)
-    task = Task(*map(Index.of, (0, 0, tiles.count, 0, product.panels)))
+    task = Task(Index(), Index(), Index.of(tiles.count), Index(), Index.of(product.panels))
     band = _Band(line[0], line[1], 1, Index(), lambda row: (line[1], row))
     out = Output(op.channels, node.dtype, lambda row, column: (*line, row, column), epilogue)
     multiply(
@@ -157,7 +164,10 @@ def _patches(b: KernelBuilder, x: Node, geometry: _Geometry, band: _Band, in_pla
         planar = inner < b.lanes and group == 1 and contiguous_axis(b, x) != x.rank - 1
         order = (0, x.rank - 1, *range(1, x.rank - 1)) if planar else tuple(range(x.rank))
         source = ops.Transpose(order)(padded)
-        staged = stage(b, "patch", source, [origin[i] for i in order], tuple(box[i] for i in order))
+        origin, box = tuple(origin[i] for i in order), tuple(box[i] for i in order)
+        staged = Dense(b.scratch("patch", x.dtype, box), box, origin)
+        with provided(b, band.is_new):
+            copy_box(b, source, origin, box, staged)
 
     # A segment is a whole line of taps where those are adjacent in memory, or hold few channels.
     whole_lines = inner < b.lanes or (window.dilations[-1] == 1 and inner == x.tensor.extents[-1])

@@ -1,7 +1,7 @@
 """A chain of window operators as one kernel, which works down an image line by line.
 
 Each operator leaves its lines in a ring that is as tall as the window of the next. A task owns
-consecutive lines of the result, so it repeats only the few that its neighbour needs as well.
+consecutive lines of the result. A thread that starts elsewhere than it stopped repeats a few.
 """
 
 from __future__ import annotations
@@ -18,16 +18,25 @@ from satura.lowering.kernels.context import KernelBuilder
 from satura.lowering.kernels.convolution import convolve_line
 from satura.lowering.kernels.epilogue import Dense, Epilogue, main_path
 from satura.lowering.kernels.sliding import slide_line
-from satura.lowering.kernels.vectors import literal, share
+from satura.lowering.kernels.tasks import previous_task
+from satura.lowering.kernels.vectors import below, literal, share
+
+_PARTS_PER_CORE = 4
+_LEAST_LINES = 7
 
 
 def build_by_lines(b: KernelBuilder, epilogue: Epilogue) -> None:
     images, height, *_ = epilogue.path[0].tensor.extents
-    parts = min(height, b.target.cores // math.gcd(images, b.target.cores))
+    per_core = max(1, min(_PARTS_PER_CORE, images * height // b.target.cores // _LEAST_LINES))
+    wanted = per_core * b.target.cores
+    parts = min(height, wanted // math.gcd(images, wanted))
     with b.parallel("task", images * parts) as task:
         image, part = unflatten(task, (images, parts))
         last = _Stage(b, epilogue)
-        with b.loop("line", share(part + 1, parts, height), share(part, parts, height)) as line:
+        first, previous = share(part, parts, height), previous_task(b, images * parts)
+        with b.when(ex.equal(ex.position(previous + 1 - task), 0)), b.when(below(0, part)):
+            last.resume(first - 1)
+        with b.loop("line", share(part + 1, parts, height), first) as line:
             last.compute(image, line)
 
 
@@ -49,12 +58,25 @@ class _Stage:
             )
             self._produced = b.local("produced", literal(0, DType.I64))[0]
 
-    def compute(self, image: Index, line: Index) -> None:
-        b, window, x = self._b, self._op.window, self._node.inputs[0]
+    def resume(self, line: Index) -> None:
+        """Takes up the rings as this thread left them, after it had computed `line`."""
         if self._producer:
-            height, top = x.tensor.extents[1], line * window.strides[0] - window.before[0]
-            start = maximum(b.index(self._produced, 0, height, "ready"), top)
-            stop = minimum(maximum(top + window.spans[0], 0), height)
+            stop = self._needs(line)[1]
+            self._b.assign(self._produced, ex.position(stop))
+            with self._b.when(below(0, stop)):
+                self._producer.resume(stop - 1)
+
+    def _needs(self, line: Index) -> tuple[Index, Index]:
+        """The range of the operand's lines under the window, whose start may be in the padding."""
+        window, height = self._op.window, self._node.inputs[0].tensor.extents[1]
+        top = line * window.strides[0] - window.before[0]
+        return top, minimum(maximum(top + window.spans[0], 0), height)
+
+    def compute(self, image: Index, line: Index) -> None:
+        b, x = self._b, self._node.inputs[0]
+        if self._producer:
+            top, stop = self._needs(line)
+            start = maximum(b.index(self._produced, 0, x.tensor.extents[1], "ready"), top)
             with b.loop("line", stop, start) as needed:
                 self._producer.compute(image, needed)
             b.assign(self._produced, ex.position(stop))

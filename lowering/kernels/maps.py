@@ -51,13 +51,6 @@ def materialize(b: KernelBuilder, node: Node, hint: str) -> Node:
     return stored
 
 
-def stage(b: KernelBuilder, hint: str, node: Node, origin: Sequence[Index], box: Ints) -> Dense:
-    """Copies a box of `node` to the running thread's scratch memory."""
-    staged = Dense(b.scratch(hint, node.dtype, box), box, tuple(origin))
-    copy_box(b, node, tuple(origin), box, staged)
-    return staged
-
-
 def copy_box(b: KernelBuilder, node: Node, origin: Coordinates, box: Ints, to: Dense) -> None:
     along, last = contiguous_axis(b, node), node.rank - 1
     side = min(b.lanes, 1 << min(box[along], box[last]).bit_length() - 1)

@@ -26,6 +26,7 @@ from satura.lowering.kernels.vectors import (
     first_lane,
     literal,
     odd_vectors,
+    provided,
     vectors,
 )
 
@@ -110,7 +111,7 @@ def build_paired(b: KernelBuilder, node: Node, op: ops.PairedMatMul, epilogue: E
             )
             return restored(total, pairs, scales)
 
-        with b.loop("row", last, first) as row:
+        with provided(b, task.is_new_block), b.loop("row", last, first) as row:
             base = (row - first) * pitch
             ahead = task.first_panel * depth * width + base
             scale, gain = measure_row(

@@ -55,6 +55,7 @@ def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
         staging_cycles_per_row=2
         * (one.staging_cycles_per_row + _COMBINING_CYCLES * depth / lanes_of(target)),
         passes=3 * PRODUCTS,
+        least_panels=2 if depth * one.rows * a.dtype.bytes > target.l2_bytes else 1,
     )
 
 
@@ -83,7 +84,7 @@ def build_strassen(b: KernelBuilder, node: Node, epilogue: Epilogue) -> None:
                 "sums", node.dtype, (together, PRODUCTS, odd_vectors(rows * width, b.lanes))
             ),
         )
-        with b.loop("pair", block.last, block.first) as pair:
+        with provided(b, task.is_new_block), b.loop("pair", block.last, block.first) as pair:
             block.combine_rows(pair)
         with b.loop(
             "batch", (task.last_panel - task.first_panel + together - 1) // together

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from satura.ir.loops.index import unflatten
+from satura.ir.loops.index import Index, unflatten
+from satura.ir.loops.syntax import Previous
 from satura.ir.target import Target
 from satura.lowering.kernels.context import KernelBuilder, lanes_of
 from satura.lowering.kernels.vectors import Coordinates, share
@@ -38,6 +39,11 @@ def parallel_microseconds(target: Target, cycles: float, items: float = math.inf
     return microseconds(target, cycles) / max(
         1, min(task_count(target, cycles), items, target.cores)
     )
+
+
+def previous_task(b: KernelBuilder, tasks: int) -> Index:
+    """The task whose scratch memory this thread still holds, or -1."""
+    return b.index(Previous(), -1, tasks - 1, "previous") if tasks > 1 else Index.of(-1)
 
 
 @contextmanager

@@ -86,7 +86,7 @@ def build_winograd(b: KernelBuilder, node: Node, op: ops.WinogradConv, epilogue:
         pitch = math.ceil(channels / b.lanes) * b.lanes
         inputs = _Planes.of(b, "inputs", node, points, blocking.block_rows, pitch)
         sums = _Planes.of(b, "sums", node, points, blocking.block_rows, width)
-        with b.loop("patch", last, first) as patch:
+        with provided(b, task.is_new_block), b.loop("patch", last, first) as patch:
             _transform_input(b, op, x, unflatten(patch, grid), inputs, patch - first)
         with b.loop("panel", task.last_panel, task.first_panel) as panel:
             with (

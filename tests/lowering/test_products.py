@@ -236,7 +236,7 @@ def test_windows_fused_line_by_line(sliding, target):
         panels = ops.Panels(width(target, 2))(ops.FilterMatrix(1)(w))
         return ops.Unary(ops.UnaryFn.RELU)(ops.PanelConv(sliding, 1, channels)(x, panels))
 
-    x = ops.Transpose((0, 2, 3, 1))(tensor("x", 3, 3, 23, 19))
+    x = ops.Transpose((0, 2, 3, 1))(tensor("x", 3, 3, 47, 19))
     wide = ops.Buffered()(conv(x, 40, window((3, 3), before=1)))
     depthwise = ops.DepthwiseConv(sliding)(wide, weights(np.prod(sliding.kernel).item(), 40))
     narrow = conv(ops.Buffered()(depthwise), 12, window((1, 1)))

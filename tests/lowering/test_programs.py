@@ -13,8 +13,10 @@ from satura.ir.errors import InputError
 from satura.ir.graph import Graph
 from satura.ir.interpreter import interpret
 from satura.ir.loops.program import Together
+from satura.ir.loops.text import program_text
 from satura.ir.targets import resolve_target
 from satura.lowering import lower
+from support import native
 from support.kernels import check, graph_of, tensor, weights
 from support.native import run_program, runnable
 
@@ -118,3 +120,17 @@ def test_a_fault_in_a_branch_fails_the_run():
     feeds[rows[1]][-1] = 9000
     with pytest.raises(InputError, match="out of range"):
         run_program(program, list(feeds.values()))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_a_staged_block_is_reused_within_a_run_and_never_across_runs(threads):
+    target, w = dataclasses.replace(runnable("host"), cores=2), weights(96, 900)
+    panels = ops.Panels(target.vector_bytes // 2)(ops.PairedMatrix()(w))
+    program = lower(
+        graph_of(ops.PairedMatMul(900)(tensor("a", 40, 96), panels, ops.RowSizes()(w))), target
+    )
+    assert "previous" in program_text(program)
+    executable = native.build(program, threads=threads)
+    for seed in range(20):
+        a = np.random.default_rng(seed).standard_normal((40, 96), "f")
+        np.testing.assert_allclose(executable.run([a])[0], a @ w.op.value, atol=2e-4)
