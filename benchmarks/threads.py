@@ -18,7 +18,7 @@ from satura.ir.dtypes import DType
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.builder import Builder
 from satura.ir.loops.program import Call, Place, Program, Space
-from satura.ir.targets import resolve_target
+from satura.ir.target.files import resolve_target
 from satura.ir.types import TensorType
 from satura.runtime import Executable
 

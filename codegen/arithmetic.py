@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from satura.codegen import special
+from satura.codegen import intrinsics as special
 from satura.codegen.conversions import convert, from_bytes, llvm_type, to_bytes
 from satura.codegen.ssa import Function
 from satura.codegen.values import I1, Value, constant

@@ -12,14 +12,13 @@ from satura.ir import dims, ops
 from satura.ir.dims import Dim
 from satura.ir.dtypes import Array, DType
 from satura.ir.errors import InputError
-from satura.ir.graph import Node
+from satura.ir.graph import Node, Trait
 from satura.ir.ops import BinaryFn, Combine, UnaryFn
 
 #: Larger constants stay expressions, and extraction decides whether to store them.
 SMALL_ELEMENTS = 1024
 
 _INDEX_TYPES = (DType.I64, DType.I32)
-_MOVES = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Concat)
 
 
 class _Undecided(Exception):
@@ -34,7 +33,7 @@ def fold(node: Node) -> Node:
         if not node.is_constant:
             return _fold_shape_arithmetic(node)
         # A lookup reads only what it returns, so its table may be of any size.
-        is_lookup = isinstance(node.op, ops.Slice | ops.Gather)
+        is_lookup = node.op.has(Trait.SELECTING)
         operands = [
             x.op.value
             for x in node.inputs
@@ -86,7 +85,7 @@ def _fold_shape_arithmetic(node: Node) -> Node:
     match node.op:
         case ops.Slice(start=dims.Symbolic()):
             return node
-        case op if isinstance(op, _MOVES):
+        case op if op.has(Trait.VIEW):
             result = op.evaluate(*operands)
         case ops.Gather() if node.inputs[1].is_constant:
             result = node.op.evaluate(operands[0], operands[1].astype(np.int64))

@@ -10,12 +10,37 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import Flag, auto
 from typing import Any, ClassVar
 
 from satura.ir.dims import Shape, Symbolic
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.types import TensorType, Type
+
+
+class Trait(Flag):
+    """The classes that an operator belongs to. Ask for these: keep no list of your own."""
+
+    NONE = 0
+    #: Each element follows from the operands' elements at the same position, after broadcasting.
+    ELEMENTWISE = auto()
+    #: It copies its operands' elements to places that the shapes alone decide.
+    VIEW = auto()
+    #: A view of one operand, whose element for each position is found by index arithmetic.
+    REINDEXING = auto()
+    #: Its result holds every value of its operand, and no other.
+    REARRANGING = auto()
+    #: It copies a part of its first operand, and reads no more of it.
+    SELECTING = auto()
+    #: It has no operand, and computes each element from its position.
+    GENERATING = auto()
+    #: It marks a part of a fused kernel, and its result is its operand.
+    MARKER = auto()
+    #: Some of its result's rows need only the same rows of its first operand.
+    ROW_WISE = auto()
+    #: It sums products, so with an empty operand its result is zeros.
+    CONTRACTING = auto()
 
 
 class Op:
@@ -34,6 +59,11 @@ class Op:
     foldable: ClassVar[bool] = True
     #: Whether operands may be tuples or foreign values.
     takes_any_type: ClassVar[bool] = False
+    traits: ClassVar[Trait] = Trait.NONE
+
+    def has(self, traits: Trait) -> bool:
+        """Whether it has any of `traits`."""
+        return bool(self.traits._value_ & traits._value_)  # Flag's own `&` is many times slower
 
     @property
     def name(self) -> str:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 
+from satura.ir.loops.program import Call, Place, Step, Together
 from satura.ir.loops.syntax import Buffer, For, Kernel, Schedule
 from satura.ir.loops.walk import written_buffers
 from satura.ir.target import Target
-from satura.lowering.kernels.tasks import FORK_MICROSECONDS
-from satura.lowering.slots import Abreast, Action, Run, Slot
+from satura.lowering.scheduling.tasks import FORK_MICROSECONDS
 
 #: How far ahead a partner is sought. A call that moves up keeps its result alive for longer.
 _REACH = 16
@@ -16,37 +16,37 @@ _REACH = 16
 _LEAST_GAIN = 0.25
 
 
-def side_by_side(actions: list[Action], target: Target) -> list[Action]:
-    pending, result = actions[::-1], []
+def side_by_side(steps: list[Step], target: Target) -> list[Step]:
+    pending, result = steps[::-1], []
     while pending:
-        action = pending.pop()
-        if isinstance(action, Run) and _is_narrow(action, target):
-            group = _partners(action, pending[: -_REACH - 1 : -1], target)
+        step = pending.pop()
+        if isinstance(step, Call) and _is_narrow(step, target):
+            group = _partners(step, pending[: -_REACH - 1 : -1], target)
             if len(group) > 1:
                 pending[-_REACH:] = [
-                    x for x in pending[-_REACH:] if not any(x is run for run in group)
+                    x for x in pending[-_REACH:] if not any(x is call for call in group)
                 ]
-                action = Abreast(tuple(group))
-        result.append(action)
+                step = Together(tuple(group))
+        result.append(step)
     return result
 
 
-def _partners(first: Run, following: list[Action], target: Target) -> list[Run]:
+def _partners(first: Call, following: list[Step], target: Target) -> list[Call]:
     """`first` with the later calls that can move up beside it, as many as gain the most."""
-    group, touched, written = [first], set(first.slots), _written(first)
-    for run in following:
-        if not isinstance(run, Run):
+    group, touched, written = [first], set(first.arguments), _written(first)
+    for call in following:
+        if not isinstance(call, Call):
             break
-        is_free = written.isdisjoint(run.slots) and touched.isdisjoint(_written(run))
-        if is_free and _is_narrow(run, target) and len(group) < target.cores:
-            group.append(run)
-        touched |= set(run.slots)
-        written |= _written(run)
+        is_free = written.isdisjoint(call.arguments) and touched.isdisjoint(_written(call))
+        if is_free and _is_narrow(call, target) and len(group) < target.cores:
+            group.append(call)
+        touched |= set(call.arguments)
+        written |= _written(call)
 
-    def gain(runs: list[Run]) -> float:
-        alone = max(run.work.microseconds * _tasks(run.kernel) for run in runs)
+    def gain(calls: list[Call]) -> float:
+        alone = max(call.work.microseconds * _tasks(call.kernel) for call in calls)
         return (
-            (1 - _LEAST_GAIN) * sum(run.work.microseconds for run in runs)
+            (1 - _LEAST_GAIN) * sum(call.work.microseconds for call in calls)
             - alone
             - FORK_MICROSECONDS
         )
@@ -55,8 +55,8 @@ def _partners(first: Run, following: list[Action], target: Target) -> list[Run]:
     return best if gain(best) > 0 else [first]
 
 
-def _is_narrow(run: Run, target: Target) -> bool:
-    return 2 * _tasks(run.kernel) <= target.cores
+def _is_narrow(call: Call, target: Target) -> bool:
+    return 2 * _tasks(call.kernel) <= target.cores
 
 
 def _tasks(kernel: Kernel) -> int:
@@ -64,9 +64,11 @@ def _tasks(kernel: Kernel) -> int:
     return max((loop.stop.offset for loop in loops), default=1)
 
 
-def _written(run: Run) -> set[Slot]:
-    buffers = _written_buffers(run.kernel)
-    return {slot for buffer, slot in zip(run.kernel.parameters, run.slots) if buffer in buffers}
+def _written(call: Call) -> set[Place]:
+    buffers = _written_buffers(call.kernel)
+    return {
+        slot for buffer, slot in zip(call.kernel.parameters, call.arguments) if buffer in buffers
+    }
 
 
 @functools.lru_cache(maxsize=256)

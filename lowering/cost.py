@@ -12,29 +12,20 @@ from dataclasses import dataclass
 
 from satura.ir import ops
 from satura.ir.cost import Value
-from satura.ir.graph import Op, postorder
+from satura.ir.graph import Op, Trait, postorder
 from satura.ir.loops.program import Work
 from satura.ir.target import Target
 from satura.ir.types import TensorType, Type
-from satura.lowering import arithmetic
-from satura.lowering.kernels.tasks import FORK_MICROSECONDS
 from satura.lowering.regions import Region
+from satura.lowering.registry import Workload, kernel_record
+from satura.lowering.scheduling.stream_costs import stream_flops, stream_microseconds
+from satura.lowering.scheduling.streams import STREAMED
+from satura.lowering.scheduling.tasks import FORK_MICROSECONDS
 
 _CALL_MICROSECONDS = 0.05
 #: The share of a constant's time from memory that is charged for keeping it. The kernels that
 #: stream weights price that themselves, and a table that is only indexed is never read whole.
 _KEEPING = 0.02
-#: Kernels whose own prediction includes reading their constant operand.
-_STREAM_WEIGHTS = (
-    ops.PanelMatMul,
-    ops.PairedMatMul,
-    ops.StrassenMatMul,
-    ops.PanelConv,
-    ops.PhaseConv,
-    ops.WinogradConv,
-)
-#: These read a part of their first operand only.
-_READ_PART = (ops.Gather, ops.Slice)
 
 
 @dataclass(frozen=True)
@@ -62,17 +53,22 @@ class NativeCost:
         for node in nodes:
             operands = tuple(Value(x.type, x in weights) for x in node.inputs)
             time += self._compute(node.op, operands, node.tensor)
-            flops += arithmetic.flops(node.op, _types(operands), node.tensor)
-            if isinstance(node.op, _READ_PART) and node.inputs[0] in touched:
+            flops += _flops(Workload(node.op, _types(operands), node.tensor))
+            if node.op.has(Trait.SELECTING) and node.inputs[0] in touched:
                 touched[node.inputs[0]] = node.tensor.bytes
         return Work(time, flops, region.body.tensor.bytes + sum(touched.values()))
 
     def _compute(self, op: Op, operands: tuple[Value, ...], result: TensorType) -> float:
-        time = arithmetic.predict(self.target, op, _types(operands), result)
-        if not isinstance(op, _STREAM_WEIGHTS):
+        if record := kernel_record(op):
+            time = record.microseconds(self.target, Workload(op, _types(operands), result))
+        elif op.has(STREAMED):
+            time = stream_microseconds(self.target, op, _types(operands), result)
+        else:
+            return math.inf
+        if not (record and record.streams_weights):
             sizes = [type.bytes for type, x in zip(_types(operands), operands) if x.is_constant]
             time += sum(
-                self._from_memory(min(size, result.bytes) if isinstance(op, _READ_PART) else size)
+                self._from_memory(min(size, result.bytes) if op.has(Trait.SELECTING) else size)
                 for size in sizes
             )
         return time
@@ -111,6 +107,11 @@ def _price(cost: NativeCost, op: Op, operands: tuple[Value, ...], result: Value)
         return time
     loads = (x.bytes for x, value in zip(_types(operands), operands) if not value.is_constant)
     return time + sum(map(cost._move, loads)) + cost._store(type)
+
+
+def _flops(work: Workload[Op]) -> int:
+    record = kernel_record(work.op)
+    return record.flops(work) if record else stream_flops(work.op, work.result)
 
 
 def _is_static(type: Type) -> bool:

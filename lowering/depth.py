@@ -6,8 +6,8 @@ import dataclasses
 
 from satura.ir import ops
 from satura.ir.graph import Graph, Node, Op
-from satura.lowering.kernels.epilogue import main_path
 from satura.lowering.regions import region_of
+from satura.lowering.scheduling.epilogue import main_path
 
 #: A tree this deep keeps too many values in registers, and a store costs little beside it.
 _DEEPEST = 48

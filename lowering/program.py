@@ -9,17 +9,16 @@ from satura.ir.graph import Graph, Node
 from satura.ir.loops.program import Place, Program, Space
 from satura.ir.target import Target
 from satura.lowering.arena import plan_arena
-from satura.lowering.slots import Slot
 from satura.lowering.steps import Sequencer
 
 
 def lower(graph: Graph, target: Target, choices: Mapping[str, int] | None = None) -> Program:
     """`choices` maps a kernel's name to the rank of the schedule to use instead of the first."""
     sequencer = Sequencer(target, choices or {})
-    actions = sequencer.graph(
-        graph, _slots(Space.INPUT, graph.inputs), _slots(Space.OUTPUT, graph.outputs)
+    steps = sequencer.graph(
+        graph, _places(Space.INPUT, graph.inputs), _places(Space.OUTPUT, graph.outputs)
     )
-    plan = plan_arena(actions)
+    plan = plan_arena(steps, sequencer.slot_bytes)
     return Program(
         inputs=tuple((x.op.label, x.tensor) for x in graph.inputs if isinstance(x.op, ops.Input)),
         outputs=tuple((name, x.tensor) for name, x in zip(graph.output_names, graph.outputs)),
@@ -30,5 +29,5 @@ def lower(graph: Graph, target: Target, choices: Mapping[str, int] | None = None
     )
 
 
-def _slots(space: Space, nodes: Sequence[Node]) -> list[Slot]:
-    return [Slot(node.tensor.bytes, Place(space, number)) for number, node in enumerate(nodes)]
+def _places(space: Space, nodes: Sequence[Node]) -> list[Place]:
+    return [Place(space, number) for number in range(len(nodes))]

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from satura.ir import ops
-from satura.ir.graph import Node, postorder
+from satura.ir.errors import UnsupportedError
+from satura.ir.graph import Graph, Node, Trait, postorder
 from satura.ir.interpreter import evaluate
-
-#: With an empty operand these are sums of nothing.
-_PRODUCTS = (ops.MatMul, ops.ByteMatMul, ops.Attention)
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,23 @@ class Region:
     operands: tuple[Node, ...]
     #: The nodes of the graph that it computes.
     members: tuple[Node, ...]
+
+
+def kernel_regions(graph: Graph) -> dict[Node, Region]:
+    """The kernel that stores each value, operands first. A Reshape of a stored value needs none."""
+    regions: dict[Node, Region] = {}
+
+    def operands(node: Node) -> Iterable[Node]:
+        if node.is_constant:
+            return ()
+        if isinstance(node.op, ops.Input | ops.Result | ops.If | ops.Loop | ops.Reshape):
+            return node.inputs
+        if isinstance(node.op, ops.Onnx):
+            raise UnsupportedError(f"{node.op.op_type} has no native code")
+        regions[node] = region_of(node)
+        return regions[node].operands
+
+    return {node: regions[node] for node in postorder(graph.outputs, operands) if node in regions}
 
 
 def region_of(root: Node) -> Region:
@@ -59,7 +75,7 @@ def copy_of(node: Node) -> Region:
 def _apply(node: Node, operands: list[Node]) -> Node:
     if isinstance(node.op, ops.InPlace):
         return operands[0]
-    if isinstance(node.op, _PRODUCTS) and not all(x.tensor.size for x in operands):
+    if node.op.has(Trait.CONTRACTING) and not all(x.tensor.size for x in operands):
         return ops.Broadcast(node.shape)(ops.constant(np.zeros((1,) * node.rank), node.dtype))
     return node.op(*operands)
 

@@ -7,17 +7,15 @@ from dataclasses import dataclass, field
 
 from satura.ir import ops
 from satura.ir.dtypes import DType
-from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Graph, Node, postorder
-from satura.ir.loops.program import Place, Space, Work
+from satura.ir.loops.program import Branch, Call, Place, Repeat, Space, Step, Work
 from satura.ir.target import Target
 from satura.ir.types import TensorType, TupleType
 from satura.lowering.branches import side_by_side
 from satura.lowering.cost import NativeCost
-from satura.lowering.kernels.dispatch import build_kernel, build_row_store
+from satura.lowering.dispatch import build_kernel, build_row_store
 from satura.lowering.ordering import order
-from satura.lowering.regions import Region, copy_of, region_of
-from satura.lowering.slots import Action, Either, Run, Slot, While
+from satura.lowering.regions import Region, copy_of, kernel_regions
 
 _COUNT = TensorType(DType.I64, ())
 _FLAG = TensorType(DType.BOOL, ())
@@ -28,34 +26,39 @@ class Sequencer:
     target: Target
     #: For a kernel's name, which of its best schedules to use instead of the first.
     choices: Mapping[str, int]
-    weights: dict[Node, Slot] = field(default_factory=dict)
+    weights: dict[Node, Place] = field(default_factory=dict)
+    slot_bytes: dict[Place, int] = field(default_factory=dict)
 
-    def graph(self, graph: Graph, inputs: Sequence[Slot], outputs: Sequence[Slot]) -> list[Action]:
-        """Actions that leave the graph's outputs in `outputs`, which no input overlaps."""
+    def graph(self, graph: Graph, inputs: Sequence[Place], outputs: Sequence[Place]) -> list[Step]:
+        """Steps that leave the graph's outputs in `outputs`, which no input overlaps."""
         scope = _Scope(self, graph, dict(zip(graph.inputs, inputs)))
         return side_by_side(scope.compute(outputs), self.target)
 
-    def weight(self, node: Node) -> Slot:
-        return self.weights.setdefault(
-            node, Slot(node.tensor.bytes, Place(Space.WEIGHT, len(self.weights)))
-        )
+    def slot(self, type: TensorType) -> Place:
+        """Room for a value in the arena."""
+        place = Place(Space.SLOT, len(self.slot_bytes))
+        self.slot_bytes[place] = type.bytes
+        return place
+
+    def weight(self, node: Node) -> Place:
+        return self.weights.setdefault(node, Place(Space.WEIGHT, len(self.weights)))
 
     def run(
         self,
         region: Region,
-        operands: Sequence[Slot],
-        out: Slot,
+        operands: Sequence[Place],
+        out: Place,
         origins: tuple[str, ...] = (),
         value: Node | None = None,
-    ) -> list[Action]:
+    ) -> list[Step]:
         if not region.body.tensor.size:
             return []
         built = build_kernel(region.body, region.parameters, self.target)
         if choice := min(self.choices.get(built.kernel.name, 0), built.schedules - 1):
             built = build_kernel(region.body, region.parameters, self.target, choice)
-        temporaries = (Slot(type.bytes) for type in built.temporaries)
+        temporaries = (self.slot(type) for type in built.temporaries)
         return [
-            Run(
+            Call(
                 built.kernel,
                 (*operands, out, *temporaries),
                 origins,
@@ -64,21 +67,21 @@ class Sequencer:
             )
         ]
 
-    def copy(self, like: Node, source: Slot, destination: Slot) -> list[Action]:
+    def copy(self, like: Node, source: Place, destination: Place) -> list[Step]:
         return self.run(copy_of(like), [source], destination)
 
-    def branch(self, op: ops.If, operands: list[Slot], results: list[Slot]) -> list[Action]:
+    def branch(self, op: ops.If, operands: list[Place], results: list[Place]) -> list[Step]:
         then, otherwise = (
             self.graph(body, operands[1:], results) for body in (op.then, op.otherwise)
         )
-        return [Either(operands[0], then, otherwise)]
+        return [Branch(operands[0], tuple(then), tuple(otherwise))]
 
-    def loop(self, op: ops.Loop, operands: list[Slot], results: list[Slot]) -> list[Action]:
+    def loop(self, op: ops.Loop, operands: list[Place], results: list[Place]) -> list[Step]:
         limit, flag, *values = operands
         state, stacks = results[: op.carried], results[op.carried :]
         carried = op.body.inputs[1 : 1 + op.carried]
-        iteration, going, following = Slot(_COUNT.bytes), Slot(_FLAG.bytes), Slot(_COUNT.bytes)
-        produced = [Slot(x.tensor.bytes) for x in op.body.outputs]
+        iteration, going, following = self.slot(_COUNT), self.slot(_FLAG), self.slot(_COUNT)
+        produced = [self.slot(x.tensor) for x in op.body.outputs]
         counter = ops.Input("x iteration", _COUNT)()
 
         before = self.graph(_single(ops.constant(0, DType.I64)), [], [iteration])
@@ -92,25 +95,25 @@ class Sequencer:
         for node, value, stack in zip(
             op.body.outputs[1 + op.carried :], produced[1 + op.carried :], stacks
         ):
-            if stack.bytes:
+            if op.capacity and node.tensor.size:
                 built = build_row_store(copy_of(node).body, counter, op.capacity, self.target)
-                body.append(Run(built.kernel, (value, iteration, stack), (), Work()))
+                body.append(Call(built.kernel, (value, iteration, stack), (), Work()))
         increment = ops.Binary(ops.BinaryFn.ADD)(counter, ops.constant(1, DType.I64))
         body += self.graph(_single(increment, counter), [iteration], [following])
         body += self.copy(counter, following, iteration)
         body += self.graph(_loop_test(), [iteration, limit, produced[0]], [going])
-        return [*before, While(going, body, kept=tuple(stacks))]
+        return [*before, Repeat(going, tuple(body))]
 
 
 class _Scope:
     """One graph's values and where they are."""
 
-    def __init__(self, sequencer: Sequencer, graph: Graph, slots: dict[Node, Slot]) -> None:
+    def __init__(self, sequencer: Sequencer, graph: Graph, slots: dict[Node, Place]) -> None:
         self._sequencer, self._graph, self._slots = sequencer, graph, slots
-        self._regions: dict[Node, Region] = {}
+        self._regions = kernel_regions(graph)
         self._needs: dict[Node, list[Node]] = {}
 
-    def compute(self, outputs: Sequence[Slot]) -> list[Action]:
+    def compute(self, outputs: Sequence[Place]) -> list[Step]:
         stored = [_stored(x) for x in self._graph.outputs]
         postorder(stored, self._discover)
         copies = []
@@ -119,35 +122,30 @@ class _Scope:
                 copies.append((node, slot))
             else:
                 self._slots[node] = slot
-        actions: list[Action] = []
+        steps: list[Step] = []
         for node in order(stored, self._needs, self._bytes):
-            actions += self._actions(node)
+            steps += self._steps(node)
         for node, slot in copies:
-            actions += self._sequencer.copy(node, self._slot(node), slot)
-        return actions
+            steps += self._sequencer.copy(node, self._slot(node), slot)
+        return steps
 
     def _discover(self, node: Node) -> list[Node]:
-        operands = node.inputs
-        if isinstance(node.op, ops.Onnx):
-            raise UnsupportedError(f"{node.op.op_type} has no native code")
-        if node.is_constant:
-            operands = ()
-        elif not isinstance(node.op, ops.Input | ops.Result | ops.If | ops.Loop):
-            self._regions[node] = region_of(node)
-            operands = self._regions[node].operands
-        self._needs[node] = list(dict.fromkeys(map(_stored, operands)))
+        operands = self._regions[node].operands if node in self._regions else node.inputs
+        self._needs[node] = [] if node.is_constant else list(dict.fromkeys(map(_stored, operands)))
         return self._needs[node]
 
     def _bytes(self, node: Node) -> int:
         return node.tensor.bytes if node in self._regions else 0
 
-    def _slot(self, node: Node) -> Slot:
+    def _slot(self, node: Node) -> Place:
         node = _stored(node)
         if node.is_constant:
             return self._sequencer.weight(node)
-        return self._slots.setdefault(node, Slot(node.tensor.bytes))
+        if node not in self._slots:
+            self._slots[node] = self._sequencer.slot(node.tensor)
+        return self._slots[node]
 
-    def _actions(self, node: Node) -> list[Action]:
+    def _steps(self, node: Node) -> list[Step]:
         if region := self._regions.get(node):
             names = (name for x in region.members for name in self._graph.origins.get(x, ()))
             operands = list(map(self._slot, region.operands))

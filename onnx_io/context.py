@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from onnx import NodeProto, TensorProto
+from onnx import GraphProto, NodeProto, TensorProto
 
 from satura.ir import dims, folding, interpreter
 from satura.ir.dims import Shape
@@ -14,10 +14,8 @@ from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Graph, Node
 from satura.ir.types import Ints, Type, require
 from satura.onnx_io import literals, schemas, tensors
+from satura.onnx_io.state import ImportState
 from satura.onnx_io.subgraphs import label
-
-if TYPE_CHECKING:
-    from satura.onnx_io.scope import Scope
 
 
 class Declined(Exception):
@@ -32,6 +30,27 @@ class ValueNeeded(Declined):
         self.node = node
 
 
+class Surroundings(Protocol):
+    """What a node needs of the graph or the function body that it stands in."""
+
+    @property
+    def state(self) -> ImportState: ...
+
+    def opset(self, domain: str) -> int: ...
+
+    def spell(self, value: Node, alternative: Node) -> None: ...
+
+    def inline(self, graph: GraphProto, arguments: Sequence[Node]) -> list[Node]: ...
+
+    def close(
+        self,
+        graph: GraphProto,
+        types: Sequence[Type],
+        outer: Mapping[str, Node],
+        captured: Sequence[Node],
+    ) -> Graph: ...
+
+
 @dataclass(frozen=True)
 class Context:
     """One ONNX node and its operands.
@@ -40,7 +59,7 @@ class Context:
     valid it raises InvalidIRError (see `require`), which reaches the user with the node's name.
     """
 
-    scope: Scope
+    scope: Surroundings
     proto: NodeProto
     #: None stands for an optional input that was left out.
     inputs: tuple[Node | None, ...]
@@ -111,13 +130,13 @@ class Context:
     # Values. These work for any node, also one just built, and raise ValueNeeded.
 
     def array(self, node: Node) -> Array:
-        ledger = self.scope.ledger
+        state = self.scope.state
         if node.is_constant:
-            ledger.admit([node], label(self.proto))
+            state.admit([node], label(self.proto))
             return interpreter.evaluate(node)
-        if node in ledger.known:
-            return ledger.known[node]
-        value = literals.foreign_value(node, ledger.model)
+        if node in state.known:
+            return state.known[node]
+        value = literals.foreign_value(node, state.model)
         if value is None:
             raise ValueNeeded(node)
         return value
@@ -161,11 +180,11 @@ class Context:
 
     def identity(self) -> int:
         """A number for `ops.Random` that no other call in this import gives."""
-        return self.scope.ledger.identity()
+        return self.scope.state.identity()
 
     def sequence(self, items: Sequence[Node], dtype: DType) -> Node:
         """A sequence of static length."""
-        return literals.sequence(items, dtype, self.scope.ledger)
+        return literals.sequence(items, dtype, self.scope.state)
 
     def items(self, sequence: Node) -> tuple[Node, ...]:
         """The tensors of a value that `sequence` made."""
@@ -176,5 +195,4 @@ class Context:
 
     def spell(self, value: Node, alternative: Node) -> None:
         """Offers extraction another way to compute `value`."""
-        if self.scope.spellings is not None:
-            self.scope.spellings.add(value, alternative)
+        self.scope.spell(value, alternative)

@@ -13,9 +13,9 @@ from satura.ir.errors import OptionError
 from satura.ir.graph import Graph, Node
 from satura.ir.types import TensorType
 from satura.onnx_io.inputs import Shapes, input_types
-from satura.onnx_io.ledger import Ledger
 from satura.onnx_io.model import Model
 from satura.onnx_io.scope import Scope, Spellings
+from satura.onnx_io.state import ImportState
 
 
 def import_graph(
@@ -36,8 +36,8 @@ def import_graph(
     types = input_types(model, {**(shapes or {}), **{name: x.shape for name, x in values.items()}})
     inputs = {name: ops.Input(name, type)() for name, type in types.items()}
 
-    ledger, spellings = Ledger(model, known or {}, for_export), Spellings()
-    scope = Scope.main(ledger, spellings)
+    state, spellings = ImportState(model, known or {}, for_export), Spellings()
+    scope = Scope.main(state, spellings)
     scope.values.update(inputs)
     for name, value in values.items():
         type = types[name]
@@ -47,7 +47,7 @@ def import_graph(
         scope.values[name] = ops.constant(value.copy() if value.flags.writeable else value)
 
     for index, node in enumerate(model.proto.graph.node):
-        ledger.begin(index)
+        state.begin(index)
         scope.convert(node)
 
     names = tuple(output.name for output in model.proto.graph.output)
@@ -57,5 +57,5 @@ def import_graph(
     return replace(
         graph,
         spellings={node: spellings[node] for node in live if node in spellings},
-        origins={node: ledger.origins[node] for node in live if node in ledger.origins},
+        origins={node: state.origins[node] for node in live if node in state.origins},
     )

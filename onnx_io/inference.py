@@ -11,7 +11,7 @@ from satura.ir.folding import SMALL_ELEMENTS
 from satura.ir.graph import Node
 from satura.ir.types import Type
 from satura.onnx_io import schemas, tensors
-from satura.onnx_io.ledger import Ledger
+from satura.onnx_io.state import ImportState
 from satura.onnx_io.subgraphs import all_nodes, graphs_of
 
 
@@ -20,14 +20,14 @@ def output_types(
     operands: Mapping[str, Node],
     opsets: Mapping[str, int],
     declared: Mapping[str, TypeProto],
-    ledger: Ledger,
+    state: ImportState,
 ) -> list[Type]:
     """What ONNX can infer, with a fresh symbol for each dimension that it cannot.
 
     Declared shapes are often stale. They are asked only where ONNX knows nothing, and only for
     their rank.
     """
-    types = {name: tensors.type_to_proto(x.type, ledger.alias) for name, x in operands.items()}
+    types = {name: tensors.type_to_proto(x.type, state.alias) for name, x in operands.items()}
     inferred = _infer(node, operands, types, opsets)
 
     results = []
@@ -35,7 +35,7 @@ def output_types(
         proto = inferred.get(name, TypeProto())
         if name in declared and proto.WhichOneof("value") is None:
             proto = rank_only(declared[name])
-        results.append(tensors.type_from_proto(proto, lambda _, alias: ledger.dimension(alias)))
+        results.append(tensors.type_from_proto(proto, lambda _, alias: state.dimension(alias)))
     return results
 
 

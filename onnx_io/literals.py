@@ -11,9 +11,9 @@ from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Node
 from satura.ir.types import Type
 from satura.onnx_io import tensors
-from satura.onnx_io.ledger import Ledger
 from satura.onnx_io.model import Model
 from satura.onnx_io.source import Source, source_of
+from satura.onnx_io.state import ImportState
 
 
 def weight(name: str, array: Array) -> Node:
@@ -25,13 +25,13 @@ def weight(name: str, array: Array) -> Node:
     return ops.Onnx("Constant", Source(-1, 0, name, b"", reason=_unsupported(code)), type)()
 
 
-def tensor(proto: TensorProto, ledger: Ledger) -> Node:
+def tensor(proto: TensorProto, state: ImportState) -> Node:
     """An initializer of a subgraph, or the value of a Constant node."""
     if proto.data_type in tensors.DTYPES:
         return ops.constant(tensors.to_array(proto))
     type = tensors.OnnxType.of(helper.make_tensor_type_proto(proto.data_type, proto.dims))
     node = helper.make_node("Constant", [], [proto.name or "constant"], value=proto)
-    return _written(node, (), type, _unsupported(proto.data_type), ledger)
+    return _written(node, (), type, _unsupported(proto.data_type), state)
 
 
 def foreign_value(node: Node, model: Model) -> Array | None:
@@ -45,7 +45,7 @@ def foreign_value(node: Node, model: Model) -> Array | None:
     return tensors.to_array(values[0]) if values else None
 
 
-def sequence(items: Sequence[Node], dtype: DType, ledger: Ledger) -> Node:
+def sequence(items: Sequence[Node], dtype: DType, state: ImportState) -> Node:
     """A sequence of known tensors. It stays in the graph only if it is needed whole."""
     element = helper.make_tensor_type_proto(tensors.CODES[dtype], None)
     type = tensors.OnnxType.of(helper.make_sequence_type_proto(element))
@@ -53,7 +53,7 @@ def sequence(items: Sequence[Node], dtype: DType, ledger: Ledger) -> Node:
         node = helper.make_node("SequenceConstruct", ["item"] * len(items), ["sequence"])
     else:
         node = helper.make_node("SequenceEmpty", [], ["sequence"], dtype=tensors.CODES[dtype])
-    return _written(node, items, type, "its result is a sequence", ledger)
+    return _written(node, items, type, "its result is a sequence", state)
 
 
 def sequence_items(node: Node) -> tuple[Node, ...] | None:
@@ -65,9 +65,9 @@ def sequence_items(node: Node) -> tuple[Node, ...] | None:
 
 
 def _written(
-    node: NodeProto, operands: Sequence[Node], type: Type, reason: str, ledger: Ledger
+    node: NodeProto, operands: Sequence[Node], type: Type, reason: str, state: ImportState
 ) -> Node:
-    source = Source(ledger.index, 0, node.output[0], node.SerializeToString(), reason=reason)
+    source = Source(state.index, 0, node.output[0], node.SerializeToString(), reason=reason)
     return ops.Onnx(node.op_type, source, type)(*operands)
 
 

@@ -7,13 +7,11 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from satura.ir.graph import Node
 from satura.onnx_io import operators
-
-if TYPE_CHECKING:
-    from satura.onnx_io.context import Context
+from satura.onnx_io.context import Context
 
 #: One value per output, in order. An output that the node does not ask for may be None or left off.
 Outputs = Node | Sequence[Node | None]

@@ -14,9 +14,9 @@ from satura.ir.graph import Graph, Node, postorder
 from satura.ir.types import TensorType, TupleType, Type, require
 from satura.onnx_io import functions, inference, literals, schemas, tensors
 from satura.onnx_io.context import Context, Declined, ValueNeeded
-from satura.onnx_io.ledger import Ledger
 from satura.onnx_io.registry import converters
 from satura.onnx_io.source import Source, source_of
+from satura.onnx_io.state import ImportState
 from satura.onnx_io.subgraphs import captured_names, label
 
 # Runtimes find their integer kernels by these nodes, and folding them would undo the quantization.
@@ -45,7 +45,7 @@ class Spellings(dict[Node, tuple[Node, ...]]):
 
 @dataclass(frozen=True)
 class Scope:
-    ledger: Ledger
+    state: ImportState
     values: ChainMap[str, Node]
     opsets: Mapping[str, int]
     local_functions: Mapping[functions.FunctionKey, FunctionProto]
@@ -59,22 +59,26 @@ class Scope:
     depth: int = 0
 
     @staticmethod
-    def main(ledger: Ledger, spellings: Spellings) -> Scope:
-        model = ledger.model
+    def main(state: ImportState, spellings: Spellings) -> Scope:
+        model = state.model
         weights = {name: literals.weight(name, array) for name, array in model.weights.items()}
         local = functions.local_functions(model.proto)
         declared = inference.declared_types(model.proto.graph, weights)
-        return Scope(ledger, ChainMap(weights), model.opsets, local, declared, spellings)
+        return Scope(state, ChainMap(weights), model.opsets, local, declared, spellings)
 
     def opset(self, domain: str) -> int:
         return self.opsets.get(schemas.domain_of(domain), 1)
 
+    def spell(self, value: Node, alternative: Node) -> None:
+        if self.spellings is not None:
+            self.spellings.add(value, alternative)
+
     def convert(self, proto: NodeProto) -> None:
         """Gives a value to each output of `proto`."""
-        self.ledger.count_node(self.depth)
+        self.state.count_node(self.depth)
         operands = [self.values[name] if name else None for name in proto.input]
         outer = {name: self.values[name] for name in captured_names(proto)}
-        inputs = tuple(None if x in self.ledger.empty else x for x in operands)
+        inputs = tuple(None if x in self.state.empty else x for x in operands)
         context = Context(self, proto, inputs, outer)
         results: Sequence[Node | None]
         try:
@@ -91,13 +95,13 @@ class Scope:
             ) from error
         named = {name: x for name, x in zip(proto.output, results) if name and x is not None}
         self.values.update(named)
-        self.ledger.admit(named.values(), self.origin or label(proto))
+        self.state.admit(named.values(), self.origin or label(proto))
 
     def inline(self, graph: GraphProto, arguments: Sequence[Node]) -> list[Node]:
         """The outputs of a subgraph that sees this scope."""
-        given = {x.name: literals.tensor(x, self.ledger) for x in graph.initializer}
+        given = {x.name: literals.tensor(x, self.state) for x in graph.initializer}
         for sparse in graph.sparse_initializer:
-            dense = tensors.densified(sparse, self.ledger.model.limits.folded_bytes)
+            dense = tensors.densified(sparse, self.state.model.limits.folded_bytes)
             given[sparse.values.name] = ops.constant(dense)
         given.update(zip((x.name for x in graph.input), arguments))
         fits = len(arguments) <= len(graph.input) and all(x.name in given for x in graph.input)
@@ -141,14 +145,14 @@ class Scope:
             raise Declined(f"{proto.op_type} is not a known operator of {where}")
         if schema is not None:
             schemas.check(schema, proto)
-        if self.ledger.for_export and _is_kept_for_export(context):
+        if self.state.for_export and _is_kept_for_export(context):
             raise Declined("it is kept as it was written")
         if converter is None or not converter.takes_any_type:
             for x in context.operands:
                 if not isinstance(x.type, TensorType):
                     raise Declined(f"it reads a value of type {x.type}")
-        measures = not domain and proto.op_type in _READ_ONLY_A_SHAPE and not self.ledger.for_export
-        if measures and self.ledger.depends_on_data(context.input(0).shape):
+        measures = not domain and proto.op_type in _READ_ONLY_A_SHAPE and not self.state.for_export
+        if measures and self.state.depends_on_data(context.input(0).shape):
             raise Declined("the shape that it reads is known only at run time")
         if converter is None:
             assert schema is not None
@@ -199,7 +203,7 @@ class Scope:
             written = self._opaque(context, Declined("its result is an optional with no element"))
             for index in missing:
                 results[index] = written[index]
-                self.ledger.empty.add(written[index])
+                self.state.empty.add(written[index])
         elif self.spellings is not None and _deserves_spelling(context, results):
             types = [x.type if x else tensors.OnnxType.of(TypeProto()) for x in results]
             for name, value, spelling in zip(names, results, self._as_written(context, types)):
@@ -210,7 +214,7 @@ class Scope:
     def _opaque(self, context: Context, declined: Declined) -> list[Node]:
         proto = context.proto
         operands = {name: self.values[name] for name in (*proto.input, *context.outer) if name}
-        types = inference.output_types(proto, operands, self.opsets, self.declared, self.ledger)
+        types = inference.output_types(proto, operands, self.opsets, self.declared, self.state)
         needs = (declined.node,) if isinstance(declined, ValueNeeded) else ()
         return self._as_written(context, types, str(declined), needs)
 
@@ -221,10 +225,10 @@ class Scope:
         reason: str | None = None,
         needs: tuple[Node, ...] = (),
     ) -> list[Node]:
-        proto, ledger = context.proto, self.ledger
+        proto, state = context.proto, self.state
         definition, captured = proto.SerializeToString(), tuple(context.outer)
         source = Source(
-            ledger.index, ledger.serial(), label(proto), definition, captured, reason, needs
+            state.index, state.serial(), label(proto), definition, captured, reason, needs
         )
         operands = [self.values[name] for name in (*proto.input, *captured) if name]
         if len(types) == 1:

@@ -1,11 +1,11 @@
 """Equality saturation: rules, the e-graph, and extraction."""
 
-from satura.rewrites.budget import Budget
-from satura.rewrites.explanation import Explainer, RuleExplanation
+from satura.rewrites.engine.budget import Budget
+from satura.rewrites.engine.saturation import Saturated, saturate
+from satura.rewrites.explain.explanation import Explainer, RuleExplanation
+from satura.rewrites.explain.neighbourhood import EClass, neighbourhood
 from satura.rewrites.extraction import Extraction, extract
-from satura.rewrites.neighbourhood import EClass, neighbourhood
-from satura.rewrites.rulebook import RuleBook, RuleInfo, list_rules, load_rules
-from satura.rewrites.saturation import Saturated, saturate
+from satura.rewrites.language.rulebook import RuleBook, RuleInfo, list_rules, load_rules
 
 __all__ = [
     "Budget",

@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from satura.ir import host
 from satura.ir.dtypes import Array
 from satura.ir.errors import InputError, LoadError, OptionError
 from satura.ir.native import ENTRY, FAULT_CODES, MAX_THREADS, NativeCode
+from satura.ir.target import host
 from satura.ir.types import TensorType
 from satura.runtime.context import Workspace
 from satura.runtime.loader import Library

@@ -9,11 +9,10 @@ import struct
 from functools import cache
 from typing import Any
 
-from satura.ir import host
 from satura.ir.errors import LoadError, UnsupportedError
-from satura.ir.features import Architecture
 from satura.ir.native import Image, NativeCode
-from satura.ir.target import Target
+from satura.ir.target import Target, host
+from satura.ir.target.features import Architecture
 
 #: Each jumps to the address that follows it.
 _JUMPS = {

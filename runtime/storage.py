@@ -25,7 +25,7 @@ from satura.ir.native import (
     NativeCode,
     weights_layout,
 )
-from satura.ir.targets import target_from_json, target_to_json
+from satura.ir.target.files import target_from_json, target_to_json
 from satura.ir.types import TensorType
 from satura.runtime.memory import prefer_huge_pages, tensor_at
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from satura.ir.dtypes import Array
 from satura.ir.graph import Node
-from satura.ir.host import usable_cores
 from satura.ir.interpreter import evaluate
 from satura.ir.native import pack
+from satura.ir.target.host import usable_cores
 from satura.runtime.memory import allocate, tensor_at
 
 #: NumPy releases the GIL while it packs a weight. Each thread holds a few copies of its own.

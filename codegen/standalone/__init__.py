@@ -9,8 +9,8 @@ from satura.codegen.linker import link
 from satura.codegen.standalone.containers import object_file, shared_library
 from satura.codegen.standalone.header import header_text
 from satura.codegen.standalone.interface import EXPORTS, c_functions, interface_object
-from satura.ir.features import Architecture
 from satura.ir.native import WEIGHTS_FILE, NativeCode
+from satura.ir.target.features import Architecture
 
 
 def write_standalone(folder: str | os.PathLike[str], code: NativeCode) -> list[str]:

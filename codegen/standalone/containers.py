@@ -9,8 +9,8 @@ from enum import IntEnum
 
 from satura.codegen import elf, linker
 from satura.codegen.elf import ALLOCATED, EXECUTABLE, WRITABLE, SectionHeader, SectionKind
-from satura.ir.features import Architecture
 from satura.ir.native import Image, aligned
+from satura.ir.target.features import Architecture
 
 _IDENTITY = b"\x7fELF\x02\x01\x01"  # 64 bits, little-endian, version 1
 _RELOCATABLE, _SHARED = 1, 3

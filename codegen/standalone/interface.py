@@ -14,9 +14,9 @@ from string import Template
 from satura.codegen import backend, support
 from satura.codegen.elf import ObjectFile, read_object
 from satura.codegen.standalone.status import FAULT_BASE, STATUSES
-from satura.ir.features import FEATURES, Architecture, Word
 from satura.ir.native import MAX_THREADS, NativeCode, aligned, weights_layout
 from satura.ir.target import Target
+from satura.ir.target.features import FEATURES, Architecture, Word
 
 EXPORTS = (
     "satura_create",

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from importlib.resources import files
 
-from satura.ir.features import Architecture
 from satura.ir.target import Target
+from satura.ir.target.features import Architecture
 
 
 def source(*names: str) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from satura.ir.graph import Node
@@ -16,6 +16,8 @@ class Space(StrEnum):
     OUTPUT = "output"
     WEIGHT = "weight"
     ARENA = "arena"
+    #: A value that is yet to be given its place in the arena. A finished program has none.
+    SLOT = "slot"
 
 
 @dataclass(frozen=True)
@@ -96,18 +98,41 @@ class Program:
 
     def calls(self) -> list[Call]:
         """Every call, in the order in which it is written."""
-        return list(_calls(self.steps))
+        return [step for step in all_steps(self.steps) if isinstance(step, Call)]
 
     def kernels(self) -> list[Kernel]:
         """The distinct kernels. Their names are distinct, and hold only letters, digits and _."""
         return list(dict.fromkeys(call.kernel for call in self.calls()))
 
 
-def _calls(steps: tuple[Step, ...]) -> Iterator[Call]:
+def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """Every step at any depth, in the order in which it is written."""
     for step in steps:
-        if isinstance(step, Call):
-            yield step
-        elif isinstance(step, Together):
-            yield from step.calls
-        else:
-            yield from _calls(step.then + step.otherwise if isinstance(step, Branch) else step.body)
+        yield step
+        match step:
+            case Together(calls):
+                yield from calls
+            case Repeat(_, body):
+                yield from all_steps(body)
+            case Branch(_, then, otherwise):
+                yield from all_steps(then + otherwise)
+
+
+def with_places(steps: Iterable[Step], moved: Callable[[Place], Place]) -> tuple[Step, ...]:
+    """The same steps over other places."""
+
+    def call(step: Call) -> Call:
+        return replace(step, arguments=tuple(map(moved, step.arguments)))
+
+    def visit(step: Step) -> Step:
+        match step:
+            case Call():
+                return call(step)
+            case Together(calls):
+                return Together(tuple(map(call, calls)))
+            case Branch(condition, then, otherwise):
+                return Branch(moved(condition), *(with_places(x, moved) for x in (then, otherwise)))
+            case Repeat(condition, body):
+                return Repeat(moved(condition), with_places(body, moved))
+
+    return tuple(map(visit, steps))

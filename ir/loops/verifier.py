@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import re
 from collections import ChainMap
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from satura.ir.dtypes import DType
@@ -14,14 +13,12 @@ from satura.ir.loops import syntax
 from satura.ir.loops.index import LANE, Index
 from satura.ir.loops.program import (
     Allocation,
-    Branch,
     Call,
     Place,
     Program,
-    Repeat,
     Space,
-    Step,
     Together,
+    all_steps,
 )
 from satura.ir.loops.signatures import check_signature
 from satura.ir.loops.syntax import Block, Buffer, Expr, Kernel, Schedule, Statement, VectorType
@@ -205,7 +202,7 @@ def verify_program(program: Program) -> None:
             _verify_call(call, written[call.kernel], program)
         except InvalidIRError as error:
             raise InvalidIRError(f"call {number} of {call.kernel.name}: {error}") from None
-    for step in _all_steps(program.steps):
+    for step in all_steps(program.steps):
         if isinstance(step, Together):
             _verify_together(step.calls, written, program)
         elif not isinstance(step, Call):
@@ -227,6 +224,7 @@ class _Span(NamedTuple):
 
 
 def _span(place: Place, size: int, program: Program) -> _Span:
+    require(place.space is not Space.SLOT, "a slot has no place in the arena")
     if place.space is Space.ARENA:
         span, room = _Span(None, place.position, place.position + size), program.arena_bytes
     else:
@@ -268,15 +266,6 @@ def _verify_together(
         for (a, writes_a), (b, writes_b) in itertools.product(first, second):
             require(
                 not ((writes_a or writes_b) and a.overlaps(b)), "calls side by side share memory"
-            )
-
-
-def _all_steps(steps: tuple[Step, ...]) -> Iterator[Step]:
-    for step in steps:
-        yield step
-        if isinstance(step, Branch | Repeat):
-            yield from _all_steps(
-                step.then + step.otherwise if isinstance(step, Branch) else step.body
             )
 
 

@@ -1,6 +1,5 @@
 """The primitive operators, by family."""
 
-from satura.ir.ops.channels_last import LastConv, LastConvTranspose, LastPool
 from satura.ir.ops.composites import Attention, LayerNorm, RMSNorm, Softmax
 from satura.ir.ops.control import If, Loop
 from satura.ir.ops.elementwise import Binary, BinaryFn, Bitcast, Cast, Unary, UnaryFn, Where
@@ -8,15 +7,20 @@ from satura.ir.ops.fusion import Buffered, InPlace, Load, Staged, Store, TiledTr
 from satura.ir.ops.indexing import ArgSort, Gather, Scatter, WrapIndex
 from satura.ir.ops.leaves import Const, Dims, Fill, Folded, Input, Iota, Random, constant
 from satura.ir.ops.linear import ByteMatMul, MatMul
+from satura.ir.ops.native.channels_last import (
+    ChannelsLastConv,
+    ChannelsLastConvTranspose,
+    ChannelsLastPool,
+)
+from satura.ir.ops.native.packed import DepthwiseConv, FilterMatrix, PanelConv, PanelMatMul, Panels
+from satura.ir.ops.native.paired import PairedMatMul, PairedMatrix, RowSizes
+from satura.ir.ops.native.strassen import StrassenMatMul, StrassenMatrices
+from satura.ir.ops.native.subpixel import PhaseConv, PhaseMatrix
+from satura.ir.ops.native.winograd import WinogradConv, WinogradFilters
 from satura.ir.ops.opaque import Onnx, Result
-from satura.ir.ops.packed import DepthwiseConv, FilterMatrix, PanelConv, PanelMatMul, Panels
-from satura.ir.ops.paired import PairedMatMul, PairedMatrix, RowSizes
 from satura.ir.ops.reductions import Combine, Cumulative, Reduce
-from satura.ir.ops.strassen import StrassenMatMul, StrassenMatrices
-from satura.ir.ops.subpixel import PhaseConv, PhaseMatrix
 from satura.ir.ops.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from satura.ir.ops.windows import Conv, ConvTranspose, Pool, Window
-from satura.ir.ops.winograd import WinogradConv, WinogradFilters
 
 __all__ = [
     "ArgSort",
@@ -28,6 +32,9 @@ __all__ = [
     "Buffered",
     "ByteMatMul",
     "Cast",
+    "ChannelsLastConv",
+    "ChannelsLastConvTranspose",
+    "ChannelsLastPool",
     "Combine",
     "Concat",
     "Const",
@@ -44,9 +51,6 @@ __all__ = [
     "InPlace",
     "Input",
     "Iota",
-    "LastConv",
-    "LastConvTranspose",
-    "LastPool",
     "LayerNorm",
     "Load",
     "Loop",

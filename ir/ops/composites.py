@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from satura.ir.dtypes import Array, widened
-from satura.ir.graph import Op
+from satura.ir.graph import Op, Trait
 from satura.ir.ops.linear import MatMul
 from satura.ir.types import (
     TensorType,
@@ -22,6 +22,8 @@ from satura.ir.types import (
 @dataclass(frozen=True)
 class Softmax(Op):
     axis: int
+
+    traits = Trait.ROW_WISE
 
     def infer(self, x: TensorType) -> TensorType:
         require_axis(self.axis, x)
@@ -44,6 +46,8 @@ class LayerNorm(Op):
     axis: int
     epsilon: float
 
+    traits = Trait.ROW_WISE
+
     def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
         require_axis(self.axis, x)
         return _with_broadcast(x, scale, bias)
@@ -60,6 +64,8 @@ class RMSNorm(Op):
 
     axis: int
     epsilon: float
+
+    traits = Trait.ROW_WISE
 
     def infer(self, x: TensorType, scale: TensorType) -> TensorType:
         require_axis(self.axis, x)
@@ -80,6 +86,8 @@ class Attention(Op):
 
     scale: float
     zero_nan: bool
+
+    traits = Trait.ROW_WISE | Trait.CONTRACTING
 
     def infer(
         self, q: TensorType, keys: TensorType, values: TensorType, mask: TensorType

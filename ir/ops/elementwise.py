@@ -14,7 +14,7 @@ from enum import StrEnum
 import numpy as np
 
 from satura.ir.dtypes import Array, DType, widened
-from satura.ir.graph import Op
+from satura.ir.graph import Op, Trait
 from satura.ir.types import TensorType, broadcast_shapes, require, require_same_dtype
 
 
@@ -80,6 +80,8 @@ COMPARISONS = frozenset({BinaryFn.EQUAL, BinaryFn.LESS, BinaryFn.LESS_OR_EQUAL})
 class Unary(Op):
     fn: UnaryFn
 
+    traits = Trait.ELEMENTWISE
+
     def infer(self, x: TensorType) -> TensorType:
         if self.fn is UnaryFn.NOT:
             allowed = not x.dtype.is_float
@@ -97,6 +99,8 @@ class Unary(Op):
 @dataclass(frozen=True)
 class Binary(Op):
     fn: BinaryFn
+
+    traits = Trait.ELEMENTWISE
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require_same_dtype(a, b)
@@ -120,6 +124,8 @@ class Binary(Op):
 
 @dataclass(frozen=True)
 class Where(Op):
+    traits = Trait.ELEMENTWISE
+
     def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
         require(condition.dtype is DType.BOOL, "the condition must be bool")
         require_same_dtype(a, b)
@@ -135,6 +141,8 @@ class Cast(Op):
 
     dtype: DType
 
+    traits = Trait.ELEMENTWISE
+
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(self.dtype, x.shape)
 
@@ -145,6 +153,8 @@ class Cast(Op):
 @dataclass(frozen=True)
 class Bitcast(Op):
     dtype: DType
+
+    traits = Trait.ELEMENTWISE
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.dtype.bytes == self.dtype.bytes, f"{x.dtype} and {self.dtype} differ in width")

@@ -9,12 +9,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from satura.ir.dtypes import Array
-from satura.ir.graph import Op
+from satura.ir.graph import Op, Trait
 from satura.ir.ops.views import Transpose
 from satura.ir.types import TensorType
 
 
 class _Marker(Op):
+    traits = Trait.MARKER
+
     def infer(self, x: TensorType) -> TensorType:
         return x
 

@@ -13,7 +13,7 @@ import numpy as np
 from satura.ir.dims import Dim
 from satura.ir.dtypes import Array, DType, widened
 from satura.ir.errors import InputError
-from satura.ir.graph import Op
+from satura.ir.graph import Op, Trait
 from satura.ir.ops.reductions import UFUNCS, Combine
 from satura.ir.types import TensorType, agreed, require, require_axis, require_same_dtype
 
@@ -23,6 +23,8 @@ class WrapIndex(Op):
     """Checks indices into an axis of `size` elements, and gives them as non-negative int64."""
 
     size: Dim
+
+    traits = Trait.ELEMENTWISE
 
     def infer(self, indices: TensorType) -> TensorType:
         _require_indices(indices)
@@ -37,6 +39,8 @@ class Gather(Op):
     """Replaces one axis of `data` by the axes of `indices`."""
 
     axis: int
+
+    traits = Trait.SELECTING
 
     def infer(self, data: TensorType, indices: TensorType) -> TensorType:
         require_axis(self.axis, data)

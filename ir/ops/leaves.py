@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import Array, DType
-from satura.ir.graph import Node, Op
+from satura.ir.graph import Node, Op, Trait
 from satura.ir.types import Ints, TensorType, Type, require
 
 _HASH_SAMPLES = 64
@@ -116,6 +116,8 @@ class Iota(Op):
 
     size: Dim
 
+    traits = Trait.GENERATING
+
     def infer(self) -> TensorType:
         return TensorType(DType.I64, (self.size,))
 
@@ -131,6 +133,8 @@ class Random(Op):
     shape: Shape
 
     foldable = False
+
+    traits = Trait.GENERATING
 
     def infer(self) -> TensorType:
         return TensorType(DType.F32, self.shape)

@@ -8,13 +8,15 @@ import numpy as np
 
 from satura.ir.dims import Shape
 from satura.ir.dtypes import Array, DType, widened
-from satura.ir.graph import Op
+from satura.ir.graph import Op, Trait
 from satura.ir.types import TensorType, agreed, broadcast_shapes, require, require_same_dtype
 
 
 @dataclass(frozen=True)
 class MatMul(Op):
     """[..., M, K] @ [..., K, N]. Ranks may differ, and the leading axes broadcast."""
+
+    traits = Trait.ROW_WISE | Trait.CONTRACTING
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require_same_dtype(a, b)
@@ -28,6 +30,8 @@ class MatMul(Op):
 @dataclass(frozen=True)
 class ByteMatMul(Op):
     """MatMul of uint8 by int8, exact in int32: what integer dot-product instructions compute."""
+
+    traits = Trait.CONTRACTING
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require((a.dtype, b.dtype) == (DType.U8, DType.I8), "operands must be uint8 and int8")

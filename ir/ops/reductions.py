@@ -9,7 +9,7 @@ from enum import StrEnum
 import numpy as np
 
 from satura.ir.dtypes import Array, DType, widened
-from satura.ir.graph import Op
+from satura.ir.graph import Op, Trait
 from satura.ir.ops.elementwise import Binary, BinaryFn
 from satura.ir.types import Ints, TensorType, require, require_axis
 
@@ -44,6 +44,8 @@ class Reduce(Op):
 
     combine: Combine
     axes: Ints
+
+    traits = Trait.ROW_WISE
 
     def infer(self, x: TensorType) -> TensorType:
         _require_combinable(self.combine, x)

@@ -10,7 +10,7 @@ import numpy as np
 from satura.ir import dims
 from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import Array
-from satura.ir.graph import Op
+from satura.ir.graph import Op, Trait
 from satura.ir.types import (
     Ints,
     TensorType,
@@ -27,6 +27,8 @@ class Reshape(Op):
     """Every dimension is spelled out: 0 is an empty axis, and there is no -1."""
 
     shape: Shape
+
+    traits = Trait.VIEW | Trait.REINDEXING | Trait.REARRANGING
 
     def infer(self, x: TensorType) -> TensorType:
         negative = any(isinstance(dim, int) and dim < 0 for dim in self.shape)
@@ -45,6 +47,8 @@ class Transpose(Op):
 
     perm: Ints
 
+    traits = Trait.VIEW | Trait.REINDEXING | Trait.REARRANGING
+
     def infer(self, x: TensorType) -> TensorType:
         require(
             sorted(self.perm) == list(range(x.rank)), f"{self.perm} does not permute {x.rank} axes"
@@ -60,6 +64,8 @@ class Broadcast(Op):
     """Repeats axes of extent 1; the rank stays."""
 
     shape: Shape
+
+    traits = Trait.VIEW | Trait.REINDEXING | Trait.REARRANGING
 
     def infer(self, x: TensorType) -> TensorType:
         for have, want in zip(broadcast_shapes(x.shape, self.shape), self.shape):
@@ -79,6 +85,8 @@ class Slice(Op):
     size: Dim
     step: int
 
+    traits = Trait.VIEW | Trait.REINDEXING | Trait.SELECTING
+
     def infer(self, x: TensorType) -> TensorType:
         require_axis(self.axis, x)
         require(self.step != 0 and not dims.at_least(-1, self.size), "bad step or size")
@@ -97,6 +105,8 @@ class Slice(Op):
 class Concat(Op):
     axis: int
 
+    traits = Trait.VIEW
+
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         require_same_dtype(a, b)
         require_axis(self.axis, a)
@@ -114,6 +124,8 @@ class Pad(Op):
 
     before: Ints
     after: Ints
+
+    traits = Trait.VIEW
 
     def infer(self, x: TensorType, value: TensorType) -> TensorType:
         require_same_dtype(x, value)

@@ -12,7 +12,7 @@ import numpy as np
 from satura.ir import dims
 from satura.ir.dims import Shape
 from satura.ir.dtypes import Array, DType, widened
-from satura.ir.graph import Op
+from satura.ir.graph import Op, Trait
 from satura.ir.ops.reductions import UFUNCS, Combine
 from satura.ir.ops.views import Pad
 from satura.ir.types import Ints, TensorType, agreed, require, require_same_dtype
@@ -65,6 +65,8 @@ class Conv(Op):
 
     window: Window
     groups: int
+
+    traits = Trait.ROW_WISE
 
     def infer(self, x: TensorType, w: TensorType, bias: TensorType) -> TensorType:
         _check_filter(self.window, self.groups, x, w, bias)

@@ -1,1 +1,4 @@
-"""Schedules: functions that write the loop IR of a fused region, for any vector width."""
+"""One file for each kernel: its schedule, its cost, and the record that names both.
+
+Every module in this package is loaded, so a new kernel needs only its file.
+"""

@@ -14,15 +14,16 @@ from satura.ir.loops.syntax import Buffer, Expr, Fn
 from satura.ir.ops import Combine
 from satura.ir.target import Target
 from satura.ir.types import TensorType
-from satura.lowering.kernels import positions
-from satura.lowering.kernels.context import KernelBuilder, lanes_of
-from satura.lowering.kernels.epilogue import Dense, Epilogue
-from satura.lowering.kernels.maps import copy_box
-from satura.lowering.kernels.microkernel import RowTiles, Tile, most_rows, step_cycles
 from satura.lowering.kernels.rows import CYCLES, Element, Row, exponentiate, trip_size
-from satura.lowering.kernels.streams import Reader, cast, prefetch
-from satura.lowering.kernels.tasks import microseconds
-from satura.lowering.kernels.vectors import (
+from satura.lowering.registry import KernelRecord, Workload
+from satura.lowering.scheduling import positions
+from satura.lowering.scheduling.context import KernelBuilder, lanes_of
+from satura.lowering.scheduling.epilogue import Dense, Epilogue
+from satura.lowering.scheduling.maps import copy_box
+from satura.lowering.scheduling.microkernel import RowTiles, Tile, most_rows, step_cycles
+from satura.lowering.scheduling.streams import Reader, cast, prefetch
+from satura.lowering.scheduling.tasks import microseconds
+from satura.lowering.scheduling.vectors import (
     Coordinates,
     across_lanes,
     first_lane,
@@ -45,7 +46,7 @@ _HIDDEN = -1e30
 
 
 @dataclass(frozen=True)
-class Plan:
+class Tiling:
     tiles: RowTiles
     #: Vectors per panel of keys, and per panel of values.
     key_vectors: int
@@ -55,7 +56,7 @@ class Plan:
     microseconds: float
 
 
-def plan(target: Target, keys: TensorType, result: TensorType) -> Plan:
+def _best_tiling(target: Target, keys: TensorType, result: TensorType) -> Tiling:
     *leading, queries, features = result.extents
     (depth, length), heads, lanes = keys.extents[-2:], math.prod(leading), lanes_of(target)
     widths = range(4 if target.vector_registers >= 32 else 2, 0, -1)
@@ -75,13 +76,13 @@ def plan(target: Target, keys: TensorType, result: TensorType) -> Plan:
             for parts in range(1, min(tiles.count, target.cores) + 1):
                 task = packing + math.ceil(tiles.count / parts) * tile
                 time = microseconds(target, task * math.ceil(heads * parts / target.cores))
-                options.append(Plan(tiles, key_vectors, value_vectors, parts, time))
+                options.append(Tiling(tiles, key_vectors, value_vectors, parts, time))
     return min(options, key=lambda option: option.microseconds)
 
 
-def build_attention(b: KernelBuilder, node: Node, op: ops.Attention, epilogue: Epilogue) -> None:
+def _build(b: KernelBuilder, node: Node, op: ops.Attention, epilogue: Epilogue) -> None:
     keys, values = (cast(x, node.dtype.arithmetic) for x in node.inputs[1:3])
-    chosen, leading = plan(b.target, keys.tensor, node.tensor), node.tensor.extents[:-2]
+    chosen, leading = _best_tiling(b.target, keys.tensor, node.tensor), node.tensor.extents[:-2]
     strips = math.ceil(chosen.tiles.count / chosen.parts / _STRIP_TILES) * chosen.parts
     with b.parallel("task", math.prod(leading) * chosen.parts) as task:
         *where, part = unflatten(task, (*leading, chosen.parts))
@@ -142,7 +143,7 @@ class _Head:
     b: KernelBuilder
     node: Node
     op: ops.Attention
-    plan: Plan
+    tiling: Tiling
     position: Coordinates
     keys: Buffer
     values: Buffer
@@ -151,7 +152,7 @@ class _Head:
     finite: Expr | None
 
     def attend(self, first_tile: Index, last_tile: Index, epilogue: Epilogue) -> None:
-        b, tiles, dtype = self.b, self.plan.tiles, self.keys.dtype
+        b, tiles, dtype = self.b, self.tiling.tiles, self.keys.dtype
         first, last = tiles.start(first_tile), tiles.start(last_tile)
         panels, depth, width = self.keys.extents
         height = _STRIP_TILES * tiles.tallest
@@ -227,7 +228,7 @@ class _Head:
         column: Index,
         limit: Index | None = None,
     ) -> None:
-        b, tiles = self.b, self.plan.tiles
+        b, tiles = self.b, self.tiling.tiles
         _, steps, width = right.extents
         with b.loop("tile", last_tile, first_tile) as tile:
             row = tiles.start(tile) - tiles.start(first_tile)
@@ -264,3 +265,23 @@ class _Head:
                 b.write(factors, row, literal(0, scores.dtype))
                 for e in elements.elements():
                     b.write(scores, base + e.offset, literal(0, scores.dtype, b.lanes))
+
+
+def _microseconds(target: Target, work: Workload[ops.Attention]) -> float:
+    if work.is_empty:
+        return 0.0
+    return _best_tiling(target, work.operands[1], work.result).microseconds
+
+
+def _flops(work: Workload[ops.Attention]) -> int:
+    (depth, length), (*rows, features) = work.operands[1].extents[-2:], work.result.extents
+    return 2 * math.prod(rows) * length * (depth + features)
+
+
+ATTENTION = KernelRecord(
+    operators=(ops.Attention,),
+    schedule=_build,
+    microseconds=_microseconds,
+    flops=_flops,
+    streams_weights=False,
+)

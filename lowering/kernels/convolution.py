@@ -14,19 +14,27 @@ from satura.ir.graph import Node, Op
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, unflatten
 from satura.ir.loops.syntax import Expr
-from satura.ir.ops.packed import dot_group
-from satura.ir.ops.subpixel import phase_kernel
+from satura.ir.ops.native.packed import dot_group
+from satura.ir.ops.native.subpixel import phase_kernel
 from satura.ir.target import Target
 from satura.ir.types import Ints, TensorType
-from satura.lowering.kernels.blocking import Blocking, Product, Task, choose, parallel_tasks
-from satura.lowering.kernels.context import KernelBuilder, lanes_of
-from satura.lowering.kernels.epilogue import Dense, Epilogue
-from satura.lowering.kernels.maps import copy_box
 from satura.lowering.kernels.matmul import slowdown
-from satura.lowering.kernels.microkernel import RowTiles, most_rows
-from satura.lowering.kernels.products import Left, Output, multiply
-from satura.lowering.kernels.streams import Reader, contiguous_axis
-from satura.lowering.kernels.vectors import Coordinates, provided
+from satura.lowering.registry import KernelRecord, Workload
+from satura.lowering.scheduling.blocking import (
+    Blocking,
+    Product,
+    Task,
+    best_microseconds,
+    choose,
+    parallel_tasks,
+)
+from satura.lowering.scheduling.context import KernelBuilder, lanes_of
+from satura.lowering.scheduling.epilogue import Dense, Epilogue
+from satura.lowering.scheduling.maps import copy_box
+from satura.lowering.scheduling.microkernel import RowTiles, most_rows
+from satura.lowering.scheduling.products import Left, Output, multiply
+from satura.lowering.scheduling.streams import Reader, contiguous_axis, padded
+from satura.lowering.scheduling.vectors import Coordinates, provided
 
 _STAGING_CYCLES_PER_VECTOR = 3
 
@@ -90,7 +98,7 @@ def describe(
     )
 
 
-def build_convolution(
+def _build(
     b: KernelBuilder, node: Node, op: ops.PanelConv | ops.PhaseConv, epilogue: Epilogue
 ) -> None:
     x, panels = node.inputs
@@ -159,11 +167,12 @@ def _patches(b: KernelBuilder, x: Node, geometry: _Geometry, band: _Band, in_pla
         counts = zip((band.lines, *geometry.pixels[1:]), window.strides, window.spans)
         box = (1, *((n - 1) * stride + span for n, stride, span in counts), inner)
         origin = (band.image, band.top * window.strides[0], *[Index()] * (x.rank - 3), band.channel)
-        padded = _padded(x, window.before, [start.high + n for start, n in zip(origin, box)][1:-1])
+        reach = [start.high + n for start, n in zip(origin, box)][1:-1]
+        surrounded = padded(x, (0, *window.before, 0), (0, *reach, 0))
         # Few channels that arrive in planes stay in planes, since a broadcast can read any layout.
         planar = inner < b.lanes and group == 1 and contiguous_axis(b, x) != x.rank - 1
         order = (0, x.rank - 1, *range(1, x.rank - 1)) if planar else tuple(range(x.rank))
-        source = ops.Transpose(order)(padded)
+        source = ops.Transpose(order)(surrounded)
         origin, box = tuple(origin[i] for i in order), tuple(box[i] for i in order)
         staged = Dense(b.scratch("patch", x.dtype, box), box, origin)
         with provided(b, band.is_new):
@@ -188,12 +197,22 @@ def _patches(b: KernelBuilder, x: Node, geometry: _Geometry, band: _Band, in_pla
     return Left(math.prod(outer), read, inner // group if inner < b.lanes else None)
 
 
-def _padded(x: Node, before: Ints, extents: list[int]) -> Node:
-    """`x` shifted by `before`, which may be negative, with zeros up to these spatial extents."""
-    for axis, amount in enumerate(before, 1):
-        size = x.tensor.extents[axis]
-        if amount < 0:
-            x = ops.Slice(axis, min(-amount, size), max(size + amount, 0), 1)(x)
-    before = tuple(max(amount, 0) for amount in before)
-    after = (max(n - lo - size, 0) for n, lo, size in zip(extents, before, x.tensor.extents[1:]))
-    return ops.Pad((0, *before, 0), (0, *after, 0))(x, ops.constant(0, x.dtype))
+def _microseconds(target: Target, work: Workload[ops.PanelConv | ops.PhaseConv]) -> float:
+    x, panels = work.operands
+    return best_microseconds(target, describe(target, work.op, x, panels, work.result))
+
+
+def _flops(work: Workload[ops.PanelConv | ops.PhaseConv]) -> int:
+    op, x = work.op, work.operands[0]
+    if isinstance(op, ops.PhaseConv):
+        return 2 * x.size * math.prod(op.window.kernel) * op.channels
+    return 2 * work.result.size * math.prod(op.window.kernel) * (x.extents[-1] // op.groups)
+
+
+CONVOLUTION = KernelRecord(
+    operators=(ops.PanelConv, ops.PhaseConv),
+    schedule=_build,
+    microseconds=_microseconds,
+    flops=_flops,
+    streams_weights=True,
+)

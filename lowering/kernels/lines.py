@@ -14,12 +14,12 @@ from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, maximum, minimum, unflatten
 from satura.ir.types import TensorType
-from satura.lowering.kernels.context import KernelBuilder
 from satura.lowering.kernels.convolution import convolve_line
-from satura.lowering.kernels.epilogue import Dense, Epilogue, main_path
 from satura.lowering.kernels.sliding import slide_line
-from satura.lowering.kernels.tasks import previous_task
-from satura.lowering.kernels.vectors import below, literal, share
+from satura.lowering.scheduling.context import KernelBuilder
+from satura.lowering.scheduling.epilogue import Dense, Epilogue, main_path
+from satura.lowering.scheduling.tasks import previous_task
+from satura.lowering.scheduling.vectors import below, literal, share
 
 _PARTS_PER_CORE = 4
 _LEAST_LINES = 7
@@ -44,7 +44,7 @@ class _Stage:
     def __init__(self, b: KernelBuilder, epilogue: Epilogue) -> None:
         self._b, self._epilogue = b, epilogue
         node = epilogue.path[0]
-        assert isinstance(node.op, ops.PanelConv | ops.DepthwiseConv | ops.LastPool)
+        assert isinstance(node.op, ops.PanelConv | ops.DepthwiseConv | ops.ChannelsLastPool)
         self._node, self._op, x = node, node.op, node.inputs[0]
         self._producer = None
         if isinstance(x.op, ops.Buffered):

@@ -6,20 +6,27 @@ import math
 
 from satura.ir import ops
 from satura.ir.dtypes import DType
-from satura.ir.graph import Node
+from satura.ir.graph import Node, Op
 from satura.ir.loops.index import Index, flatten, unflatten
 from satura.ir.loops.syntax import Expr
-from satura.ir.ops.packed import dot_group
+from satura.ir.ops.native.packed import dot_group
 from satura.ir.target import Target
 from satura.ir.types import Ints, TensorType
-from satura.lowering.kernels import positions
-from satura.lowering.kernels.blocking import Product, blockings, choose, parallel_tasks
-from satura.lowering.kernels.context import KernelBuilder, lanes_of
-from satura.lowering.kernels.epilogue import Epilogue
-from satura.lowering.kernels.maps import materialize
-from satura.lowering.kernels.products import Left, Output, multiply
-from satura.lowering.kernels.streams import Reader, cast
-from satura.lowering.kernels.vectors import Coordinates
+from satura.lowering.registry import KernelRecord, Workload
+from satura.lowering.scheduling import positions
+from satura.lowering.scheduling.blocking import (
+    Product,
+    best_microseconds,
+    choose,
+    parallel_tasks,
+)
+from satura.lowering.scheduling.context import KernelBuilder, lanes_of
+from satura.lowering.scheduling.epilogue import Epilogue
+from satura.lowering.scheduling.maps import materialize
+from satura.lowering.scheduling.products import Left, Output, multiply
+from satura.lowering.scheduling.streams import Reader, cast, padded
+from satura.lowering.scheduling.tasks import parallel_microseconds
+from satura.lowering.scheduling.vectors import Coordinates
 
 
 def slowdown(target: Target, dtype: DType) -> float:
@@ -53,12 +60,10 @@ def panels_for(target: Target, right: TensorType, result: TensorType) -> TensorT
     right = TensorType(_factor_type(right.dtype, result.dtype), right.shape)
     widest = 4 if target.vector_registers >= 32 and right.dtype.bytes <= 4 else 2
     options = [ops.Panels(n * lanes_of(target)).infer(right) for n in range(widest, 0, -1)]
-    return min(
-        options, key=lambda p: blockings(target, describe(target, p, result))[0].microseconds
-    )
+    return min(options, key=lambda p: best_microseconds(target, describe(target, p, result)))
 
 
-def build_matmul(b: KernelBuilder, node: Node, epilogue: Epilogue) -> None:
+def _build_packing(b: KernelBuilder, node: Node, op: Op, epilogue: Epilogue) -> None:
     """Packs the right operand first."""
     a, right = (cast(x, _factor_type(x.dtype, node.dtype)) for x in node.inputs)
     panels = materialize(
@@ -67,7 +72,7 @@ def build_matmul(b: KernelBuilder, node: Node, epilogue: Epilogue) -> None:
     _build(b, node, a, panels, epilogue)
 
 
-def build_panel_matmul(b: KernelBuilder, node: Node, epilogue: Epilogue) -> None:
+def _build_packed(b: KernelBuilder, node: Node, op: Op, epilogue: Epilogue) -> None:
     a, panels = node.inputs
     _build(b, node, a, panels, epilogue)
 
@@ -75,7 +80,7 @@ def build_panel_matmul(b: KernelBuilder, node: Node, epilogue: Epilogue) -> None
 def _build(b: KernelBuilder, node: Node, a: Node, panels: Node, epilogue: Epilogue) -> None:
     group = dot_group(panels.dtype)
     if a.tensor.extents[-1] % group:
-        a = materialize(b, _padded(a, (group,)), "padded")
+        a = materialize(b, _rounded_up(a, (group,)), "padded")
     batch, rows = _split_rows(panels.tensor, node.tensor)
     blocking = choose(b, describe(b.target, panels.tensor, node.tensor))
     with parallel_tasks(b, blocking) as task:
@@ -111,18 +116,48 @@ def _factor_type(operand: DType, result: DType) -> DType:
     return DType.F32 if operand.is_float else DType.I32
 
 
-def _padded(x: Node, units: Ints) -> Node:
+def _rounded_up(x: Node, units: Ints) -> Node:
     """`x` with its last axes extended by zeros to multiples of `units`."""
-    after = (
-        -extent % unit
-        for extent, unit in zip(x.tensor.extents, (1,) * (x.rank - len(units)) + units)
-    )
-    return ops.Pad((0,) * x.rank, tuple(after))(x, ops.constant(0, x.dtype))
+    multiples = zip(x.tensor.extents, (1,) * (x.rank - len(units)) + units)
+    return padded(x, (0,) * x.rank, [extent + -extent % unit for extent, unit in multiples])
 
 
 def _packed(matrix: Node, panels: TensorType) -> Node:
     """`Panels` of a matrix, as a stream."""
     *batch, count, steps, width, group = panels.extents
-    split = ops.Reshape((*batch, steps, group, count, width))(_padded(matrix, (group, width)))
+    split = ops.Reshape((*batch, steps, group, count, width))(_rounded_up(matrix, (group, width)))
     n = len(batch)
     return ops.Transpose((*range(n), n + 2, n, n + 3, n + 1))(split)
+
+
+def product_flops(work: Workload[Op]) -> int:
+    return 2 * work.result.size * work.operands[0].extents[-1]
+
+
+def _packing_microseconds(target: Target, work: Workload[Op]) -> float:
+    if work.is_empty:
+        return 0.0
+    right, result = work.operands[1], work.result
+    packing = parallel_microseconds(target, 200 + 6 * (right.size / lanes_of(target)))
+    panels = panels_for(target, right, result)
+    return packing + best_microseconds(target, describe(target, panels, result))
+
+
+def _packed_microseconds(target: Target, work: Workload[Op]) -> float:
+    return best_microseconds(target, describe(target, work.operands[1], work.result))
+
+
+MATMUL = KernelRecord(
+    operators=(ops.MatMul, ops.ByteMatMul),
+    schedule=_build_packing,
+    microseconds=_packing_microseconds,
+    flops=product_flops,
+    streams_weights=False,
+)
+PANEL_MATMUL = KernelRecord(
+    operators=(ops.PanelMatMul,),
+    schedule=_build_packed,
+    microseconds=_packed_microseconds,
+    flops=product_flops,
+    streams_weights=True,
+)

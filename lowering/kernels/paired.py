@@ -10,17 +10,19 @@ from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import LANE, Index, unflatten
 from satura.ir.loops.syntax import Buffer, Expr, Fn
 from satura.ir.ops import Combine
-from satura.ir.ops.paired import PARTS, paired_steps
+from satura.ir.ops.native.paired import PARTS, paired_steps
 from satura.ir.target import Target
 from satura.ir.types import TensorType
-from satura.lowering.kernels.blocking import Product, choose, parallel_tasks
-from satura.lowering.kernels.context import KernelBuilder, lanes_of
-from satura.lowering.kernels.epilogue import Epilogue
-from satura.lowering.kernels.microkernel import Tile
-from satura.lowering.kernels.products import Left, Output, multiply
+from satura.lowering.kernels.matmul import product_flops
 from satura.lowering.kernels.rows import Element, Row
-from satura.lowering.kernels.streams import Reader
-from satura.lowering.kernels.vectors import (
+from satura.lowering.registry import KernelRecord, Workload
+from satura.lowering.scheduling.blocking import Product, best_microseconds, choose, parallel_tasks
+from satura.lowering.scheduling.context import KernelBuilder, lanes_of
+from satura.lowering.scheduling.epilogue import Epilogue
+from satura.lowering.scheduling.microkernel import Tile
+from satura.lowering.scheduling.products import Left, Output, multiply
+from satura.lowering.scheduling.streams import Reader
+from satura.lowering.scheduling.vectors import (
     Coordinates,
     across_lanes,
     first_lane,
@@ -84,7 +86,7 @@ def restored(total: Expr, pairs: Sequence[Expr], scales: Sequence[Expr]) -> Expr
     return ex.mul(ex.mul(ex.sub(total, ex.add(*pairs)), scales[1]), scales[0])
 
 
-def build_paired(b: KernelBuilder, node: Node, op: ops.PairedMatMul, epilogue: Epilogue) -> None:
+def _build(b: KernelBuilder, node: Node, op: ops.PairedMatMul, epilogue: Epilogue) -> None:
     a, panels, _ = node.inputs
     blocking = choose(b, describe(b.target, a.tensor, panels.tensor))
     steps, (_, depth, width, _) = blocking.product.steps, panels.tensor.extents
@@ -177,3 +179,16 @@ def _scale_row(b: KernelBuilder, rows: Buffer, base: Index, steps: int, gain: Ex
             b.write(rows, address, value, mask)
         b.assign(pairs[slot], ex.fma(values[0], values[1], pairs[slot]))
     return first_lane(across_lanes(b, Combine.SUM, ex.add(pairs[0], pairs[1])))
+
+
+def _microseconds(target: Target, work: Workload[ops.PairedMatMul]) -> float:
+    return best_microseconds(target, describe(target, *work.operands[:2]))
+
+
+PAIRED = KernelRecord(
+    operators=(ops.PairedMatMul,),
+    schedule=_build,
+    microseconds=_microseconds,
+    flops=product_flops,
+    streams_weights=True,
+)

@@ -15,11 +15,12 @@ from satura.ir.loops.syntax import Expr
 from satura.ir.ops import Combine
 from satura.ir.target import Target
 from satura.ir.types import TensorType
-from satura.lowering.kernels.context import KernelBuilder, lanes_of
-from satura.lowering.kernels.epilogue import Epilogue
-from satura.lowering.kernels.streams import Reader
-from satura.lowering.kernels.tasks import parallel_items
-from satura.lowering.kernels.vectors import (
+from satura.lowering.registry import KernelRecord, Workload
+from satura.lowering.scheduling.context import KernelBuilder, lanes_of
+from satura.lowering.scheduling.epilogue import Epilogue
+from satura.lowering.scheduling.streams import Reader
+from satura.lowering.scheduling.tasks import parallel_items, parallel_microseconds
+from satura.lowering.scheduling.vectors import (
     Coordinates,
     below,
     combine,
@@ -36,21 +37,21 @@ def _inner_channels(op: Op, x: TensorType) -> int:
     return x.extents[1] // op.groups if isinstance(op, ops.Conv | ops.ConvTranspose) else 1
 
 
-def cycles(target: Target, op: Windowed, x: TensorType, result: TensorType) -> float:
+def _cycles(target: Target, op: Windowed, x: TensorType, result: TensorType) -> float:
     lanes = lanes_of(target)
     vectors = math.prod(result.extents[:-1]) * math.ceil(result.extents[-1] / lanes)
     per_term = 4 if op.window.strides[-1] == 1 else 3 * lanes  # one accumulator, or a gather
     return vectors * math.prod(op.window.kernel) * (_inner_channels(op, x) * per_term + 4)
 
 
-def build_windowed(b: KernelBuilder, node: Node, op: Windowed, epilogue: Epilogue) -> None:
+def _build(b: KernelBuilder, node: Node, op: Windowed, epilogue: Epilogue) -> None:
     x, dtype = node.inputs[0], node.dtype.arithmetic
     *outer, last = node.tensor.extents
     how, inner = (
         op.combine if isinstance(op, ops.Pool) else Combine.SUM,
         _inner_channels(op, x.tensor),
     )
-    each = cycles(b.target, op, x.tensor, node.tensor) / math.prod(outer)
+    each = _cycles(b.target, op, x.tensor, node.tensor) / math.prod(outer)
     with parallel_items(b, outer, each) as (image, channel, *line):
         with masked_vectors(b, last, b.lanes) as (column, mask):
             total = b.local("total", literal(how.identity(dtype), dtype, b.lanes))[0]
@@ -97,3 +98,23 @@ def _source(
         else:
             source.append(at * stride + t * dilation - before)
     return source, ex.both(real, inside(source, x.extents[2:], b.lanes))
+
+
+def _microseconds(target: Target, work: Workload[Windowed]) -> float:
+    return parallel_microseconds(target, _cycles(target, work.op, work.operands[0], work.result))
+
+
+def _flops(work: Workload[Windowed]) -> int:
+    if isinstance(work.op, ops.Pool):
+        return 0
+    slid = work.result if isinstance(work.op, ops.Conv) else work.operands[0]
+    return 2 * slid.size * math.prod(work.operands[1].extents[1:])
+
+
+PLAIN_WINDOWS = KernelRecord(
+    operators=(ops.Conv, ops.ConvTranspose, ops.Pool),
+    schedule=_build,
+    microseconds=_microseconds,
+    flops=_flops,
+    streams_weights=False,
+)

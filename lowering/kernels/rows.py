@@ -17,12 +17,13 @@ from satura.ir.ops import Combine
 from satura.ir.target import Target
 from satura.ir.types import Ints, TensorType
 from satura.lowering import scalar
-from satura.lowering.kernels import positions
-from satura.lowering.kernels.context import KernelBuilder, lanes_of
-from satura.lowering.kernels.epilogue import Epilogue
-from satura.lowering.kernels.streams import Reader, prefetch
-from satura.lowering.kernels.tasks import parallel_items
-from satura.lowering.kernels.vectors import (
+from satura.lowering.registry import KernelRecord, Workload
+from satura.lowering.scheduling import positions
+from satura.lowering.scheduling.context import KernelBuilder, lanes_of
+from satura.lowering.scheduling.epilogue import Epilogue
+from satura.lowering.scheduling.streams import Reader, prefetch
+from satura.lowering.scheduling.tasks import parallel_items, parallel_microseconds
+from satura.lowering.scheduling.vectors import (
     Coordinates,
     across_lanes,
     combine,
@@ -135,7 +136,7 @@ class Row:
         return math.ceil(self.extents[-1] / lanes) * lanes if self.is_horizontal else lanes
 
 
-def build_reduce(b: KernelBuilder, node: Node, op: ops.Reduce, epilogue: Epilogue) -> None:
+def _build_reduce(b: KernelBuilder, node: Node, op: ops.Reduce, epilogue: Epilogue) -> None:
     x, dtype = node.inputs[0], node.dtype.arithmetic
     with _rows(b, op, x.tensor) as row:
         total = row.fold(op.combine, dtype, lambda e: _read(b, x, e))
@@ -145,7 +146,7 @@ def build_reduce(b: KernelBuilder, node: Node, op: ops.Reduce, epilogue: Epilogu
         epilogue.put(row.start, first_lane(total) if row.is_horizontal else total, row.mask)
 
 
-def build_softmax(b: KernelBuilder, node: Node, op: ops.Softmax, epilogue: Epilogue) -> None:
+def _build_softmax(b: KernelBuilder, node: Node, op: ops.Softmax, epilogue: Epilogue) -> None:
     with _rows(b, op, node.tensor) as row:
         copy = row.scratch(node.dtype.arithmetic)
         total = exponentiate(row, copy, Index(), _keeping(row, node.inputs[0], copy, epilogue))
@@ -169,7 +170,7 @@ def exponentiate(row: Row, copy: Buffer, base: Index, keep: Callable[[Element], 
     return row.fold(Combine.SUM, copy.dtype, power)
 
 
-def build_norm(
+def _build_norm(
     b: KernelBuilder, node: Node, op: ops.LayerNorm | ops.RMSNorm, epilogue: Epilogue
 ) -> None:
     x, scale, *bias = node.inputs
@@ -196,7 +197,7 @@ def build_norm(
             epilogue.put(e.position, value, e.mask)
 
 
-def cycles(target: Target, op: Folding, x: TensorType) -> tuple[float, int]:
+def _cycles(target: Target, op: Folding, x: TensorType) -> tuple[float, int]:
     """The cycles of all rows, and how many rows there are to share out."""
     lanes, rows = lanes_of(target), math.prod(_row_counts(target, op, x))
     vectors = math.prod(x.extents[:-1]) * math.ceil(x.extents[-1] / lanes)
@@ -217,7 +218,7 @@ def _row_counts(target: Target, op: Folding, x: TensorType) -> list[int]:
 @contextmanager
 def _rows(b: KernelBuilder, op: Folding, x: TensorType) -> Iterator[Row]:
     extents, axes = x.extents, _axes(op, x.rank)
-    total, rows = cycles(b.target, op, x)
+    total, rows = _cycles(b.target, op, x)
     with parallel_items(b, _row_counts(b.target, op, x), total / rows) as start:
         if len(extents) - 1 in axes:
             yield Row(b, extents, axes, start)
@@ -244,3 +245,27 @@ def _keeping(row: Row, x: Node, copy: Buffer, epilogue: Epilogue) -> Callable[[E
         return value
 
     return keep
+
+
+def _microseconds(target: Target, work: Workload[Folding]) -> float:
+    return parallel_microseconds(target, *_cycles(target, work.op, work.operands[0]))
+
+
+REDUCE = KernelRecord(
+    operators=(ops.Reduce,),
+    schedule=_build_reduce,
+    microseconds=_microseconds,
+    streams_weights=False,
+)
+SOFTMAX = KernelRecord(
+    operators=(ops.Softmax,),
+    schedule=_build_softmax,
+    microseconds=_microseconds,
+    streams_weights=False,
+)
+NORM = KernelRecord(
+    operators=(ops.LayerNorm, ops.RMSNorm),
+    schedule=_build_norm,
+    microseconds=_microseconds,
+    streams_weights=False,
+)

@@ -6,18 +6,24 @@ import math
 
 from satura.ir import ops
 from satura.ir.dtypes import DType
-from satura.ir.graph import Node
+from satura.ir.graph import Node, Op
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, flatten, minimum
 from satura.ir.loops.syntax import Buffer, Expr, Fn
-from satura.lowering.kernels.context import KernelBuilder
-from satura.lowering.kernels.maps import build_map
-from satura.lowering.kernels.streams import Reader
-from satura.lowering.kernels.tasks import parallel_items
-from satura.lowering.kernels.vectors import combine, lanes_below, literal, vectors
+from satura.ir.target import Target
+from satura.lowering.registry import KernelRecord, Workload
+from satura.lowering.scheduling.context import KernelBuilder
+from satura.lowering.scheduling.epilogue import Epilogue
+from satura.lowering.scheduling.maps import build_map
+from satura.lowering.scheduling.streams import Reader
+from satura.lowering.scheduling.tasks import parallel_items, parallel_microseconds
+from satura.lowering.scheduling.vectors import combine, lanes_below, literal, vectors
+
+_SORT_CYCLES_PER_STEP = 12
 
 
-def build_cumulative(b: KernelBuilder, node: Node, op: ops.Cumulative, out: Buffer) -> None:
+def _build_cumulative(b: KernelBuilder, node: Node, op: ops.Cumulative, epilogue: Epilogue) -> None:
+    out = epilogue.destination.buffer
     extents, dtype = node.tensor.extents, node.dtype.arithmetic
     shape = math.prod(extents[: op.axis]), extents[op.axis], math.prod(extents[op.axis + 1 :])
     x, lanes = ops.Reshape(shape)(node.inputs[0]), b.lanes if shape[2] > 1 else 1
@@ -34,7 +40,8 @@ def build_cumulative(b: KernelBuilder, node: Node, op: ops.Cumulative, out: Buff
             b.write(out, flatten((outer, i, inner), shape), ex.convert(total, node.dtype), mask)
 
 
-def build_scatter(b: KernelBuilder, node: Node, op: ops.Scatter, out: Buffer) -> None:
+def _build_scatter(b: KernelBuilder, node: Node, op: ops.Scatter, epilogue: Epilogue) -> None:
+    out = epilogue.destination.buffer
     data, indices, updates = node.inputs
     rows, columns = data.tensor.extents
     lanes = b.lanes if columns > 1 else 1
@@ -58,8 +65,9 @@ def build_store_row(b: KernelBuilder, value: Node, row: Node, out: Buffer) -> No
         b.write(out, at * size + column, flat, mask)
 
 
-def build_argsort(b: KernelBuilder, node: Node, op: ops.ArgSort, out: Buffer) -> None:
+def _build_argsort(b: KernelBuilder, node: Node, op: ops.ArgSort, epilogue: Epilogue) -> None:
     """A bottom-up merge sort of positions, between the two halves of a scratch buffer."""
+    out = epilogue.destination.buffer
     *outer, length = node.tensor.extents
     rounds = (length - 1).bit_length()
     with parallel_items(b, outer, 10 * length * max(rounds, 1)) as row:
@@ -122,3 +130,36 @@ def _precedes(a: Expr, b: Expr) -> Expr:
     if a.type.dtype is DType.BOOL:
         return ex.apply(Fn.AND, ex.apply(Fn.NOT, a), b)
     return ex.apply(Fn.OR, ex.less(a, b), ex.apply(Fn.AND, ex.equal(a, a), ex.unequal(b, b)))
+
+
+def _serial_microseconds(target: Target, work: Workload[Op]) -> float:
+    return parallel_microseconds(target, 2 * (work.result.size + work.operands[-1].size), 1)
+
+
+def _sort_microseconds(target: Target, work: Workload[Op]) -> float:
+    *rows, length = work.result.extents
+    steps = work.result.size * length.bit_length()
+    return parallel_microseconds(target, _SORT_CYCLES_PER_STEP * steps, math.prod(rows))
+
+
+CUMULATIVE = KernelRecord(
+    operators=(ops.Cumulative,),
+    schedule=_build_cumulative,
+    microseconds=_serial_microseconds,
+    streams_weights=False,
+    takes_epilogue=False,
+)
+SCATTER = KernelRecord(
+    operators=(ops.Scatter,),
+    schedule=_build_scatter,
+    microseconds=_serial_microseconds,
+    streams_weights=False,
+    takes_epilogue=False,
+)
+ARGSORT = KernelRecord(
+    operators=(ops.ArgSort,),
+    schedule=_build_argsort,
+    microseconds=_sort_microseconds,
+    streams_weights=False,
+    takes_epilogue=False,
+)

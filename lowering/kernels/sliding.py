@@ -16,12 +16,13 @@ from satura.ir.loops.index import Index, flatten
 from satura.ir.ops import Combine
 from satura.ir.target import Target
 from satura.ir.types import TensorType
-from satura.lowering.kernels.context import KernelBuilder, lanes_of
-from satura.lowering.kernels.epilogue import Epilogue
-from satura.lowering.kernels.microkernel import RowTiles
-from satura.lowering.kernels.streams import Reader
-from satura.lowering.kernels.tasks import ISSUE_WIDTH, parallel_items
-from satura.lowering.kernels.vectors import (
+from satura.lowering.registry import KernelRecord, Workload
+from satura.lowering.scheduling.context import KernelBuilder, lanes_of
+from satura.lowering.scheduling.epilogue import Epilogue
+from satura.lowering.scheduling.microkernel import RowTiles
+from satura.lowering.scheduling.streams import Reader
+from satura.lowering.scheduling.tasks import ISSUE_WIDTH, parallel_items, parallel_microseconds
+from satura.lowering.scheduling.vectors import (
     Coordinates,
     combine,
     inside,
@@ -32,21 +33,21 @@ from satura.lowering.kernels.vectors import (
 )
 
 #: A line of taps is unrolled, so one that is longer is left to the plain kernel.
-LONGEST_LINE = 64
+_LONGEST_LINE = 64
 _LONGEST_RUN = 14
 
-Sliding = ops.DepthwiseConv | ops.LastPool
+Sliding = ops.DepthwiseConv | ops.ChannelsLastPool
 
 
-def cycles(target: Target, op: Sliding, result: TensorType) -> float:
+def _cycles(target: Target, op: Sliding, result: TensorType) -> float:
     vectors = math.prod(result.extents[:-1]) * math.ceil(result.extents[-1] / lanes_of(target))
-    per_tap = 2 if isinstance(op, ops.LastPool) and op.combine is Combine.GREATEST else 1.2
+    per_tap = 2 if isinstance(op, ops.ChannelsLastPool) and op.combine is Combine.GREATEST else 1.2
     return vectors * (math.prod(op.window.kernel) * per_tap / ISSUE_WIDTH + 1)
 
 
-def build_sliding(b: KernelBuilder, node: Node, op: Sliding, epilogue: Epilogue) -> None:
+def _build(b: KernelBuilder, node: Node, op: Sliding, epilogue: Epilogue) -> None:
     lines = node.tensor.extents[:-2]
-    with parallel_items(b, lines, cycles(b.target, op, node.tensor) / math.prod(lines)) as line:
+    with parallel_items(b, lines, _cycles(b.target, op, node.tensor) / math.prod(lines)) as line:
         slide_line(b, node, op, line, epilogue)
 
 
@@ -83,7 +84,7 @@ def _slide_run(
     epilogue: Epilogue,
 ) -> None:
     x, window, dtype = node.inputs[0], op.window, node.dtype.arithmetic
-    how = op.combine if isinstance(op, ops.LastPool) else Combine.SUM
+    how = op.combine if isinstance(op, ops.ChannelsLastPool) else Combine.SUM
     stride, dilation = window.strides[-1], window.dilations[-1]
     uses: dict[int, list[tuple[int, int]]] = {}
     for pixel, tap in itertools.product(range(count), range(window.kernel[-1])):
@@ -100,7 +101,7 @@ def _slide_run(
                     across = first * stride + column - window.before[-1]
                     value = reader.widened(x, (line[0], *source, across, channel))
                     for pixel, tap in uses[column]:
-                        if isinstance(op, ops.LastPool):
+                        if isinstance(op, ops.ChannelsLastPool):
                             b.assign(totals[pixel], combine(b, how, totals[pixel], value))
                         else:
                             weight = reader.widened(
@@ -109,3 +110,24 @@ def _slide_run(
                             b.assign(totals[pixel], ex.fma(value, weight, totals[pixel]))
         with b.unroll("i", count) as i:
             epilogue.put((*line, first + i, channel), totals[i], mask)
+
+
+def _microseconds(target: Target, work: Workload[Sliding]) -> float:
+    if work.op.window.kernel[-1] > _LONGEST_LINE:
+        return math.inf
+    lines = math.prod(work.result.extents[:-2])
+    return parallel_microseconds(target, _cycles(target, work.op, work.result), lines)
+
+
+def _flops(work: Workload[Sliding]) -> int:
+    multiplies = isinstance(work.op, ops.DepthwiseConv)
+    return 2 * work.result.size * math.prod(work.op.window.kernel) * multiplies
+
+
+SLIDING = KernelRecord(
+    operators=(ops.DepthwiseConv, ops.ChannelsLastPool),
+    schedule=_build,
+    microseconds=_microseconds,
+    flops=_flops,
+    streams_weights=False,
+)

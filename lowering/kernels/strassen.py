@@ -9,21 +9,31 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
+from satura.ir import ops
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, IndexLike, minimum, unflatten
 from satura.ir.loops.syntax import Buffer, Expr, Fn
 from satura.ir.ops import Combine
-from satura.ir.ops.paired import PARTS
-from satura.ir.ops.strassen import LEFT, PRODUCTS, RESULT, half_columns, strassen_steps
+from satura.ir.ops.native.paired import PARTS
+from satura.ir.ops.native.strassen import LEFT, PRODUCTS, RESULT, half_columns, strassen_steps
 from satura.ir.target import Target
 from satura.ir.types import TensorType
 from satura.lowering.kernels import paired
-from satura.lowering.kernels.blocking import Blocking, Product, Task, choose, parallel_tasks
-from satura.lowering.kernels.context import KernelBuilder, lanes_of
-from satura.lowering.kernels.epilogue import Epilogue
-from satura.lowering.kernels.microkernel import Lookahead
-from satura.lowering.kernels.vectors import (
+from satura.lowering.kernels.matmul import product_flops
+from satura.lowering.registry import KernelRecord, Workload
+from satura.lowering.scheduling.blocking import (
+    Blocking,
+    Product,
+    Task,
+    best_microseconds,
+    choose,
+    parallel_tasks,
+)
+from satura.lowering.scheduling.context import KernelBuilder, lanes_of
+from satura.lowering.scheduling.epilogue import Epilogue
+from satura.lowering.scheduling.microkernel import Lookahead
+from satura.lowering.scheduling.vectors import (
     Coordinates,
     across_lanes,
     below,
@@ -59,7 +69,7 @@ def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
     )
 
 
-def build_strassen(b: KernelBuilder, node: Node, epilogue: Epilogue) -> None:
+def _build(b: KernelBuilder, node: Node, op: ops.StrassenMatMul, epilogue: Epilogue) -> None:
     a, panels, sizes = node.inputs
     blocking = choose(b, describe(b.target, a.tensor, panels.tensor))
     rows, width = blocking.block_rows, panels.tensor.extents[-2]
@@ -266,3 +276,16 @@ class _Block:
     def _sum(self, nth: Index, product: IndexLike, row: Index) -> Index:
         width = self.node.inputs[1].tensor.extents[-2]
         return (nth * PRODUCTS + product) * self.sums.extents[2] + row * width
+
+
+def _microseconds(target: Target, work: Workload[ops.StrassenMatMul]) -> float:
+    return best_microseconds(target, describe(target, *work.operands[:2]))
+
+
+STRASSEN = KernelRecord(
+    operators=(ops.StrassenMatMul,),
+    schedule=_build,
+    microseconds=_microseconds,
+    flops=product_flops,
+    streams_weights=True,
+)

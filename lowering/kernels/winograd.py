@@ -15,15 +15,16 @@ from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, maximum, minimum, unflatten
 from satura.ir.loops.syntax import Buffer, Expr
-from satura.ir.ops.winograd import transforms
+from satura.ir.ops.native.winograd import transforms
 from satura.ir.target import Target
 from satura.ir.types import Ints, TensorType
-from satura.lowering.kernels.blocking import Product, choose, parallel_tasks
-from satura.lowering.kernels.context import KernelBuilder, lanes_of
-from satura.lowering.kernels.epilogue import Epilogue
-from satura.lowering.kernels.microkernel import Lookahead, Tile
-from satura.lowering.kernels.streams import Reader
-from satura.lowering.kernels.vectors import (
+from satura.lowering.registry import KernelRecord, Workload
+from satura.lowering.scheduling.blocking import Product, best_microseconds, choose, parallel_tasks
+from satura.lowering.scheduling.context import KernelBuilder, lanes_of
+from satura.lowering.scheduling.epilogue import Epilogue
+from satura.lowering.scheduling.microkernel import Lookahead, Tile
+from satura.lowering.scheduling.streams import Reader
+from satura.lowering.scheduling.vectors import (
     inside,
     lanes_below,
     literal,
@@ -76,7 +77,7 @@ class _Planes:
         return row * self.pitch + column + point * self.buffer.extents[1]
 
 
-def build_winograd(b: KernelBuilder, node: Node, op: ops.WinogradConv, epilogue: Epilogue) -> None:
+def _build(b: KernelBuilder, node: Node, op: ops.WinogradConv, epilogue: Epilogue) -> None:
     x, panels = node.inputs
     points, count, channels, width, _ = panels.tensor.extents
     blocking = choose(b, describe(b.target, op, panels.tensor, node.tensor))
@@ -205,3 +206,20 @@ def _collect(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Ex
         weighted(b, (row[0], *row[1:-1:2], row[-1]), (values[0], *paired[power % 2], values[-1]))
         for power, row in enumerate(matrix)
     ]
+
+
+def _microseconds(target: Target, work: Workload[ops.WinogradConv]) -> float:
+    return best_microseconds(target, describe(target, work.op, work.operands[1], work.result))
+
+
+def _flops(work: Workload[ops.WinogradConv]) -> int:
+    return 2 * work.result.size * math.prod(work.op.window.kernel) * work.operands[0].extents[-1]
+
+
+WINOGRAD = KernelRecord(
+    operators=(ops.WinogradConv,),
+    schedule=_build,
+    microseconds=_microseconds,
+    flops=_flops,
+    streams_weights=True,
+)

@@ -19,16 +19,16 @@ from satura.onnx_io.registry import converter
 @converter("Constant")
 def constant(ctx: Context) -> Node:
     require(len(ctx.proto.attribute) == 1, "it must have exactly one attribute")
-    attribute, ledger = ctx.proto.attribute[0], ctx.scope.ledger
+    attribute, state = ctx.proto.attribute[0], ctx.scope.state
     match attribute.name:
         case "value" if attribute.t.data_type in tensors.DTYPES:
-            return literals.tensor(attribute.t, ledger)
+            return literals.tensor(attribute.t, state)
         case "value_float" | "value_floats":
             return build.constant(ctx.attribute(attribute.name), DType.F32)
         case "value_int" | "value_ints":
             return build.constant(ctx.attribute(attribute.name), DType.I64)
         case "sparse_value" if attribute.sparse_tensor.values.data_type in tensors.DTYPES:
-            limit = ledger.model.limits.folded_bytes
+            limit = state.model.limits.folded_bytes
             return build.constant(tensors.densified(attribute.sparse_tensor, limit))
     raise Declined("its element type is not supported")
 

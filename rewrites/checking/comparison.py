@@ -21,7 +21,7 @@ from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Node, postorder
 from satura.ir.ops import BinaryFn, UnaryFn
 from satura.rewrites.checking.evaluation import Draw, Kind, Undefined, draw_inputs, evaluate
-from satura.rewrites.language import Fused
+from satura.rewrites.language.declarations import Fused
 
 _FINITE_KINDS = [kind for kind in Kind if kind is not Kind.SPECIAL]
 #: Constants such as sqrt(2 / pi) are written to about float32's precision, whatever the type.

@@ -17,9 +17,9 @@ from satura.ir.dtypes import Array, DType
 from satura.ir.errors import InputError, InvalidIRError
 from satura.ir.graph import Node, postorder
 from satura.ir.interpreter import bind_symbols
-from satura.ir.ops.packed import Panels
+from satura.ir.ops.native.packed import Panels
 from satura.rewrites.checking.leaves import ordinary_values
-from satura.rewrites.language import Fused
+from satura.rewrites.language.declarations import Fused
 
 _SPECIAL_FLOATS = (np.nan, np.inf, -np.inf, 0.0, -0.0)
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from satura.ir.errors import OptionError
 from satura.ir.graph import Node, postorder
-from satura.rewrites.cases import read_cases, replaced
-from satura.rewrites.language import Operator
-from satura.rewrites.patterns import Attribute
-from satura.rewrites.rule import Rule
-from satura.rewrites.rulebook import RuleBook
-from satura.rewrites.saturation import Saturated
-from satura.rewrites.scripts import run_script
-from satura.rewrites.terms import Application
+from satura.rewrites.checking.cases import read_cases, replaced
+from satura.rewrites.checking.scripts import run_script
+from satura.rewrites.engine.saturation import Saturated
+from satura.rewrites.engine.terms import Application
+from satura.rewrites.language.declarations import Operator
+from satura.rewrites.language.patterns import Attribute
+from satura.rewrites.language.rule import Rule
+from satura.rewrites.language.rulebook import RuleBook
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,17 @@ from typing import Any
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Graph, Node, postorder
-from satura.ir.targets import resolve_target
+from satura.ir.target.files import resolve_target
 from satura.rewrites.checking.choices import Choices
 from satura.rewrites.checking.leaves import Leaves
 from satura.rewrites.checking.operands import Site, complete
-from satura.rewrites.expressions import UNDEFINED, Match
 from satura.rewrites.helpers.registry import Context
-from satura.rewrites.language import Operator, Relation
-from satura.rewrites.patterns import Atom, Attribute
-from satura.rewrites.rule import PHASES, Rule
-from satura.rewrites.rulebook import RuleBook
-from satura.rewrites.syntax import Expr, Form, Literal, Name, Source, parse
+from satura.rewrites.language.declarations import Operator, Relation
+from satura.rewrites.language.expressions import UNDEFINED, Match
+from satura.rewrites.language.patterns import Atom, Attribute
+from satura.rewrites.language.rule import PHASES, Rule
+from satura.rewrites.language.rulebook import RuleBook
+from satura.rewrites.language.syntax import Expr, Form, Literal, Name, Source, parse
 
 #: How many rules deep a row of a relation may be derived.
 _MAX_DERIVATION = 5

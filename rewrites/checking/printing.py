@@ -14,7 +14,7 @@ from satura.ir import ops
 from satura.ir.dtypes import Array, DType, widened
 from satura.ir.graph import Node, postorder
 from satura.rewrites.checking.comparison import Difference
-from satura.rewrites.language import operators_by_class
+from satura.rewrites.language.declarations import operators_by_class
 
 _MAX_DEPTH = 8
 _MAX_ELEMENTS = 64

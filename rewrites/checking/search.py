@@ -20,8 +20,8 @@ from satura.rewrites.checking.choices import Choices
 from satura.rewrites.checking.comparison import Difference, Trial, try_equation
 from satura.rewrites.checking.instances import Instance, Obstacle, Sources, build_instance
 from satura.rewrites.checking.printing import counterexample
-from satura.rewrites.expressions import UNDEFINED
-from satura.rewrites.rule import Rule
+from satura.rewrites.language.expressions import UNDEFINED
+from satura.rewrites.language.rule import Rule
 
 #: Attempts at building, for each instance that is wanted.
 _ATTEMPTS_PER_INSTANCE = 40

@@ -15,8 +15,8 @@ from satura.rewrites.checking.examples import Examples, read_examples
 from satura.rewrites.checking.instances import Sources
 from satura.rewrites.checking.printing import counterexample
 from satura.rewrites.checking.search import Findings, search, try_union
-from satura.rewrites.rule import PHASES, Rule
-from satura.rewrites.rulebook import RuleBook
+from satura.rewrites.language.rule import PHASES, Rule
+from satura.rewrites.language.rulebook import RuleBook
 
 _INSTANCES = 150
 #: There are hundreds of built-in rules, and each has a test that gives further instances.

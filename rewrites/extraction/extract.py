@@ -13,16 +13,16 @@ from satura.ir import ops
 from satura.ir.cost import CostModel
 from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Graph, Op
-from satura.rewrites.budget import DEFAULT_BUDGET, Budget
-from satura.rewrites.collector import collector_paused
+from satura.rewrites.engine.budget import DEFAULT_BUDGET, Budget
+from satura.rewrites.engine.collector import collector_paused
+from satura.rewrites.engine.saturation import Saturated, bodies_of
+from satura.rewrites.engine.terms import Application
 from satura.rewrites.extraction.greedy import count_readers
 from satura.rewrites.extraction.origins import carried_origins
 from satura.rewrites.extraction.pricing import PricedGraph, Prices
 from satura.rewrites.extraction.problem import Choice, Option
+from satura.rewrites.extraction.provenance import Proofs
 from satura.rewrites.extraction.solver import Method, Solved, solve
-from satura.rewrites.provenance import Proofs
-from satura.rewrites.saturation import Saturated, bodies_of
-from satura.rewrites.terms import Application
 
 _GREEDY = Budget(ilp=False)
 

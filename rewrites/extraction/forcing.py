@@ -7,7 +7,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Collection
 
-from satura.rewrites.budget import Budget
+from satura.rewrites.engine.budget import Budget
 from satura.rewrites.extraction.greedy import Greedy, count_readers
 from satura.rewrites.extraction.improvement import improved
 from satura.rewrites.extraction.problem import Choice, Option, Problem

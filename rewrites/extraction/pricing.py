@@ -12,10 +12,10 @@ from satura.ir.cost import CostModel, Value
 from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Graph, Node, Op
 from satura.ir.types import TensorType
+from satura.rewrites.engine.terms import Terms
 from satura.rewrites.extraction.problem import Choice, Option, Problem
 from satura.rewrites.extraction.pruning import pruned
-from satura.rewrites.language import Fused
-from satura.rewrites.terms import Terms
+from satura.rewrites.language.declarations import Fused
 
 #: Added to every price, twice for what the input did not have: ties go to the smaller graph, and
 #: then to the one that was written.

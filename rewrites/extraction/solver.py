@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from satura.rewrites.budget import Budget
+from satura.rewrites.engine.budget import Budget
 from satura.rewrites.extraction.greedy import Greedy, count_readers
 from satura.rewrites.extraction.improvement import improved
 from satura.rewrites.extraction.problem import Choice, Option, Problem

@@ -6,7 +6,7 @@ import weakref
 from dataclasses import dataclass
 
 from satura.ir import ops
-from satura.ir.graph import Graph, Node
+from satura.ir.graph import Graph, Node, Trait
 from satura.ir.ops import BinaryFn, UnaryFn
 from satura.ir.ops.elementwise import COMPARISONS
 from satura.ir.types import TensorType
@@ -19,9 +19,6 @@ _PARTIAL = (
     *(UnaryFn.LOG, UnaryFn.SQRT, UnaryFn.RECIPROCAL),
     *(UnaryFn.ASIN, UnaryFn.ACOS, UnaryFn.ACOSH, UnaryFn.ATANH),
 )
-_ELEMENTWISE = (ops.Unary, ops.Binary, ops.Where, ops.Cast)
-_VIEWS = (ops.Reshape, ops.Transpose, ops.Broadcast, ops.Concat)
-_ROW_WISE = (ops.Reduce, ops.Softmax, ops.LayerNorm, ops.RMSNorm, ops.MatMul, ops.Conv)
 
 
 @dataclass(frozen=True)
@@ -80,11 +77,9 @@ def _uses(graph: Graph) -> _Uses:
 
 
 def _needs_all(node: Node, uses: _Uses) -> bool:
-    if isinstance(node.op, ops.Slice | ops.Gather):
+    if node.op.has(Trait.SELECTING):
         return False
-    return node in uses.whole or not isinstance(
-        node.op, (*_ELEMENTWISE, *_VIEWS, *_ROW_WISE, ops.Attention)
-    )
+    return node in uses.whole or not node.op.has(Trait.ELEMENTWISE | Trait.VIEW | Trait.ROW_WISE)
 
 
 def _mixed_operands(node: Node) -> tuple[Node, ...]:
@@ -128,7 +123,7 @@ def _passes_values_on(node: Node) -> bool:
     """Whether exact operands, such as whole numbers held in floats, give an exact result."""
     if isinstance(node.op, ops.Unary):
         return node.op.fn in (UnaryFn.NEG, UnaryFn.ABS, UnaryFn.RELU)
-    return isinstance(node.op, (*_ELEMENTWISE, *_VIEWS, ops.Slice, ops.Gather, ops.Pad))
+    return node.op.has(Trait.ELEMENTWISE | Trait.VIEW | Trait.SELECTING)
 
 
 def _is_float(x: Node) -> bool:

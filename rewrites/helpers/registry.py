@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from satura.ir.dtypes import DType
 from satura.ir.graph import Graph, Node
 from satura.ir.target import Target
-from satura.rewrites.constants import Constants
+from satura.rewrites.helpers.constants import Constants
 
 TENSOR = "Tensor"
 #: The result sort of a relation.

@@ -12,7 +12,7 @@ from satura.ir.dims import Shape
 from satura.ir.dtypes import DType, widened
 from satura.ir.graph import Node
 from satura.ir.types import Ints, TensorType
-from satura.rewrites.constants import SMALL
+from satura.rewrites.helpers.constants import SMALL
 from satura.rewrites.helpers.registry import Context, helper
 
 #: Exporters print constants such as sqrt(2 / pi) to about float32's precision, whatever the type.

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 import satura
-from satura._pipeline.report import Value
+from satura._report.schema import Value
 from satura.service.api import openapi
 from satura.service.api.bodies import receive_body, stream_file
 from satura.service.api.context import ServiceDep, scratch_folder

@@ -9,8 +9,8 @@ from urllib.parse import quote
 from fastapi import Request, Response
 from pydantic import BaseModel, ConfigDict
 
-from satura._pipeline.progress import STAGES
-from satura._pipeline.report import Report
+from satura._driver.progress import Stage
+from satura._report.schema import Report
 from satura.service.api.bodies import stream_file
 from satura.service.problems import Problem
 from satura.service.store.jobs import JobStore
@@ -67,7 +67,7 @@ def job_response(request: Request, store: JobStore, job: Job, status: int = 200)
     view = JobView(
         **job.model_dump(include=JobView.model_fields.keys() - {"artifacts"}),
         url=url,
-        progress=Progress(stage=job.stage, stages=list(STAGES)),
+        progress=Progress(stage=job.stage, stages=list(Stage)),
         report=read_report(store, job) if job.state == "succeeded" else None,
         artifacts={name: f"{url}/artifacts/{quote(name)}" for name in job.artifacts},
     )

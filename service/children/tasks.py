@@ -16,7 +16,7 @@ from typing import Any
 
 from satura import Session, load, onnx_io, rewrites
 from satura import optimize as optimize_model
-from satura._pipeline.progress import Progress
+from satura._driver.progress import Progress
 from satura.service.children import open_inference
 from satura.service.children.channel import Message, receive, send
 from satura.service.jobs import inputs

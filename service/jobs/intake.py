@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from satura.ir.targets import resolve_target, target_to_json
+from satura.ir.target.files import resolve_target, target_to_json
 from satura.service import metrics
 from satura.service.jobs import inputs as layout
 from satura.service.jobs.backend import Backend

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from satura._pipeline.options import RemoteOptions
+from satura._api.options import RemoteOptions
 from satura.ir.target import Target
-from satura.ir.targets import PRESETS, target_from_json
+from satura.ir.target.files import target_from_json
+from satura.ir.target.presets import PRESETS
 
 TargetName = Literal[("host", *PRESETS)]  # type: ignore[valid-type]
 

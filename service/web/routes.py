@@ -11,8 +11,8 @@ from fastapi import APIRouter, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, HTMLResponse
 
-from satura._pipeline.reporting.page import document
-from satura.ir.targets import PRESETS
+from satura._report.page import document
+from satura.ir.target.presets import PRESETS
 from satura.service.api.context import ServiceDep
 from satura.service.problems import Kind
 

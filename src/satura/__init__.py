@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from satura import _version
 from satura.ir.errors import (
     Error,
     InputError,
@@ -21,11 +22,11 @@ from satura.ir.errors import (
 )
 
 if TYPE_CHECKING:
-    from satura._pipeline.optimize import optimize
-    from satura._pipeline.result import Result, load
-    from satura._pipeline.session import Session
+    from satura._api.optimize import optimize
+    from satura._api.result import Result, load
+    from satura._api.session import Session
 
-__version__ = "0.1.0"
+__version__ = _version.VERSION
 
 __all__ = [
     "Error",
@@ -50,7 +51,7 @@ _HOMES = {"optimize": "optimize", "load": "result", "Result": "result", "Session
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'satura' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"satura._pipeline.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"satura._api.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

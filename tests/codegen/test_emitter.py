@@ -18,7 +18,8 @@ from satura.ir.loops.program import Branch, Call, Place, Program, Repeat, Space
 from satura.ir.loops.syntax import Apply, Fn, Literal, VectorType
 from satura.ir.loops.verifier import verify_program
 from satura.ir.ops import UnaryFn
-from satura.ir.targets import PRESETS, resolve_target
+from satura.ir.target.files import resolve_target
+from satura.ir.target.presets import PRESETS
 from satura.ir.types import TensorType
 from satura.lowering import scalar
 from support.c_programs import run_emulated

@@ -14,7 +14,7 @@ import pytest
 from satura.ir.dtypes import DType
 from satura.ir.loops.program import Place, Program, Repeat, Space
 from satura.ir.ops import UnaryFn
-from satura.ir.targets import PRESETS
+from satura.ir.target.presets import PRESETS
 from satura.ir.types import TensorType
 from satura.runtime.memory import allocate
 from support.c_programs import CProgram, save_standalone

@@ -14,7 +14,7 @@ from satura.ir.graph import Graph
 from satura.ir.interpreter import interpret
 from satura.ir.loops.program import Together
 from satura.ir.loops.text import program_text
-from satura.ir.targets import resolve_target
+from satura.ir.target.files import resolve_target
 from satura.lowering import lower
 from support import native
 from support.kernels import check, graph_of, tensor, weights

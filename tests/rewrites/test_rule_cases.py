@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from satura.rewrites import load_rules
-from satura.rewrites.cases import read_cases
-from satura.rewrites.language import public_language
+from satura.rewrites.checking.cases import read_cases
+from satura.rewrites.language.declarations import public_language
 
 FOLDER = Path(__file__).parent / "rules"
 TESTS = [path for path in sorted(FOLDER.glob("*/*.egg")) if "(case " in path.read_text()]

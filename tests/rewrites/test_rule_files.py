@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from satura.rewrites import load_rules
-from satura.rewrites.scripts import run_script
+from satura.rewrites.checking.scripts import run_script
 
 FOLDER = Path(__file__).parent / "rules"
 TOPICS = sorted(p.relative_to(FOLDER).with_suffix("").as_posix() for p in FOLDER.glob("*/*.egg"))

@@ -10,7 +10,7 @@ from satura.ir.graph import Graph, postorder
 from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import TensorType
 from satura.rewrites import load_rules, saturate
-from satura.rewrites.scripts import seeded_weight
+from satura.rewrites.checking.scripts import seeded_weight
 
 WIDTH = 72  # a square weight is then too large to be known by its value
 

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from satura.codegen import compile_program
-from satura.ir import host, ops
+from satura.ir import ops
 from satura.ir.errors import InputError, LoadError, OptionError
-from satura.ir.targets import PRESETS, resolve_target
+from satura.ir.target import host
+from satura.ir.target.files import resolve_target
+from satura.ir.target.presets import PRESETS
 from satura.runtime import Executable, place_weights
 from support.loop_programs import PICKED, ROWS, TABLE, lookup_ids, lookup_program, matmul_kernel
 from support.native import build, program_of

@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from satura.ir.targets import resolve_target, save_target
+from satura.ir.target.files import resolve_target, save_target
 from satura.service.children.nursery import Nursery
 from satura.service.jobs.inputs import MODEL, OPTIONS, TARGET
 from satura.service.problems import ProblemError

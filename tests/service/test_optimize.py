@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 import satura
-from satura.ir.targets import PRESETS, target_to_json
+from satura.ir.target.files import target_to_json
+from satura.ir.target.presets import PRESETS
 from support import uploads
 from support.uploads import assert_problem, assert_same_answers, dense
 

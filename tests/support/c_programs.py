@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from satura.codegen import compile_program, write_standalone
-from satura.ir import host
-from satura.ir.features import Architecture
-from satura.ir.targets import resolve_target
+from satura.ir.target import host
+from satura.ir.target.features import Architecture
+from satura.ir.target.files import resolve_target
 from satura.runtime import place_weights, save_native
 from support.programs import require
 

@@ -13,7 +13,7 @@ from satura.ir.loops.expressions import less, position, read
 from satura.ir.loops.index import Index
 from satura.ir.loops.program import Call, Place, Program, Space
 from satura.ir.loops.verifier import verify_program
-from satura.ir.targets import resolve_target
+from satura.ir.target.files import resolve_target
 from satura.ir.types import TensorType
 from satura.runtime import Executable, place_weights, why_not_runnable
 

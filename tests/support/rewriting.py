@@ -9,7 +9,7 @@ from satura.ir.dtypes import DType
 from satura.ir.graph import Graph, postorder
 from satura.ir.types import TensorType
 from satura.rewrites import load_rules
-from satura.rewrites.syntax import Source
+from satura.rewrites.language.syntax import Source
 
 NEG, RELU, ABS, EXP = (ops.Unary(ops.UnaryFn(name)) for name in ("Neg", "Relu", "Abs", "Exp"))
 ADD, SUB, MUL = (ops.Binary(ops.BinaryFn(name)) for name in ("Add", "Sub", "Mul"))

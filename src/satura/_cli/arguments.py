@@ -13,7 +13,7 @@ import typer
 from satura.ir.errors import InputError, OptionError
 
 if TYPE_CHECKING:
-    from satura._pipeline.options import Options
+    from satura._api.options import Options
     from satura.ir.dtypes import Array
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
@@ -62,7 +62,7 @@ def job_options(
     rules: list[Path] | None,
     disable: list[str] | None,
 ) -> Options:
-    from satura._pipeline.options import Options
+    from satura._api.options import Options
 
     settings = {"target": target, "math": math, "precision": precision}
     return Options.parse(

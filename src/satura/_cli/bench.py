@@ -14,7 +14,7 @@ from satura._cli.console import abridged, duration, say, show_table
 from satura._cli.run import choose_feeds
 
 if TYPE_CHECKING:
-    from satura._pipeline.benchmark import Benchmark
+    from satura._cli.backends.benchmark import Benchmark
 
 _HEADERS = ("Kernel", "Calls", "Time", "Share", "Predicted", "GFLOP/s", "Of roofline", "Nodes")
 
@@ -29,7 +29,7 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Time a saved result, and each of its kernels."""
-    from satura._pipeline.benchmark import benchmark
+    from satura._cli.backends.benchmark import benchmark
 
     result = satura.load(folder)
     measured = benchmark(result, choose_feeds(result, inputs, shape), threads, seconds)

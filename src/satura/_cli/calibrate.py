@@ -17,8 +17,8 @@ def calibrate(
     seconds: Annotated[float, typer.Option(min=0.1, help="How long to measure.")] = 2.0,
 ) -> None:
     """Measure this machine into a target file. Run it while the machine is idle."""
-    from satura._pipeline import calibration
-    from satura.ir.targets import save_target
+    from satura._cli.backends import calibration
+    from satura.ir.target.files import save_target
 
     with stage_progress() as progress:
         target = calibration.calibrate(progress, seconds)

@@ -35,9 +35,9 @@ def inspect(
     disable: arguments.Disable = None,
 ) -> None:
     """Print one stage of the compiler's work on a model."""
-    from satura._pipeline.inspection import show_stage
-    from satura._pipeline.reporting.drawing import egraph_dot
-    from satura._pipeline.rule_tools import egraph_around
+    from satura._cli.backends.inspection import show_stage
+    from satura._cli.backends.rule_tools import egraph_around
+    from satura._report.drawing import egraph_dot
 
     if (stage == "egraph") != (node is not None):
         raise OptionError("--stage egraph and --node NAME go together")
@@ -56,8 +56,8 @@ def inspect(
 
 
 def _saved_stage(folder: Path, stage: str, dot: bool) -> str:
-    from satura._pipeline.folder import read_manifest
-    from satura._pipeline.reporting.artifacts import STAGE_FILES
+    from satura._api.folder import read_manifest
+    from satura._report.artifacts import STAGE_FILES
 
     read_manifest(folder)
     path = folder / (f"{stage}.dot" if dot else STAGE_FILES[stage])

@@ -54,7 +54,7 @@ def optimize(
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only errors.")] = False,
 ) -> None:
     """Make verified portable ONNX and native code from a model."""
-    from satura._pipeline.folder import check_destination
+    from satura._api.folder import check_destination
 
     check_destination(output)  # before the long part
     with stage_progress(quiet) as progress:

@@ -15,7 +15,7 @@ from satura._cli import arguments
 from satura._cli.console import abridged, say, show_table
 
 if TYPE_CHECKING:
-    from satura.rewrites.explanation import RuleExplanation
+    from satura.rewrites.explain.explanation import RuleExplanation
 
 app = typer.Typer(
     help="List, check and explain rules.", no_args_is_help=True, rich_markup_mode=None
@@ -69,7 +69,7 @@ def check(
     seed: Annotated[int, typer.Option(min=0, help="Of the random instances.")] = 0,
 ) -> None:
     """Type-check rules, then test on seeded instances that they are true."""
-    from satura._pipeline.rule_tools import check_files
+    from satura._cli.backends.rule_tools import check_files
 
     verdicts = check_files(files or [], example or [], seed)
     for verdict in verdicts:
@@ -104,7 +104,7 @@ def explain(
     disable: arguments.Disable = None,
 ) -> None:
     """Say which rules match a model, which its result uses, and why not."""
-    from satura._pipeline import rule_tools
+    from satura._cli.backends import rule_tools
 
     options = arguments.job_options(shape, target, math, precision, rules, disable)
     found = rule_tools.explain(model, options.model_copy(update={"native": native}), rule, node)

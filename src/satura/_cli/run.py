@@ -13,7 +13,7 @@ from satura._cli.console import errors, say, show_table
 from satura.ir.errors import OptionError
 
 if TYPE_CHECKING:
-    from satura._pipeline.interface import Feeds
+    from satura.ir.interface import Feeds
 
 _VALUES_SHOWN = 4
 
@@ -45,7 +45,7 @@ def choose_feeds(result: satura.Result, inputs: list[str] | None, shape: list[st
         raise OptionError("--shape is for generated inputs; leave it out with --input")
     if inputs:
         return arguments.read_inputs(inputs, [value["name"] for value in result.report["inputs"]])
-    from satura._pipeline.benchmark import sample_feeds
+    from satura._cli.backends.benchmark import sample_feeds
 
     errors.print("No --input: using seeded random inputs")
     return sample_feeds(result, arguments.parse_shapes(shape))

@@ -1,0 +1,1 @@
+"""Operators that only native code has: other layouts, packed weights and other algorithms."""

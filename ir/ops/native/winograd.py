@@ -1,0 +1,89 @@
+"""Winograd's minimal filtering for 3x3 convolutions: a tile of 2 or 4 outputs on each axis."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from satura.ir.dtypes import Array
+from satura.ir.graph import Op
+from satura.ir.ops.native.channels_last import ChannelsLastConv
+from satura.ir.ops.native.packed import require_panels, unpacked
+from satura.ir.ops.windows import Window
+from satura.ir.types import Ints, TensorType, require
+
+# Besides 0 and infinity, each point is used with both signs. For F(4, 3), 5/8 and 3/2 give about a
+# third of the rounding error of the textbook 1 and 2.
+POINTS = {2: (Fraction(1),), 4: (Fraction(5, 8), Fraction(3, 2))}
+
+
+@dataclass(frozen=True)
+class Transforms:
+    """output = outputs @ ((filters @ taps) * (inputs @ patch)), along one axis."""
+
+    inputs: Array
+    filters: Array
+    outputs: Array
+
+
+@functools.cache
+def transforms(tile: int) -> Transforms:
+    """The Toom-Cook matrices, for the points 0, p, -p, ..., infinity in this order."""
+    points = [0.0, *(sign * float(p) for p in POINTS[tile] for sign in (1, -1))]
+    others = [[q for q in points if q != p] for p in points]
+
+    def evaluation(terms: int) -> Array:
+        return np.array([*([p**i for i in range(terms)] for p in points), np.eye(terms)[-1]])
+
+    basis = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(points)[::-1]]
+    scales = [np.prod([p - q for q in roots]) for p, roots in zip(points, others)] + [1]
+    return Transforms(
+        np.array(basis), evaluation(3) / np.array(scales)[:, None], evaluation(tile).T
+    )
+
+
+@functools.cache
+def _spread(tile: Ints) -> Array:
+    require(len(tile) == 2 and POINTS.keys() >= set(tile), f"there is no tile of {tile}")
+    return np.kron(*(transforms(side).filters for side in tile))
+
+
+@dataclass(frozen=True)
+class WinogradFilters(Op):
+    """Conv weights [M, C, 3, 3] as one matrix per point of the patch: [points, C, M]."""
+
+    tile: Ints
+
+    def infer(self, w: TensorType) -> TensorType:
+        require(w.shape[2:] == (3, 3), f"{w} does not hold 3x3 filters")
+        return w.with_shape((len(_spread(self.tile)), w.shape[1], w.shape[0]))
+
+    def evaluate(self, w: Array) -> Array:
+        taps = w.transpose(2, 3, 1, 0).reshape(9, -1).astype(np.float64)
+        return (_spread(self.tile) @ taps).reshape(-1, w.shape[1], w.shape[0])
+
+
+@dataclass(frozen=True)
+class WinogradConv(Op):
+    """An ungrouped convolution to this many channels, given `Panels` of its `WinogradFilters`."""
+
+    window: Window
+    tile: Ints
+    channels: int
+
+    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+        dense = self.window.strides == self.window.dilations == (1, 1)
+        require(dense and self.window.kernel == (3, 3), "the window must be a dense 3x3")
+        require_panels(panels, (len(_spread(self.tile)),), x.extent(-1), self.channels)
+        return ChannelsLastConv(self.window, 1).infer(
+            x, panels.with_shape((self.channels, x.shape[-1], 3, 3))
+        )
+
+    def evaluate(self, x: Array, panels: Array) -> Array:
+        points = unpacked(panels, x.shape[-1], self.channels)
+        taps = np.tensordot(np.linalg.pinv(_spread(self.tile)), points, 1).astype(x.dtype)
+        w = taps.reshape(3, 3, *points.shape[1:]).transpose(3, 2, 0, 1)
+        return ChannelsLastConv(self.window, 1).evaluate(x, w)

@@ -1,0 +1,165 @@
+"""The register tile at the heart of every product.
+
+A tile is a few rows of the result by a few vectors. Each step broadcasts one element per row from
+the left operand, wherever that lies, and multiplies it by consecutive vectors of a panel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from satura.ir.dtypes import DType
+from satura.ir.loops import expressions as ex
+from satura.ir.loops.builder import Registers
+from satura.ir.loops.index import Index, IndexLike
+from satura.ir.loops.syntax import Apply, Buffer, Expr, Fn, Register
+from satura.ir.ops.native.packed import dot_group
+from satura.ir.target import Target
+from satura.lowering.scheduling.context import KernelBuilder
+from satura.lowering.scheduling.tasks import ISSUE_WIDTH
+from satura.lowering.scheduling.vectors import below, literal, share, trips_before
+
+CACHE_LINE = 64
+#: Steps per trip of the inner loop. More makes no difference to speed, only to compile time.
+_UNROLL = 2
+#: Each row may need an address register, and x86-64 has few to spare beyond this.
+_MOST_ROWS = 8
+_FMA_LATENCY = 4
+
+
+def most_rows(target: Target, vectors: int, parts: int = 1) -> int:
+    """How tall a tile can be, with registers left for the operands of a step."""
+    operands = vectors + 1 if parts == 1 else 2 * vectors + 4
+    return max(1, min(_MOST_ROWS, (target.vector_registers - operands) // vectors))
+
+
+def step_cycles(rows: float, vectors: int) -> float:
+    """One step is bound by its multiply-adds, its loads, or the latency of one accumulator."""
+    loads = rows + 2 * vectors  # the panel comes from L2, at half the rate of L1
+    return max(rows * vectors / ISSUE_WIDTH, loads / ISSUE_WIDTH, _FMA_LATENCY) + 0.02 * loads
+
+
+@dataclass(frozen=True)
+class RowTiles:
+    """`rows` dealt into `count` tiles, whose heights differ by one at most."""
+
+    rows: int
+    count: int
+
+    @staticmethod
+    def of(rows: int, tallest: int) -> RowTiles:
+        return RowTiles(rows, math.ceil(rows / tallest))
+
+    @property
+    def tallest(self) -> int:
+        return math.ceil(self.rows / self.count)
+
+    def start(self, tile: IndexLike) -> Index:
+        return share(tile, self.count, self.rows)
+
+    def heights(self, b: KernelBuilder, tile: Index) -> Iterator[int]:
+        """Emits the caller's body for each height that `tile` may have."""
+        if self.rows % self.count == 0:
+            yield self.tallest
+            return
+        with b.when(below(self.start(tile + 1) - self.start(tile), self.tallest)):
+            yield self.tallest - 1
+        with b.otherwise():
+            yield self.tallest
+
+
+@dataclass(frozen=True)
+class Lookahead:
+    """Brings in the weights that come next, a little on every step, so that memory never idles."""
+
+    start: Index
+    #: Elements to advance per step.
+    pace: int
+
+
+class Tile:
+    #: Rows of the panel, and elements of the left operand, that one step takes.
+    parts = 1
+
+    def __init__(self, b: KernelBuilder, rows: int, vectors: int, dtype: DType) -> None:
+        self.b, self.rows, self.vectors = b, rows, vectors
+        self._sums: Registers = b.local("acc", literal(0, dtype, b.lanes), rows * vectors)
+
+    def cells(self) -> Iterator[tuple[Index, Index, Register]]:
+        """Emits the caller's body for each row, column within the panel, and sum."""
+        with self.b.unroll("i", self.rows) as row, self.b.unroll("j", self.vectors) as vector:
+            column = vector * self.b.lanes + Index.lane(self.b.lanes)
+            yield row, column, self._sums[row * self.vectors + vector]
+
+    def save(self, buffer: Buffer, base: Index, pitch: int) -> None:
+        for row, column, value in self.cells():
+            self.b.write(buffer, base + row * pitch + column, value)
+
+    def restore(self, buffer: Buffer, base: Index, pitch: int) -> None:
+        for row, column, value in self.cells():
+            self.b.assign(value, ex.read(buffer, base + row * pitch + column, self.b.lanes))
+
+    def accumulate(
+        self,
+        left: Callable[[Index, Index], Expr],
+        panel: Buffer,
+        base: Index,
+        steps: int,
+        unroll: int | None = None,
+        ahead: Lookahead | None = None,
+        limit: Index | None = None,
+    ) -> None:
+        """Adds left(row, step) times the panel's rows from `base` on, for `steps` steps.
+
+        Steps from `limit` on may be left out.
+        """
+        b = self.b
+        # With no register to spare, LLVM loads for two steps at once and spills a sum for it.
+        roomy = b.target.vector_registers - (self.rows + 1) * self.vectors >= 3
+        unroll = unroll or (_UNROLL if roomy else 1)
+        trips = steps // unroll
+        for first, count, width in (0, trips, unroll), (trips * unroll, 1, steps % unroll):
+            if not count or not width:
+                continue
+            with b.loop("k", trips_before(limit, count, first, width)) as trip:
+                start = trip * width + first
+                if ahead:
+                    line = CACHE_LINE // panel.dtype.bytes
+                    with b.unroll("line", math.ceil(ahead.pace * width / line)) as each:
+                        b.prefetch(panel, ahead.start + start * ahead.pace + each * line)
+                with b.unroll("u", width) as step:
+                    self._step(left, panel, base, start + step)
+
+    def _step(
+        self, left: Callable[[Index, Index], Expr], panel: Buffer, base: Index, step: Index
+    ) -> None:
+        b, right = self.b, self._panel_row(panel, base, step)
+        with b.unroll("i", self.rows) as row:
+            element = b.let(_broadcast(left(row, step), b.lanes), "a")
+            with b.unroll("j", self.vectors) as vector:
+                total = self._sums[row * self.vectors + vector]
+                b.assign(total, _multiply_add(total, element, right[vector]))
+
+    def _panel_row(self, panel: Buffer, base: Index, row: Index) -> Registers:
+        b, lanes = self.b, self.b.lanes * dot_group(panel.dtype)
+        right = b.local("w", literal(0, panel.dtype, lanes), self.vectors)
+        with b.unroll("j", self.vectors) as vector:
+            address = base + (row * self.vectors + vector) * lanes + Index.lane(lanes)
+            b.assign(right[vector], ex.read(panel, address, lanes))
+        return right
+
+
+def _broadcast(group: Expr, lanes: int) -> Expr:
+    if group.type.lanes == 1:
+        return ex.splat(group, lanes)
+    return ex.bitcast(ex.splat(ex.bitcast(group, DType.I32), lanes), group.type.dtype)
+
+
+def _multiply_add(total: Expr, left: Expr, right: Expr) -> Expr:
+    if right.type != total.type:
+        return Apply(Fn.DOT, (total, left, right), total.type)
+    if total.type.dtype.is_float:
+        return ex.fma(left, right, total)
+    return ex.add(ex.mul(left, right), total)

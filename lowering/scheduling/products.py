@@ -1,0 +1,136 @@
+"""The loop nest that matrix products and direct convolutions share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from satura.ir.dtypes import DType
+from satura.ir.loops import expressions as ex
+from satura.ir.loops.index import Index
+from satura.ir.loops.syntax import Buffer, Expr
+from satura.ir.ops.native.packed import dot_group
+from satura.lowering.scheduling.blocking import Blocking, Task
+from satura.lowering.scheduling.context import KernelBuilder
+from satura.lowering.scheduling.epilogue import Epilogue
+from satura.lowering.scheduling.microkernel import Lookahead, Tile
+from satura.lowering.scheduling.vectors import Coordinates, below, inside, lanes_below, provided
+
+#: With fewer steps than this, sums go through the epilogue straight from their registers.
+_SHORT_STEPS = 128
+_SHORTEST_RUN = 64
+
+
+@dataclass(frozen=True)
+class Left:
+    """A left operand whose steps fall into segments, with a simple stride within each."""
+
+    segments: int
+    #: (row, segment, step within it) to one element, or one dot-product group.
+    read: Callable[[Index, Index, Index], Expr]
+    unroll: int | None = None
+
+
+@dataclass(frozen=True)
+class Output:
+    columns: int
+    dtype: DType
+    #: (row, column) to a position in the result, whose last coordinate holds the column.
+    place: Callable[[Index, Index], Coordinates]
+    epilogue: Epilogue
+    #: Whether some rows lie outside the result.
+    overhangs: bool = False
+    #: (row, column, sum) to the result, where that is not the sum itself.
+    adjust: Callable[[Index, Index, Expr], Expr] | None = None
+
+
+def multiply(
+    b: KernelBuilder,
+    blocking: Blocking,
+    task: Task,
+    left: Left,
+    panels: Buffer,
+    matrix: Index,
+    out: Output,
+    kind: type[Tile] = Tile,
+) -> None:
+    """One task's share of left @ the matrix of this number in `panels`."""
+    product, tiles = blocking.product, blocking.tiles
+    width = product.vectors * b.lanes
+    pitch = width * dot_group(panels.dtype) * kind.parts
+    slabs, segments, run = _slabs(b, product.steps, left.segments, pitch * panels.dtype.bytes)
+    pieces = slabs * segments // left.segments
+    slab_size, panel_size = segments * run * pitch, math.prod(panels.extents[-3:])
+    pace = blocking.pace(pitch)
+    direct = slabs == 1 and product.steps <= _SHORT_STEPS and out.epilogue.is_light
+    sums = (
+        None
+        if direct
+        else b.scratch(
+            "sums", out.dtype, (blocking.block_tiles if slabs > 1 else 1, tiles.tallest, width)
+        )
+    )
+
+    with b.loop("panel", task.last_panel, task.first_panel) as panel, b.loop("slab", slabs) as slab:
+        start = (matrix * product.panels + panel) * panel_size + slab * slab_size
+        following = (start + slab_size) % math.prod(panels.extents)
+        with b.loop("tile", task.last_tile, task.first_tile) as tile:
+            first, nth = tiles.start(tile), tile - task.first_tile
+            kept = nth * (tiles.tallest * width if slabs > 1 else 0)
+            finishing = below(slabs - 2, slab) if slabs > 1 else None
+            with provided(b, finishing), b.loop("i", tiles.start(tile + 1), first) as row:
+                with b.unroll("j", product.vectors) as vector:
+                    column = panel * width + vector * b.lanes + Index.lane(b.lanes)
+                    out.epilogue.prefetch(out.place(row, column))
+            for height in tiles.heights(b, tile):
+                accumulators = kind(b, height, product.vectors, out.dtype)
+                if sums and slabs > 1:
+                    with b.when(below(0, slab)):
+                        accumulators.restore(sums, kept, width)
+                with b.loop("segment", segments) as segment:
+                    piece = slab * segments + segment
+
+                    def read(
+                        row: Index, step: Index, first: Index = first, piece: Index = piece
+                    ) -> Expr:
+                        return left.read(
+                            first + row, piece // pieces, piece % pieces * run * kind.parts + step
+                        )
+
+                    ahead = Lookahead(following + (nth * segments + segment) * run * pace, pace)
+                    base = start + segment * run * pitch
+                    accumulators.accumulate(
+                        read, panels, base, run, left.unroll, ahead if blocking.prefetches else None
+                    )
+                if sums:
+                    accumulators.save(sums, kept, width)
+                else:
+                    for row, column, value in accumulators.cells():
+                        _put(b, out, first + row, panel * width + column, value)
+            if sums:
+                with provided(b, finishing), b.loop("i", tiles.start(tile + 1), first) as row:
+                    with b.unroll("j", product.vectors) as vector:
+                        column = vector * b.lanes + Index.lane(b.lanes)
+                        total = ex.read(sums, kept + (row - first) * width + column, b.lanes)
+                        _put(b, out, row, panel * width + column, total)
+
+
+def _put(b: KernelBuilder, out: Output, row: Index, column: Index, value: Expr) -> None:
+    position = out.place(row, column)
+    value = out.adjust(row, column, value) if out.adjust else value
+    extents = out.epilogue.path[0].tensor.extents
+    with provided(b, inside(position[:-1], extents[:-1]) if out.overhangs else None):
+        out.epilogue.put(position, value, lanes_below(b, column, out.columns, b.lanes))
+
+
+def _slabs(b: KernelBuilder, steps: int, segments: int, step_bytes: int) -> tuple[int, int, int]:
+    """Cuts a panel into slabs that stay in L2 beside the next one: (slabs, segments, run)."""
+    longest, run = b.target.l2_bytes // 4 // step_bytes, steps // segments
+    if run <= longest:
+        together = max(
+            n for n in range(1, segments + 1) if segments % n == 0 and n * run <= longest
+        )
+        return segments // together, together, run
+    run = next((n for n in range(longest, _SHORTEST_RUN, -1) if run % n == 0), run)
+    return steps // run, 1, run

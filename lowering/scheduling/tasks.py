@@ -1,0 +1,58 @@
+"""How work is divided among threads, and the units in which it is estimated."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from satura.ir.loops.index import Index, unflatten
+from satura.ir.loops.syntax import Previous
+from satura.ir.target import Target
+from satura.lowering.scheduling.context import KernelBuilder, lanes_of
+from satura.lowering.scheduling.vectors import Coordinates, share
+
+#: Vector multiply-adds that a core starts per cycle. A cycle is defined by this and the peak rate.
+ISSUE_WIDTH = 2
+FORK_MICROSECONDS = 0.55
+#: Claiming a task takes some tens of cycles, and a fork and join about a thousand.
+_LEAST_TASK_CYCLES = 3000
+#: Spare tasks let a thread that is ahead take work from one that is behind.
+_TASKS_PER_CORE = 8
+
+
+def microseconds(target: Target, cycles: float) -> float:
+    flops_per_cycle = 2 * ISSUE_WIDTH * lanes_of(target)
+    return cycles * flops_per_cycle / (target.gflops * 1e3)
+
+
+def task_count(target: Target, cycles: float) -> int:
+    """Into how many tasks this much work is best cut."""
+    worthwhile = max(1, int(cycles / _LEAST_TASK_CYCLES))
+    if worthwhile > target.cores:
+        worthwhile -= worthwhile % target.cores
+    return min(worthwhile, _TASKS_PER_CORE * target.cores)
+
+
+def parallel_microseconds(target: Target, cycles: float, items: float = math.inf) -> float:
+    """The time for work that can be cut between `items` independent parts, and no finer."""
+    return microseconds(target, cycles) / max(
+        1, min(task_count(target, cycles), items, target.cores)
+    )
+
+
+def previous_task(b: KernelBuilder, tasks: int) -> Index:
+    """The task whose scratch memory this thread still holds, or -1."""
+    return b.index(Previous(), -1, tasks - 1, "previous") if tasks > 1 else Index.of(-1)
+
+
+@contextmanager
+def parallel_items(
+    b: KernelBuilder, extents: Sequence[int], cycles_each: float
+) -> Iterator[Coordinates]:
+    """Visits every position of `extents`, with consecutive ones in one task."""
+    items = math.prod(extents)
+    tasks = min(items, task_count(b.target, items * cycles_each))
+    with b.parallel("task", tasks) as task:
+        with b.loop("item", share(task + 1, tasks, items), share(task, tasks, items)) as item:
+            yield unflatten(item, extents)

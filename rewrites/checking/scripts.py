@@ -1,0 +1,176 @@
+"""Runs a rule test: an .egg file that builds terms, runs rules, and checks what became equal."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import re
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from satura.ir import dims, ops
+from satura.ir.dtypes import Array, DType
+from satura.ir.graph import Graph, Node, Op, postorder
+from satura.ir.target import Target
+from satura.ir.target.files import resolve_target
+from satura.ir.types import TensorType
+from satura.rewrites.engine.saturation import Saturated, Saturation
+from satura.rewrites.helpers.registry import TENSOR, Context, Function
+from satura.rewrites.language.declarations import Global, Language
+from satura.rewrites.language.expressions import Scope
+from satura.rewrites.language.patterns import split_body
+from satura.rewrites.language.rule import PHASES, Rule
+from satura.rewrites.language.rulebook import RuleBook, builtin_language
+from satura.rewrites.language.syntax import Form, as_form, as_text, parse, read_file
+
+_TARGETS = {"avx512": "x86-64-avx512", "avx2": "x86-64-avx2", "neon": "aarch64-neon"}
+_MAX_MATCHES = 1_000_000
+
+
+def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Saturated:
+    """Raises RuleError at the first check that goes wrong. A bare `(run)` runs `default`.
+
+    Every `let` is in the input graph from the start, and those that no other reads are its outputs.
+    """
+    forms = parse(read_file(path))
+    language = with_globals(forms)
+    named = list(_tensors(language).values())
+    read = {x for node in postorder(named) for x in node.inputs}
+    outputs = tuple(dict.fromkeys(node for node in named if node not in read))
+    inputs = tuple(node for node in postorder(named) if isinstance(node.op, ops.Input))
+    graph = Graph(inputs, outputs, tuple(f"y{at}" for at in range(len(outputs))))
+
+    target, precision, math = _target("avx512"), DType.F32, "fast"
+    with contextlib.closing(Saturation(graph, rulebook)) as saturation:
+        for form in forms:
+            if form.head == "run":
+                names = list(map(as_text, form.arguments))
+                chosen = [r for name in names for r in rulebook.named(name)] if names else default
+                _run(saturation, rulebook.only(chosen).up_to(math).rules, target, precision)
+            elif form.head == "math":
+                math = as_text(form.exactly(1)[0])
+            elif form.head == "precision":
+                precision = Scope(language).constant(form.exactly(1)[0], "DType")[1]
+            elif form.head == "target":
+                target = _target(as_text(form.exactly(1)[0]))
+            elif form.head == "check":
+                if not holds(form, saturation, language):
+                    raise form.error(f"this check failed: {form}{diagnosis(saturation)}")
+            elif form.head == "fail":
+                check = as_form(form.exactly(1)[0], "a check")
+                if check.head != "check" or holds(check, saturation, language):
+                    raise form.error(f"this is not a check that fails: {check}")
+            elif form.head not in ("let", "case", "with"):  # see cases.py
+                raise form.error(f"{form.head} is not a command of rule tests")
+        return saturation.result({})
+
+
+def _run(saturation: Saturation, rules: Sequence[Rule], target: Target, precision: DType) -> None:
+    saturation.run(PHASES[0], rules)
+    for phase in PHASES[1:]:
+        saturation.run(phase, rules, target, precision)
+
+
+def _target(name: str) -> Target:
+    return resolve_target(_TARGETS.get(name, name))
+
+
+def holds(check: Form, saturation: Saturation, language: Language) -> bool:
+    query, scope, conditions = split_body(check.arguments, language)
+    guards = scope.guards(conditions)
+    context = dataclasses.replace(saturation.context, same=_Classes(saturation).same)
+    saturation.egraph.search_for([query])
+    for numbers in saturation.egraph.new_matches(_MAX_MATCHES).get(query) or ():
+        values = saturation.egraph.values(query, numbers)
+        match = [*values, *[None] * (scope.size - len(values)), context]
+        if all(guard.holds(match) for guard in guards):
+            return True
+    return False
+
+
+class _Classes:
+    """Finds the e-class of any node, term or not."""
+
+    def __init__(self, saturation: Saturation) -> None:
+        self._terms = saturation.terms
+        self._classes = dict(zip(self._terms.nodes, saturation.egraph.witnesses()))
+        self._by_enode = {self._enode(node): at for node, at in self._classes.items()}
+
+    def same(self, a: Node, b: Node) -> bool:
+        return a is b or self._find(a) == self._find(b) is not None
+
+    def _find(self, node: Node) -> int | None:
+        if node not in self._classes:
+            node = self._terms.with_same_value(node)
+        if node in self._classes:
+            return self._classes[node]
+        return self._by_enode.get(self._enode(node))
+
+    def _enode(self, node: Node) -> tuple[Op, tuple[int | None, ...]]:
+        return node.op, tuple(map(self._find, node.inputs))
+
+
+def diagnosis(saturation: Saturation) -> str:
+    lines = [""]
+    for name, rule in saturation.rules.items():
+        notes = [f"{count} refused by {guard}" for guard, count in rule.refusals.items()]
+        if rule.dropped:
+            notes.append(f"first type error: {rule.drop_reason}")
+        lines.append("; ".join([f"{name}: {rule.matches} applied", *notes]))
+    return "\n  ".join(lines)
+
+
+def with_globals(forms: Sequence[Form]) -> Language:
+    language, context = builtin_language().copy(), Context()
+    for name, make in ("input", _input), ("weight", _weight):
+        language.names[name] = (Function(("String", "String"), TENSOR, make),)
+    language.names["full"] = (Function(("f64", "String"), TENSOR, _full),)
+    for form in forms:
+        if form.head == "let":
+            label, expr = form.exactly(2)
+            if as_text(label) in language.names or not as_text(label).startswith("$"):
+                raise label.error(f"let needs a new name that begins with $, not {label}")
+            language.names[as_text(label)] = Global(*Scope(language).constant(expr, None, context))
+    return language
+
+
+def _tensors(language: Language) -> dict[str, Node]:
+    entries = language.names.items()
+    return {name: x.value for name, x in entries if isinstance(x, Global) and x.sort == TENSOR}
+
+
+def _input(name: str, type: str) -> Node:
+    return ops.Input(name, _tensor_type(type))()
+
+
+def _full(value: float, type: str) -> Node:
+    tensor = _tensor_type(type)
+    return ops.constant(np.full(tensor.extents, value), tensor.dtype)
+
+
+def _weight(name: str, type: str) -> Node:
+    return seeded_weight(name, _tensor_type(type))
+
+
+def seeded_weight(name: str, tensor: TensorType) -> Node:
+    """Values of either sign, away from 0 and 1, that depend only on the name."""
+    random = np.random.default_rng(zlib.crc32(name.encode()))
+    values: Array = random.uniform(2, 8, tensor.extents) / (8 if tensor.dtype.is_float else 1)
+    if tensor.dtype is DType.BOOL:
+        values = values > 5
+    elif tensor.dtype.is_float or tensor.dtype.is_signed:
+        values = values * random.choice([-1, 1], tensor.extents)
+    return ops.constant(np.asarray(values).astype(tensor.dtype.numpy))
+
+
+def _tensor_type(text: str) -> TensorType:
+    """Reads `f32[batch,3]`."""
+    if not (match := re.fullmatch(r"(\w+)\[([\w, ]*)\]", text)):
+        raise ValueError(text)
+    sizes = match[2].replace(",", " ").split()
+    return TensorType(
+        DType(match[1]), tuple(int(n) if n.isdigit() else dims.symbol(n) for n in sizes)
+    )

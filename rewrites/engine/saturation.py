@@ -1,0 +1,246 @@
+"""Runs the rules on a graph, phase by phase, until nothing is new or a budget is spent."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from satura.ir.dtypes import DType
+from satura.ir.errors import InvalidIRError
+from satura.ir.graph import Graph, Node
+from satura.ir.target import Target
+from satura.rewrites.engine.budget import DEFAULT_BUDGET, Budget
+from satura.rewrites.engine.collector import collector_paused
+from satura.rewrites.engine.egraph import EGraph, Numbers
+from satura.rewrites.engine.statistics import (
+    ILL_TYPED,
+    PhaseStatistics,
+    RuleStatistics,
+    Statistics,
+    Stop,
+)
+from satura.rewrites.engine.terms import ENTRIES, Application, Terms
+from satura.rewrites.helpers.registry import Context
+from satura.rewrites.language.expressions import UNDEFINED
+from satura.rewrites.language.patterns import Query
+from satura.rewrites.language.rule import PHASES, Outcome, Rule
+from satura.rewrites.language.rulebook import RuleBook
+
+#: A pattern may match this many times per node of the phase's allowance.
+_MATCHES_PER_NODE = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Saturated:
+    graph: Graph
+    #: The log may have grown since; only its first `len(witnesses)` terms belong here.
+    terms: Terms
+    #: The e-class of each term, named by the number of one of its terms.
+    witnesses: Sequence[int]
+    equation_count: int
+    row_count: int
+    #: The same for each body of an If or a Loop.
+    bodies: Mapping[Graph, Saturated]
+    #: Those of this graph and its bodies together.
+    statistics: Statistics
+    before_native: Saturated | None = None
+
+    @property
+    def portable(self) -> Saturated:
+        """The e-graph as it was before the native phases."""
+        return self.before_native or self
+
+    def class_of(self, node: Node) -> int:
+        return self.witnesses[self.terms.numbers[node]]
+
+
+@collector_paused()
+def saturate(
+    graph: Graph,
+    rulebook: RuleBook,
+    native: Target | None = None,
+    precision: str = "f32",
+    budget: Budget = DEFAULT_BUDGET,
+) -> Saturated:
+    """The e-graph of `graph`. Without a `native` target, only the first phase runs."""
+    bodies = {
+        body: saturate(body, rulebook, native, precision, budget)
+        for node in graph.nodes()
+        for body in bodies_of(node).values()
+    }
+    with contextlib.closing(Saturation(graph, rulebook, budget)) as saturation:
+        saturation.run(PHASES[0], rulebook.rules, later_phases=len(PHASES) - 1 if native else 0)
+        portable = saturation.result({graph: x.portable for graph, x in bodies.items()})
+        if native is None:
+            return portable
+        for done, phase in enumerate(PHASES[1:], start=2):
+            saturation.run(phase, rulebook.rules, native, DType(precision), len(PHASES) - done)
+        return dataclasses.replace(saturation.result(bodies), before_native=portable)
+
+
+def bodies_of(node: Node) -> dict[str, Graph]:
+    """The graphs that an If or a Loop holds, by the names of their fields."""
+    return {name: value for name, value in vars(node.op).items() if isinstance(value, Graph)}
+
+
+class Saturation:
+    """An e-graph at work. Use it, and close it, on the thread that made it."""
+
+    def __init__(self, graph: Graph, rulebook: RuleBook, budget: Budget = DEFAULT_BUDGET) -> None:
+        self.graph = graph
+        self.budget = budget
+        self.terms = Terms(graph)
+        self.egraph = EGraph(self.terms)
+        self.rules: dict[str, RuleStatistics] = {}
+        self._phases: list[PhaseStatistics] = []
+        #: When the clock ends the last phase, and the present one.
+        self._end = self._deadline = time.monotonic() + budget.seconds
+        self._applied: set[tuple[Rule, Numbers]] = set()
+
+        for row in rulebook.rows:
+            self.terms.add_row(row, None)
+        readers = Counter(
+            [*graph.outputs, *(x for node in graph.nodes() for x in set(node.inputs))]
+        )
+        self.context = Context(self.terms.constants, readers, self.terms.numbers, graph=graph)
+
+    def close(self) -> None:
+        self.egraph.close()
+
+    def run(
+        self,
+        phase: str,
+        rules: Sequence[Rule],
+        target: Target | None = None,
+        precision: DType | None = None,
+        later_phases: int = 0,
+    ) -> None:
+        """Runs those of `rules` that belong to `phase`, and leaves time for the later phases."""
+        self.context = dataclasses.replace(self.context, target=target, precision=precision)
+        start = time.monotonic()
+        self._deadline = start + (self._end - start) / (1 + later_phases)
+        # Where two rules find the same thing, the first has the credit, and that is the user's.
+        ordered = sorted(rules, key=lambda rule: rule.is_builtin)
+        iterations, stop = self._iterate([rule for rule in ordered if phase in rule.phases])
+        seconds = time.monotonic() - start
+        self._phases.append(PhaseStatistics(phase, iterations, stop, seconds))
+
+    def result(self, bodies: Mapping[Graph, Saturated]) -> Saturated:
+        terms, witnesses = self.terms, self.egraph.witnesses()
+        enodes = {
+            (node.op, *[witnesses[terms.numbers[x]] for x in node.inputs]) for node in terms.nodes
+        }
+        own = Statistics(len(enodes), len(set(witnesses)), tuple(self._phases), self.rules)
+        statistics = Statistics.total([own, *(body.statistics for body in bodies.values())])
+        counts = len(terms.equations), len(terms.rows)
+        return Saturated(self.graph, terms, witnesses, *counts, bodies, statistics)
+
+    def _iterate(self, rules: list[Rule]) -> tuple[int, Stop]:
+        terms = self.terms
+        allowance = self.budget.nodes_for(len(terms.nodes))
+        ceiling = self._size() + allowance
+        seen: dict[Query, set[Numbers]] = {}
+        spent: Counter[Rule] = Counter()
+        stop: Stop = "saturated"
+        self.egraph.search_for(rule.query for rule in rules)
+        for iteration in range(1, self.budget.iterations + 1):
+            before = self._size(), len(terms.equations)
+            matches = self._unseen_matches(seen, _MATCHES_PER_NODE * max(allowance, 1000))
+            for rule in [rule for rule in rules if rule.query in matches]:
+                # A rule may take half of what the others have left, so none can starve the rest.
+                size = self._size()
+                share = (ceiling - size + spent[rule]) // 2 - spent[rule]
+                is_within_limits = self._apply_all(rule, matches[rule.query], size + share)
+                spent[rule] += self._size() - size
+                if time.monotonic() > self._deadline:
+                    return iteration, "time limit"
+                if not is_within_limits:
+                    stop, self.rules[rule.name].exhausted = "node limit", True
+                    rules.remove(rule)
+            if None in matches.values():
+                self.egraph.search_for(rule.query for rule in rules)
+            elif before == (self._size(), len(terms.equations)):
+                return iteration, stop
+        return self.budget.iterations, "iteration limit"
+
+    def _unseen_matches(
+        self, seen: dict[Query, set[Numbers]], limit: int
+    ) -> dict[Query, dict[Numbers, list[Any]] | None]:
+        """Each query's new matches with their values, or None once it has matched too often."""
+        result: dict[Query, dict[Numbers, list[Any]] | None] = {}
+        for query, matches in self.egraph.new_matches(limit).items():
+            known = seen.setdefault(query, set())
+            if matches is None or len(known) > limit:
+                result[query] = None
+            else:
+                result[query] = {m: self.egraph.values(query, m) for m in matches if m not in known}
+                known.update(matches)
+        return result
+
+    def _apply_all(
+        self, rule: Rule, matches: Mapping[Numbers, list[Any]] | None, ceiling: int
+    ) -> bool:
+        """Applies `rule` to each match, and tells whether that stayed within its limits."""
+        statistics = self.rules.setdefault(rule.name, RuleStatistics())
+        for numbers, values in (matches or {}).items():
+            if (rule, numbers) in self._applied:
+                continue
+            statistics.candidates += 1
+            application = Application(rule, values)
+            outcome = self._outcome(application, statistics)
+            if isinstance(outcome, str):
+                statistics.refusals[outcome] += 1
+                self.terms.refusals.setdefault(rule, []).append((application, outcome))
+                continue
+            if self._size() >= ceiling or time.monotonic() > self._deadline:
+                return False
+            statistics.matches += 1
+            self._applied.add((rule, numbers))
+            self._commit(outcome, application)
+        return matches is not None
+
+    def _outcome(self, application: Application, statistics: RuleStatistics) -> Outcome | str:
+        """What a match asks for, or why it is refused."""
+        rule = application.rule
+        match = rule.match(application.values, self.context)
+        if guard := rule.failing_guard(match):
+            return guard.text
+        try:
+            outcome = rule.outcome(match)
+            self._check(outcome)
+        except UNDEFINED:
+            return "a function in its result that has no value"
+        except InvalidIRError as error:
+            statistics.dropped += 1
+            statistics.drop_reason = statistics.drop_reason or str(error)
+            return ILL_TYPED
+        return outcome
+
+    def _check(self, outcome: Outcome) -> None:
+        is_fused = self.terms.is_fused
+        for left, right in outcome.unions:
+            if left.type != right.type:
+                raise InvalidIRError(f"{left.type} cannot equal {right.type}")
+            if is_fused(left) != is_fused(right):
+                raise InvalidIRError("a value inside a kernel cannot equal a stored one")
+            for side in left, right:
+                if isinstance(side.op, ENTRIES) and is_fused(side.inputs[0]):
+                    raise InvalidIRError(f"{side.op.name} takes a stored value")
+
+    def _commit(self, outcome: Outcome, application: Application) -> None:
+        self.terms.applications.setdefault(application.rule, []).append(application)
+        for left, right in outcome.unions:
+            self.terms.equate(left, right, application)
+        for row in outcome.rows:
+            self.terms.add_row(row, application)
+        for node in outcome.terms:
+            if node not in self.terms.numbers:
+                self.terms.requests.append((self.terms.add(node), application))
+
+    def _size(self) -> int:
+        return len(self.terms.nodes) + len(self.terms.rows)

@@ -1,0 +1,1 @@
+"""Tells rule authors what the rules did to a model, and why."""

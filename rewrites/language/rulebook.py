@@ -1,0 +1,241 @@
+"""Finds and loads rule files, and selects the rules that a job may use."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from satura.ir.errors import OptionError, RuleError
+from satura.rewrites.helpers.registry import TENSOR
+from satura.rewrites.language.declarations import (
+    FOLDER,
+    Global,
+    Language,
+    Relation,
+    native_language,
+    public_language,
+    suggestion,
+)
+from satura.rewrites.language.expressions import Scope
+from satura.rewrites.language.rule import (
+    MATH_LEVELS,
+    RULE_COMMANDS,
+    SETS,
+    Row,
+    Rule,
+    RuleFile,
+    read_rules,
+)
+from satura.rewrites.language.syntax import Form, Source, as_form, as_text, parse, read_file
+
+MAX_EXTRA_RULES = 2000
+MAX_EXTRA_FILES = 256
+
+BUILTIN_FOLDER = FOLDER.parent / "rules"
+
+
+@dataclass(frozen=True)
+class RuleInfo:
+    """One line of `satura rules list`."""
+
+    name: str
+    set: str
+    topic: str
+    math: str
+    enabled: bool
+    is_builtin: bool
+    file: str
+    line: int
+    comment: str
+
+
+@dataclass(frozen=True, eq=False)
+class RuleBook:
+    #: The rules that will run.
+    rules: tuple[Rule, ...]
+    #: Every rule that was loaded, including those that `disable` or `math` rules out.
+    loaded: tuple[Rule, ...]
+    #: The rows that the files state.
+    rows: tuple[Row, ...]
+    math: str = "fast"
+
+    def named(self, name: str) -> list[Rule]:
+        """The loaded rules of a set, a topic (with or without its set) or a rule's name."""
+        found = [rule for rule in self.loaded if name in _names(rule)]
+        if not found and name not in SETS:
+            known = {other for rule in self.loaded for other in _names(rule)}
+            hint = suggestion(name, known) or "; `satura rules list` shows them"
+            raise OptionError(f"there is no rule, topic or set {name!r}{hint}")
+        return found
+
+    def without(self, *names: str) -> RuleBook:
+        excluded = {rule for name in names for rule in self.named(name)}
+        return self.only(set(self.rules) - excluded)
+
+    def only(self, rules: Iterable[Rule]) -> RuleBook:
+        """This book with those of its running rules that are among `rules`."""
+        kept = set(rules)
+        return dataclasses.replace(self, rules=tuple(r for r in self.rules if r in kept))
+
+    def up_to(self, math: str) -> RuleBook:
+        if math not in MATH_LEVELS:
+            raise OptionError(f"math must be one of {', '.join(MATH_LEVELS)}, not {math!r}")
+        book = dataclasses.replace(self, math=math)
+        return book.only(filter(book.allows, self.rules))
+
+    def allows(self, rule: Rule) -> bool:
+        """Whether this book's math level is high enough for `rule`."""
+        return MATH_LEVELS.index(rule.math) <= MATH_LEVELS.index(self.math)
+
+
+def load_rules(
+    extra: Iterable[str | os.PathLike[str] | Source] = (),
+    disable: Iterable[str] = (),
+    math: str = "relaxed",
+) -> RuleBook:
+    """The built-in rules and those of `extra` files and folders, less those ruled out."""
+    book = _builtin()[0]
+    if files := read_rule_files(extra):
+        sources = [(file, RuleFile("algebra", Path(file.name).stem, False)) for file in files]
+        added = read_book(sources, public_language().copy())
+        if len(added.rules) > MAX_EXTRA_RULES:
+            raise RuleError(f"at most {MAX_EXTRA_RULES} extra rules can be loaded")
+        # Users' names win, so that a new built-in rule can never break their files.
+        taken = {rule.name for rule in added.rules}
+        rules = (*(_qualified(r) if r.name in taken else r for r in book.rules), *added.rules)
+        book = RuleBook(rules, rules, book.rows + added.rows)
+    return book.up_to(math).without(*disable)
+
+
+def read_rule_files(extra: Iterable[str | os.PathLike[str] | Source]) -> list[Source]:
+    """The text of `extra` files and folders. Text that was read before comes first, as it is."""
+    given = list(extra)
+    paths = _extra_files(x for x in given if not isinstance(x, Source))
+    return [*(x for x in given if isinstance(x, Source)), *map(read_file, paths)]
+
+
+def list_rules(book: RuleBook) -> list[RuleInfo]:
+    enabled = set(book.rules)
+    return [
+        RuleInfo(
+            r.name, r.set, r.topic, r.math, r in enabled, r.is_builtin, r.file, r.line, r.comment
+        )
+        for r in book.loaded
+    ]
+
+
+def builtin_language() -> Language:
+    """The language with the relations and named values of the built-in rule files."""
+    return _builtin()[1]
+
+
+def read_book(sources: Sequence[tuple[Source, RuleFile]], language: Language) -> RuleBook:
+    """The rules of files that share their declarations, which are added to `language`."""
+    files = [(parse(source), file) for source, file in sources]
+    for forms, _ in files:
+        for form in forms:
+            _declare(form, language)
+    rules: list[Rule] = []
+    rows = []
+    for forms, file in files:
+        own_sets = frozenset(as_text(f.exactly(1)[0]) for f in forms if f.head == "ruleset")
+        file = dataclasses.replace(file, own_sets=own_sets)
+        for form in forms:
+            if form.head in RULE_COMMANDS:
+                rules += read_rules(form, file, language)
+            elif form.head not in ("relation", "let", "ruleset"):
+                rows.append(_row(form, language))
+    unique = _with_unique_names(tuple(rules))
+    return RuleBook(unique, unique, tuple(rows))
+
+
+@functools.cache
+def _builtin() -> tuple[RuleBook, Language]:
+    sources = [
+        (read_file(path, f"{name}/{path.name}"), RuleFile(name, path.stem, True))
+        for name in SETS
+        for path in sorted((BUILTIN_FOLDER / name).glob("*.egg"))
+    ]
+    language = native_language().copy()
+    return read_book(sources, language), language
+
+
+def _extra_files(extra: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """Each file once. A built-in file is loaded already."""
+    found: dict[Path, Path] = {}
+    for path in map(Path, extra):
+        for file in _rule_files_under(path) if path.is_dir() else [path]:
+            found.setdefault(file.resolve(), file)
+    files = [file for real, file in found.items() if not _is_builtin(real)]
+    if len(files) > MAX_EXTRA_FILES:
+        raise RuleError(f"at most {MAX_EXTRA_FILES} rule files can be loaded, not {len(files)}")
+    return files
+
+
+def _is_builtin(path: Path) -> bool:
+    return path.is_file() and path.parent.parent == BUILTIN_FOLDER.resolve()
+
+
+def _rule_files_under(folder: Path) -> list[Path]:
+    # Hidden names are editors' leftovers, or the second view that a Kubernetes volume has.
+    return [
+        path
+        for path in sorted(folder.rglob("*.egg"))
+        if path.is_file() and not any(x.startswith(".") for x in path.relative_to(folder).parts)
+    ]
+
+
+def _declare(form: Form, language: Language) -> None:
+    if form.head not in ("relation", "let"):
+        return
+    first, second = form.exactly(2)
+    name = as_text(first)
+    if name in language.names:
+        raise first.error(f"{name} is already defined")
+    if form.head == "relation":
+        language.names[name] = Relation(name, language.sorts_of(as_form(second, "sorts")))
+        return
+    sort, value = Scope(language).constant(second)
+    if sort == TENSOR or not name.startswith("$"):
+        raise form.error("a named value begins with $, and is not a tensor")
+    language.names[name] = Global(sort, value)
+
+
+def _row(form: Form, language: Language) -> Row:
+    relation = language.names.get(form.head)
+    if not isinstance(relation, Relation) or TENSOR in relation.parameters:
+        raise form.error(
+            f"{form.head or 'this'} is not allowed in a rule file, which holds only rewrite, "
+            "birewrite, rule, relation, let, and rows of its relations"
+        )
+    pairs = zip(form.exactly(len(relation.parameters)), relation.parameters)
+    return Row(relation, tuple(Scope(language).constant(x, sort)[1] for x, sort in pairs))
+
+
+def _with_unique_names(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+    """Refuses a name that was written twice, and numbers the names made up for unnamed rules."""
+    named: dict[str, Rule] = {}
+    for rule in rules:
+        name, count = rule.name, 1
+        if name in named and any(str(item) == ":name" for item in rule.form.arguments[2:]):
+            raise rule.form.error(f"the name {name!r} is taken, at {named[name].form.location}")
+        while name in named:
+            count += 1
+            name = f"{rule.name}#{count}"
+        named[name] = rule if count == 1 else dataclasses.replace(rule, name=name)
+    return tuple(named.values())
+
+
+def _qualified(rule: Rule) -> Rule:
+    return dataclasses.replace(rule, name=f"{rule.set}/{rule.name}")
+
+
+def _names(rule: Rule) -> tuple[str, ...]:
+    """Every name that selects `rule`. Recognition counts as fusion: it makes one node of many."""
+    family = "fusion" if rule.set == "recognition" else rule.set
+    written = rule.name.removesuffix("-reversed") if rule.form.head == "birewrite" else rule.name
+    return rule.name, written, rule.topic, f"{rule.set}/{rule.topic}", rule.set, family

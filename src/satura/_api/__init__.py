@@ -1,0 +1,1 @@
+"""The public API: `optimize`, its options, results, sessions and the saved folder."""

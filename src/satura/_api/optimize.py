@@ -1,0 +1,173 @@
+"""`satura.optimize`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from satura import codegen, runtime
+from satura._api import folder as layout
+from satura._api.options import Options
+from satura._api.request import request_for
+from satura._api.result import Result
+from satura._driver.driver import Driver
+from satura._driver.execution.specializer import Specializer
+from satura._driver.job import Job
+from satura._driver.native_form import NativeForm
+from satura._driver.pipeline import run_pipeline
+from satura._driver.progress import Progress, Stage
+from satura._report.artifacts import readable_artifacts
+from satura._report.summary import make_report
+from satura.ir.errors import OptionError
+from satura.ir.interface import Feeds, Interface
+from satura.ir.target import Target
+from satura.onnx_io import Limits, Model, save_model
+from satura.onnx_io.interface import interface_of
+from satura.onnx_io.loader import ModelSource
+from satura.runtime.program import NativeProgram
+
+PathLike = str | os.PathLike[str]
+
+
+def optimize(
+    model: ModelSource,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    target: PathLike = "host",
+    math: Literal["strict", "relaxed", "fast"] = "relaxed",
+    precision: Literal["f32", "bf16"] = "f32",
+    rules: PathLike | Iterable[PathLike] = (),
+    disable: str | Iterable[str] = (),
+    fallback: bool = True,
+    native: bool = True,
+    verify: bool = True,
+    *,
+    tolerance: float | None = None,
+    sample_inputs: Feeds | Sequence[Feeds] | None = None,
+    sample_shapes: Mapping[str, Sequence[int]] | None = None,
+    external_data: bool = False,
+    max_iterations: int | None = None,
+    max_enodes: int | None = None,
+    max_seconds: float | None = None,
+    tune: bool = False,
+    limits: Limits | None = None,
+    progress: Progress | None = None,
+    dump: PathLike | None = None,
+) -> Result:
+    """Optimizes an ONNX model into a portable model and native code, and verifies both.
+
+    Args:
+        model: A path, bytes or an `onnx.ModelProto`. It is never modified.
+        shapes: Fixes the dynamic dimensions of the named inputs.
+        target: "host", the name of a preset, or a target file.
+        math: How far rules may change floating-point results.
+        precision: "bf16" lets native code multiply matrices in bfloat16.
+        rules: Extra `.egg` files, or folders of them.
+        disable: Names of rules or rule sets to leave out.
+        fallback: If false, an operator with no native code is an error.
+        native: If false, only the portable model is made.
+        verify: Whether to compare the results with the original model.
+        tolerance: The largest error that verification accepts.
+        sample_inputs: Inputs to verify with, in place of generated ones.
+        sample_shapes: Shapes for the generated inputs. The dimensions stay dynamic.
+        external_data: Whether `save` puts the weights in `model.onnx.data` even under 2 GB.
+        max_iterations: The most iterations of each phase of saturation.
+        max_enodes: The most terms that each phase may add to the e-graph.
+        max_seconds: The backstop on the clock, for saturation and for extraction each.
+        tune: Whether to time the best few schedules of each kernel on this machine.
+        limits: Bounds on the model's nodes, nesting and folded constants.
+        progress: Called with the name of each stage as it starts.
+        dump: A folder that gets the text of each stage as it ends.
+
+    Raises:
+        satura.Error: A subclass, whose message names the cause and what to change.
+    """
+    options = Options.parse(
+        {
+            "shapes": shapes,
+            "target": target,
+            "math": math,
+            "precision": precision,
+            "rules": rules,
+            "disable": disable,
+            "fallback": fallback,
+            "native": native,
+            "verify": verify,
+            "tolerance": tolerance,
+            "sample_shapes": sample_shapes,
+            "external_data": external_data,
+            "max_iterations": max_iterations,
+            "max_enodes": max_enodes,
+            "max_seconds": max_seconds,
+            "tune": tune,
+        }
+    )
+    driver = Driver(progress, None if dump is None else Path(dump))
+    job = run_pipeline(model, request_for(options, _as_samples(sample_inputs), limits), driver)
+    with driver.stopwatch.stage(Stage.REPORT):
+        report = make_report(job, options.model_dump(mode="json"), driver.stopwatch.seconds)
+    driver.detach()
+    return Result(
+        report.model_dump(mode="json"), _Optimized(job, external_data=options.external_data)
+    )
+
+
+def _as_samples(given: Feeds | Sequence[Feeds] | None) -> Sequence[Feeds]:
+    if given is None or isinstance(given, Mapping):
+        return [] if given is None else [given]
+    if not isinstance(given, list | tuple):
+        raise OptionError("sample_inputs must be a dict of arrays by name, or a list of such dicts")
+    return given
+
+
+class _Optimized:
+    """The contents of a result that is still in memory."""
+
+    def __init__(self, job: Job, external_data: bool) -> None:
+        self._job, self._external_data = job, external_data
+
+    @cached_property
+    def interface(self) -> Interface:
+        return interface_of(self.portable_model())
+
+    @property
+    def target(self) -> Target | None:
+        return self._job.recipe.target if self._job.native else None
+
+    def portable_model(self) -> Model:
+        return self._job.portable.build.model
+
+    def whole_program(self) -> NativeProgram | None:
+        native = self._job.native
+        return native.whole.compiled if native and native.whole else None
+
+    def specializer(self) -> Specializer:
+        return self._form.specializer
+
+    @cached_property
+    def _form(self) -> NativeForm:
+        """The code for the samples of a dynamic model suits no real shape, so that starts anew."""
+        job = self._job
+        assert job.native
+        if job.interface.is_static:
+            return job.native.form
+        return NativeForm(job.model, job.shapes, job.recipe, Driver())
+
+    def write(self, folder: Path, report: dict[str, Any]) -> list[str]:
+        job = self._job
+        model_files = save_model(self.portable_model(), folder / layout.MODEL, self._external_data)
+        names = list(model_files)
+        if whole := self.whole_program():
+            names += runtime.save_native(folder, whole.code, whole.weights)
+            names += codegen.write_standalone(folder, whole.code)
+        for name, text in {
+            layout.REPORT: layout.json_text(report),
+            **readable_artifacts(job, report, [*names, layout.REPORT, layout.MANIFEST]),
+        }.items():
+            (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+            names.append(name)
+        recipe = job.recipe.to_json() if job.native else None
+        layout.write_manifest(folder, names, model_files, self.interface, recipe, bool(whole))
+        return [*names, layout.MANIFEST]

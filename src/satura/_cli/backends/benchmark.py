@@ -1,0 +1,135 @@
+"""Times a result: whole runs, and each kernel beside its prediction and its roofline."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from satura._api.result import Result, contents_of
+from satura._driver.execution.specializer import Trace
+from satura._driver.stages import NativeBuild
+from satura._verify.samples import Sampler, Shapes
+from satura.ir.dtypes import Array
+from satura.ir.errors import InputError
+from satura.ir.interface import Feeds
+from satura.ir.loops.program import Work
+from satura.ir.native import CallSite
+from satura.ir.target import Target, host
+from satura.onnx_io import import_graph
+from satura.runtime.program import NativeProgram
+
+T = TypeVar("T")
+
+_LEAST_RUNS, _MOST_RUNS = 3, 10_000
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """All the calls of one kernel in a run. Times are microseconds."""
+
+    kernel: str
+    calls: int
+    origins: tuple[str, ...]
+    measured: float
+    predicted: float
+    #: The time that the target's peak rate of arithmetic, or its bandwidth, allows.
+    roofline: float
+    flops: int
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    threads: int
+    runs: int
+    #: Of `Session.run`, in microseconds.
+    median: float
+    fastest: float
+    #: The slowest first.
+    kernels: tuple[KernelTime, ...]
+
+
+def sample_feeds(result: Result, shapes: Shapes | None) -> Feeds:
+    """Seeded inputs that are legal for the model. `shapes` must settle its dynamic dimensions."""
+    contents = contents_of(result)
+    model, interface = contents.portable_model(), contents.interface
+    for value in interface.inputs:
+        if value.dtype is None:
+            raise InputError(f"no sample can be drawn for {value.name!r} ({value.type})")
+        if not value.is_static and not shapes:
+            raise InputError(f"input {value.name!r} is {value}; give its shape or your own inputs")
+    sampler = Sampler(interface, import_graph(model), {}, shapes or {})
+    return sampler.sample(sampler.candidates()[0]).feeds
+
+
+def benchmark(result: Result, feeds: Feeds, threads: int | None, seconds: float) -> Benchmark:
+    """Half of `seconds` goes to whole runs, and half to runs that time each kernel."""
+    threads = threads or host.usable_cores()
+    session = result.session(threads)
+    session.run(None, feeds)  # compiles what is left to compile, and warms the caches
+
+    def timed_run() -> float:
+        start = time.perf_counter()
+        session.run(None, feeds)
+        return (time.perf_counter() - start) * 1e6
+
+    times = _repeat(timed_run, seconds / 2)
+    programs = _programs(result, feeds, threads)
+    calls: dict[tuple[NativeProgram, str], list[tuple[CallSite, float]]] = defaultdict(list)
+    for program, inputs in programs:
+        profile = partial(program.executable(threads).profile, inputs)
+        profiles = _repeat(profile, seconds / 2 / len(programs))
+        for site, samples in zip(program.code.calls, zip(*profiles)):
+            calls[program, site.kernel].append((site, statistics.median(samples)))
+    kernels = [_total(sites, key[0].code.target, threads) for key, sites in calls.items()]
+    kernels.sort(key=lambda kernel: -kernel.measured)
+    return Benchmark(threads, len(times), statistics.median(times), min(times), tuple(kernels))
+
+
+def _programs(
+    result: Result, feeds: Feeds, threads: int
+) -> list[tuple[NativeProgram, Sequence[Array]]]:
+    """The programs that one run goes through, each with its inputs."""
+    contents = contents_of(result)
+    feeds = contents.interface.accept(feeds)
+    whole = contents.whole_program()
+    if whole and len(feeds) == len(whole.code.inputs):
+        return [(whole, list(feeds.values()))]
+    trace: Trace = []
+    contents.specializer().run(feeds, threads, trace)
+    return [(build.compiled, inputs) for build, inputs in trace if isinstance(build, NativeBuild)]
+
+
+def _repeat(action: Callable[[], T], seconds: float) -> list[T]:
+    results: list[T] = []
+    end = time.perf_counter() + seconds
+    while len(results) < _LEAST_RUNS or (time.perf_counter() < end and len(results) < _MOST_RUNS):
+        results.append(action())
+    return results
+
+
+def _total(sites: list[tuple[CallSite, float]], target: Target, threads: int) -> KernelTime:
+    return KernelTime(
+        kernel=sites[0][0].kernel,
+        calls=len(sites),
+        origins=tuple(dict.fromkeys(name for site, _ in sites for name in site.origins)),
+        measured=sum(measured for _, measured in sites),
+        predicted=sum(site.work.microseconds for site, _ in sites),
+        roofline=sum(_roofline(site.work, target, threads) for site, _ in sites),
+        flops=sum(site.work.flops for site, _ in sites),
+    )
+
+
+def _roofline(work: Work, target: Target, threads: int) -> float:
+    """The bandwidth is that of the nearest cache that can hold what the kernel touches."""
+    if work.bytes <= threads * target.l2_bytes:
+        bandwidth = threads * target.l2_bandwidth
+    elif work.bytes <= target.l3_bytes:
+        bandwidth = threads * target.l3_bandwidth
+    else:
+        bandwidth = target.memory_bandwidth
+    return max(work.flops / (threads * target.gflops), work.bytes / bandwidth) / 1e3

@@ -1,0 +1,125 @@
+"""What rule authors ask of the compiler. Their rules run in a child process, as in any job."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from satura._api.options import Options
+from satura._api.request import request_for
+from satura._driver.isolation import ChildDied, call_in_child
+from satura._driver.recipe import Recipe
+from satura._driver.search import contained, saturate_by
+from satura._driver.stages import without_onnx_spellings
+from satura.ir.cost import CostModel
+from satura.ir.errors import RuleError
+from satura.ir.graph import Graph
+from satura.lowering import NativeCost
+from satura.onnx_io import PortableCost, import_graph, input_types, load_model
+from satura.onnx_io.interface import interface_of
+from satura.onnx_io.loader import ModelSource
+from satura.onnx_io.obstacles import first_obstacles
+from satura.rewrites import Explainer, RuleBook, load_rules, neighbourhood
+from satura.rewrites.checking import Verdict, check_rules
+from satura.rewrites.explain.explanation import RuleExplanation
+from satura.rewrites.explain.neighbourhood import EClass
+from satura.rewrites.language.rule import Rule
+from satura.rewrites.language.rulebook import BUILTIN_FOLDER
+
+T = TypeVar("T")
+
+_BUILTIN = BUILTIN_FOLDER.resolve()
+_CHECK_SECONDS = 60
+_CHECK_SECONDS_PER_RULE = 5
+
+
+@dataclass(frozen=True)
+class Explanation:
+    #: Whether it is about native code. Only a model that is one program can be explained so.
+    is_native: bool
+    rules: list[RuleExplanation]
+    extra_rules: list[str]
+
+
+def explain(
+    source: ModelSource, options: Options, rule: str | None, node: str | None
+) -> Explanation:
+    """Every rule, or those that `rule` names, or those that matched at the ONNX node `node`."""
+    return _ask(source, options, partial(_explain, rule, node))
+
+
+def egraph_around(source: ModelSource, options: Options, node: str) -> list[EClass]:
+    return _ask(source, options, partial(_around, node))
+
+
+def _explain(rule: str | None, node: str | None, explainer: Explainer, native: bool) -> Explanation:
+    if rule is not None:
+        found = explainer.rules(rule, node)
+    else:
+        found = explainer.overview() if node is None else explainer.node(node)
+    extra = [x.name for x in explainer.rulebook.loaded if not x.is_builtin]
+    return Explanation(native, found, extra)
+
+
+def _around(node: str, explainer: Explainer, native: bool) -> list[EClass]:
+    return neighbourhood(explainer, node)
+
+
+def _ask(source: ModelSource, options: Options, question: Callable[[Explainer, bool], T]) -> T:
+    recipe, model = request_for(options).recipe, load_model(source)
+    graph = import_graph(model, options.shapes, model.defaults)
+    is_static = interface_of(model, input_types(model, options.shapes)).is_static
+    cost_model: CostModel
+    if native := options.native and is_static and not first_obstacles(graph):
+        graph, cost_model = without_onnx_spellings(graph), NativeCost(recipe.target)
+    else:
+        graph, cost_model = (
+            import_graph(model, options.shapes, for_export=True),
+            PortableCost(model),
+        )
+    try:
+        return contained(_answer, graph, cost_model, native, question, recipe=recipe)
+    except ChildDied as death:
+        raise RuleError(f"an extra rule {death}; `satura optimize` finds out which") from None
+
+
+def _answer(
+    graph: Graph,
+    cost_model: CostModel,
+    native: bool,
+    question: Callable[[Explainer, bool], T],
+    recipe: Recipe,
+) -> T:
+    saturated = saturate_by(recipe, graph, native)
+    return question(Explainer(saturated, recipe.rulebook, cost_model, recipe.budget), native)
+
+
+def check_files(files: Sequence[Path], examples: Sequence[Path], seed: int) -> list[Verdict]:
+    """A verdict on each rule of `files`, or on each built-in rule if there is no file."""
+    count = len(_rules_in(load_rules(files, math="fast"), files))
+    if not count:
+        raise RuleError(f"there is no rule in {', '.join(map(str, files))}")
+    try:
+        seconds = _CHECK_SECONDS + _CHECK_SECONDS_PER_RULE * count
+        return call_in_child(_check, files, examples, seed, seconds=seconds)
+    except ChildDied as death:
+        raise RuleError(f"checking the rules {death}") from None
+
+
+def _check(files: Sequence[Path], examples: Sequence[Path], seed: int) -> list[Verdict]:
+    book = load_rules(files, math="fast")
+    return check_rules(book, _rules_in(book, files), examples, seed)
+
+
+def _rules_in(book: RuleBook, files: Sequence[Path]) -> list[Rule]:
+    """The files may be built-in ones, which are known by their set and their name."""
+    found = (x for path in files for x in (path.rglob("*.egg") if path.is_dir() else [path]))
+    builtin = {
+        f"{x.parent.name}/{x.name}" for x in map(Path.resolve, found) if _BUILTIN in x.parents
+    }
+    return [
+        rule for rule in book.loaded if not files or not rule.is_builtin or rule.file in builtin
+    ]

@@ -1,0 +1,1 @@
+"""Connects the stages. Start at `pipeline.py`."""

@@ -1,0 +1,77 @@
+"""Makes a form again and again, each time without a rule that broke it, until it passes."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
+
+from satura._driver.bisection import find_guilty
+from satura._driver.recipe import Recipe
+from satura._driver.search import Rewritten
+from satura._verify.verdicts import Check, RejectedRule
+from satura.ir.errors import VerificationError
+
+_log = logging.getLogger("satura")
+
+#: More false rules than this point to something other than the rules.
+_MOST_REJECTED = 16
+
+
+class Candidate(Protocol):
+    @property
+    def check(self) -> Check: ...
+
+    @property
+    def searches(self) -> Sequence[Rewritten]: ...
+
+    @property
+    def crashed_rules(self) -> Sequence[RejectedRule]:
+        """The rules that killed a child process while this was made, and were left out."""
+
+
+C = TypeVar("C", bound=Candidate)
+
+
+def without_false_rules(
+    subject: str, make: Callable[[Recipe], C], recipe: Recipe
+) -> tuple[C, Recipe, tuple[RejectedRule, ...]]:
+    """A form that does not fail its check, the recipe that made it, and the rules left out."""
+    rejected: list[RejectedRule] = []
+
+    def reject(entry: RejectedRule) -> Recipe:
+        _log.warning("rule %s is left out: %s", entry.rule, entry.reason)
+        rejected.append(entry)
+        return recipe.without([entry.rule])
+
+    while True:
+        candidate = make(recipe)
+        for entry in candidate.crashed_rules:
+            recipe = reject(entry)
+        if candidate.check.passed is not False:
+            return candidate, recipe, tuple(rejected)
+        failure = f"the {subject} differs from the original model: {candidate.check.reason}"
+        guilty = _blame(candidate, make, recipe) if len(rejected) < _MOST_REJECTED else None
+        if guilty is None:
+            raise VerificationError(
+                f"{failure}. Leaving out rules does not cure it. If the model is sensitive to "
+                "rounding or the sample is not valid for it, give your own sample inputs or a "
+                "larger tolerance"
+            )
+        recipe = reject(RejectedRule(rule=guilty, reason=f"with it, {failure}"))
+
+
+def _blame(failed: C, make: Callable[[Recipe], C], recipe: Recipe) -> str | None:
+    """Tries the likeliest circle of suspects first. Extra rules come last within each."""
+
+    def fails_without(names: Sequence[str]) -> bool:
+        return make(recipe.without(names)).check.passed is False
+
+    enabled = [rule.name for rule in recipe.rulebook.rules]
+    used = {name for search in failed.searches for name in search.extraction.rules_used}
+    circles = (
+        [name for name in recipe.extra_rules if name in used],
+        [name for name in enabled if name in used],
+        enabled,
+    )
+    return next(filter(None, (find_guilty(names, fails_without) for names in circles)), None)

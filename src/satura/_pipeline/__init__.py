@@ -1,1 +1,0 @@
-"""Connects the stages: optimizing, verifying, running and saving a model."""

@@ -1,0 +1,127 @@
+"""The schema of `report.json`. `Result.report` is a `Report` as plain JSON data."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from satura._verify.verdicts import RejectedRule, Verification
+
+REPORT_VERSION = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Value(Record):
+    """An input or an output."""
+
+    name: str
+    type: str
+    """As ONNX Runtime spells it, such as `tensor(float)`."""
+    shape: list[int | str | None] | None
+    """Null when the rank is unknown."""
+
+
+class Fallback(Record):
+    """A node that runs in ONNX Runtime."""
+
+    node: str
+    op_type: str
+    reason: str
+
+
+class RuleUse(Record):
+    matches: int
+    used: bool
+    """Whether the portable model or the native code relies on the rule."""
+    file: str | None = None
+    """The name of the file, for a rule that is not built in. Such a rule is always listed."""
+
+
+class ModelSummary(Record):
+    nodes: int
+    """The number of nodes other than Constant, with those of subgraphs."""
+    operators: dict[str, int]
+    weight_bytes: int
+    cost: float | None
+    """Predicted microseconds in an ONNX runtime."""
+
+
+class Search(Record):
+    """One saturation and the extraction that followed it."""
+
+    nodes: int
+    classes: int
+    iterations: int
+    stopped: str
+    """Why saturation stopped."""
+    extraction: str
+    """What found the result, and why it stopped."""
+    gap: float | None
+    """How far the result's cost may be above the optimum, as a fraction."""
+
+
+class KernelCall(Record):
+    kernel: str
+    origins: list[str]
+    """The ONNX nodes that it computes."""
+    microseconds: float
+    """As predicted."""
+    flops: int
+    bytes: int
+
+
+class Native(Record):
+    target: str
+    standalone: bool
+    """Whether the whole model is one compiled program for fixed shapes."""
+    shapes: dict[str, list[int]] | None = None
+    """The input shapes that the figures below are for; null if nothing is compiled yet."""
+    cost_before: float | None = None
+    """Predicted microseconds with no rule applied."""
+    cost_after: float | None = None
+    peak_memory_bytes: int | None = None
+    """The arena: what a call needs besides its inputs, outputs and weights."""
+    weight_bytes: int | None = None
+    calls: list[KernelCall] = []
+
+
+class Fusion(Record):
+    """Operators that run as one kernel."""
+
+    nodes: list[str]
+    operators: list[str]
+
+
+class Missed(Record):
+    """An optimization that was left on the table."""
+
+    kind: Literal["fusion", "layout", "broadcast", "fallback", "budget"]
+    nodes: list[str]
+    message: str
+
+
+class Report(Record):
+    version: int = REPORT_VERSION
+    satura: str
+    options: dict[str, Any]
+    inputs: list[Value]
+    outputs: list[Value]
+    overridable_initializers: list[Value]
+    verification: Verification
+    fallback: list[Fallback]
+    before: ModelSummary
+    after: ModelSummary
+    native: Native | None
+    rules: dict[str, RuleUse]
+    rejected_rules: list[RejectedRule]
+    egraph: dict[Literal["portable", "native"], Search]
+    fused: list[Fusion]
+    missed: list[Missed]
+    peak_memory_bytes: int
+    """The most memory that the compiling process has held."""
+    seconds: dict[str, float]
+    """The time of each stage, in order."""

@@ -1,0 +1,169 @@
+"""Writes the report of a finished job."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import resource
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from satura._driver.job import Job, Native
+from satura._driver.recipe import Recipe
+from satura._driver.search import Rewritten
+from satura._report import schema
+from satura._report.fusions import fusions, missed_in
+from satura._version import VERSION
+from satura.ir.interface import NodeArg
+from satura.onnx_io import Model
+from satura.onnx_io.interface import interface_of
+from satura.onnx_io.subgraphs import all_nodes, graphs_of
+from satura.rewrites.engine.statistics import Statistics
+
+
+def make_report(job: Job, options: dict[str, Any], seconds: Mapping[str, float]) -> schema.Report:
+    portable, interface = job.portable.build, interface_of(job.portable.build.model)
+    extraction = portable.rewritten.extraction
+    searches: dict[Any, Sequence[Rewritten]] = {"portable": job.portable.searches}
+    if job.native and job.native.searches:
+        searches["native"] = job.native.searches
+    native_graphs = [search.graph for search in searches.get("native", ())]
+    fallback = _fallback(job)
+    missed = [
+        *(_missed_fallback(entry) for entry in fallback),
+        *(item for form, runs in searches.items() for item in _spent_budgets(form, runs)),
+        *(item for graph in native_graphs for item in missed_in(graph)),
+    ]
+    return schema.Report(
+        satura=VERSION,
+        options=options,
+        inputs=_values(interface.inputs),
+        outputs=_values(interface.outputs),
+        overridable_initializers=_values(interface.overridable),
+        verification=job.verification,
+        fallback=fallback,
+        before=_summary(job.model, extraction.input_cost - extraction.input_storage_cost),
+        after=_summary(portable.model, extraction.cost - extraction.storage_cost),
+        native=_native(job.native, job.recipe.target.name) if job.native else None,
+        rules=_rules([search for runs in searches.values() for search in runs], job.recipe),
+        rejected_rules=list(job.rejected),
+        egraph={form: _search(runs) for form, runs in searches.items()},
+        fused=[fusion for graph in native_graphs for fusion in fusions(graph)],
+        missed=missed,
+        peak_memory_bytes=_peak_memory(),
+        seconds={name: round(time, 3) for name, time in seconds.items()},
+    )
+
+
+def _values(arguments: Sequence[NodeArg]) -> list[schema.Value]:
+    return [schema.Value(**dataclasses.asdict(argument)) for argument in arguments]
+
+
+def _fallback(job: Job) -> list[schema.Fallback]:
+    met = job.native.form.fallback if job.native else []
+    obstacles = {(x.name, x.op_type): x for x in (*job.obstacles, *met)}.values()
+    return [schema.Fallback(node=x.name, op_type=x.op_type, reason=x.reason) for x in obstacles]
+
+
+def _summary(model: Model, cost: float) -> schema.ModelSummary:
+    nodes = list(all_nodes(model.proto.graph.node))
+    counts = Counter(node.op_type for node in nodes)
+    inner = [x for node in nodes for graph in graphs_of(node) for x in graph.initializer]
+    inner += [x.t for node in nodes if node.op_type == "Constant" for x in node.attribute]
+    return schema.ModelSummary(
+        nodes=len(nodes) - counts["Constant"],
+        operators=dict(sorted(counts.items())),
+        weight_bytes=model.weight_bytes + sum(tensor.ByteSize() for tensor in inner),
+        cost=_microseconds(cost),
+    )
+
+
+def _native(native: Native, target: str) -> schema.Native:
+    summary = schema.Native(target=target, standalone=native.whole is not None)
+    if not native.builds or native.shapes is None:
+        return summary
+    programs = [build.program for build in native.builds]
+    calls = [
+        schema.KernelCall(
+            kernel=call.kernel.name,
+            origins=list(call.origins),
+            microseconds=round(call.work.microseconds, 3),
+            flops=call.work.flops,
+            bytes=call.work.bytes,
+        )
+        for program in programs
+        for call in program.calls()
+    ]
+    figures = {
+        "shapes": {name: list(shape) for name, shape in native.shapes.items()},
+        "cost_before": _microseconds(sum(x.extraction.input_cost for x in native.searches)),
+        "cost_after": _microseconds(sum(call.microseconds for call in calls)),
+        "peak_memory_bytes": sum(program.arena_bytes for program in programs),
+        "weight_bytes": sum(x.tensor.bytes for x in {x for p in programs for x in p.weights}),
+        "calls": calls,
+    }
+    return summary.model_copy(update=figures)
+
+
+def _rules(searches: Sequence[Rewritten], recipe: Recipe) -> dict[str, schema.RuleUse]:
+    """The rules that matched. Both forms run the first phase, so a count is that of the larger."""
+    matches: Counter[str] = Counter()
+    for search in searches:
+        matches |= Counter({name: x.matches for name, x in search.statistics.rules.items()})
+    used = {name for search in searches for name in search.extraction.rules_used}
+    files = {x.name: Path(x.file).name for x in recipe.rulebook.rules if not x.is_builtin}
+    return {
+        x: schema.RuleUse(matches=matches[x], used=x in used, file=files.get(x))
+        for x in sorted({*matches, *files})
+    }
+
+
+def _search(runs: Sequence[Rewritten]) -> schema.Search:
+    statistics = Statistics.total([run.statistics for run in runs])
+    largest = max((run.extraction for run in runs), key=lambda extraction: extraction.cost)
+    return schema.Search(
+        nodes=statistics.nodes,
+        classes=statistics.classes,
+        iterations=sum(phase.iterations for phase in statistics.phases),
+        stopped=statistics.stop,
+        extraction=largest.method,
+        gap=largest.gap,
+    )
+
+
+def _missed_fallback(entry: schema.Fallback) -> schema.Missed:
+    message = f"{entry.op_type} ({entry.node!r}) runs in ONNX Runtime: {entry.reason}"
+    return schema.Missed(kind="fallback", nodes=[entry.node], message=message)
+
+
+def _spent_budgets(form: str, runs: Sequence[Rewritten]) -> Iterator[schema.Missed]:
+    statistics = Statistics.total([run.statistics for run in runs])
+    options = {"iteration limit": "max_iterations", "time limit": "max_seconds"}
+    messages = [
+        f"the {phase.name} phase stopped at its {phase.stop}; "
+        f"raise {options.get(phase.stop, 'max_enodes')} to search further"
+        for phase in statistics.phases
+        if phase.stop != "saturated"
+    ]
+    messages += [
+        f"rule {name} was stopped for growing the e-graph too much; raise max_enodes to go on"
+        for name, rule in statistics.rules.items()
+        if rule.exhausted
+    ]
+    messages += {
+        f"extraction: {x.extraction.method}" for x in runs if "time" in x.extraction.method
+    }
+    for message in messages:
+        yield schema.Missed(kind="budget", nodes=[], message=f"for the {form} form, {message}")
+
+
+def _microseconds(cost: float) -> float | None:
+    return round(cost, 3) if math.isfinite(cost) else None
+
+
+def _peak_memory() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -1,0 +1,41 @@
+"""ONNX Runtime as an oracle."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+
+from onnx import ModelProto
+
+from satura.ir.interface import Runner
+from satura.ir.target import host
+from satura.onnx_io import Model, needs_external_data, save_model
+from satura.onnx_io.loader import ModelSource
+from satura.onnx_io.subgraphs import all_nodes
+from satura.runtime.onnx_runtime import OnnxRuntime
+
+#: A loop that data ends may never end on a sample.
+_LOOP_SECONDS = 20
+#: ONNX Runtime maps external weights, where it would copy inline ones twice.
+_EXTERNAL_BYTES = 16 << 20
+
+
+def in_onnx_runtime(model: Model, source: ModelSource | None = None) -> Runner:
+    """Runs `model` with graph optimization off. If possible it is read from `source` itself."""
+    has_loop = any(node.op_type == "Loop" for node in all_nodes(model.proto.graph.node))
+
+    def load(file: Path | bytes) -> Runner:
+        seconds = _LOOP_SECONDS if has_loop else None
+        return OnnxRuntime(file, optimize=False, threads=host.usable_cores(), seconds=seconds)
+
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source):
+        return load(Path(source))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return load(bytes(source))
+    if isinstance(source, ModelProto) and not needs_external_data(model):
+        return load(source.SerializeToString())
+    with tempfile.TemporaryDirectory(prefix="satura-") as folder:
+        path = Path(folder, "model.onnx")
+        save_model(model, path, external=model.weight_bytes > _EXTERNAL_BYTES)
+        return load(path)

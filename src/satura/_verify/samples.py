@@ -1,0 +1,238 @@
+"""Seeded inputs that are legal for a model, and likely to show a fault in it."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from satura._verify.domains import Domain, input_domains
+from satura.ir import dims, ops
+from satura.ir.dtypes import Array, DType
+from satura.ir.errors import LimitError, OptionError
+from satura.ir.graph import Graph
+from satura.ir.interface import Interface, NodeArg
+from satura.ir.queries import nested_nodes
+from satura.ir.types import TensorType
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+#: Sizes for leading dynamic dimensions and for the others, tried in turn until the model accepts
+#: them. Unequal sizes show swapped axes. Networks that halve an image need multiples of 32, and
+#: models that tie dimensions together under different names need equal ones.
+_SIZE_LADDER: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = (
+    ((2, 3, 4), (7, 5, 11, 13, 9, 6)),
+    ((2,), (7, 5, 11, 13, 9, 6)),
+    ((2,), (64, 96, 32)),
+    ((2,), (4,)),
+    ((1,), (1,)),
+    ((1,), (224,)),
+    ((1,), (3, 224, 224)),
+)
+_MOST_ELEMENTS = 1 << 24
+#: For the draw in float64, and for each of the samples that are kept.
+_BYTES_PER_DRAWN_ELEMENT = 24
+#: Some exporters make every weight overridable.
+_MOST_OVERRIDES = 8
+
+
+class Draw(StrEnum):
+    MIXED = "mixed"
+    POSITIVE = "positive"  # inside the domain of Log, Sqrt, Asin and the like
+    ZERO = "zero"
+    NEGATIVE = "negative"
+
+
+@dataclass(frozen=True)
+class Sample:
+    label: str
+    feeds: Mapping[str, Any]
+
+
+class Sampler:
+    def __init__(
+        self, interface: Interface, graph: Graph, defaults: Mapping[str, Array], given: Shapes
+    ) -> None:
+        """`defaults` are the overridable initializers, and `given` the user's shapes."""
+        for name, shape in given.items():
+            if name not in interface.accepted:
+                raise OptionError(f"a sample shape is given for {name!r}, which is not an input")
+            if not (value := interface.accepted[name]).allows(shape):
+                raise OptionError(f"sample shape {list(shape)} does not fit {name!r}: {value}")
+        self._interface, self._graph = interface, graph
+        self._defaults, self._given = defaults, given
+
+    @cached_property
+    def _domains(self) -> dict[str, Domain]:
+        return input_domains(self._graph)
+
+    def candidates(self) -> list[Shapes]:
+        """Shapes for all inputs, the most telling first."""
+        seen: list[Shapes] = []
+        for leading, others in _SIZE_LADDER:
+            shapes = _choose_shapes(self._interface.inputs, self._given, leading, others)
+            too_large = any(
+                np.prod(shape, dtype=float) > _MOST_ELEMENTS for shape in shapes.values()
+            )
+            if shapes not in seen and not (seen and too_large):
+                seen.append(shapes)
+        return sorted(seen, key=lambda shapes: -min(self._least_extent(shapes), 2))
+
+    def samples(self, shapes: Shapes) -> list[Sample]:
+        """The first sample is the most ordinary one."""
+        draws = [Draw.MIXED, Draw.POSITIVE, Draw.ZERO] if shapes else [Draw.MIXED]
+        if any(map(_is_branch, (node.op for node in nested_nodes(self._graph)))):
+            draws.append(Draw.NEGATIVE)
+        samples = [self.sample(shapes, draw) for draw in draws]
+        if overrides := self._overrides():
+            samples.append(Sample("overriding", {**samples[0].feeds, **overrides}))
+        return samples
+
+    def sample(self, shapes: Shapes, draw: Draw = Draw.MIXED) -> Sample:
+        random = np.random.default_rng(list(Draw).index(draw))
+        sizes = self._symbol_sizes(shapes)
+        feeds = {}
+        for value in self._interface.inputs:
+            domain = self._domains.get(value.name, Domain())
+            feeds[value.name] = _draw(random, draw, value, shapes[value.name], domain, sizes)
+        return Sample(str(draw), feeds)
+
+    def _least_extent(self, shapes: Shapes) -> int:
+        """Of the dynamic dimensions inside the model, which strides shrink to one or to nothing."""
+        sizes = self._symbol_sizes(shapes)
+        types = (x.type for x in self._graph.nodes() if isinstance(x.type, TensorType))
+        dynamic = {dim for type in types for dim in type.shape if not isinstance(dim, int)}
+        try:
+            extents = [dims.substitute(dim, sizes) for dim in dynamic]
+        except (ArithmeticError, ValueError):
+            return 0
+        return max(0, min((x for x in extents if isinstance(x, int)), default=1))
+
+    def _overrides(self) -> dict[str, Array]:
+        """Other values for the float defaults; integer ones tend to be shapes or axes."""
+        random = np.random.default_rng(len(Draw))
+        floats = [(name, x) for name, x in self._defaults.items() if x.dtype.kind == "f"]
+        return {
+            name: np.asarray(np.where(x, x, 0.1) * random.uniform(0.5, 0.9, x.shape), x.dtype)
+            for name, x in floats[:_MOST_OVERRIDES]
+        }
+
+    def _symbol_sizes(self, shapes: Shapes) -> dict[str, int]:
+        sizes = {}
+        for node in self._graph.inputs:
+            if isinstance(node.op, ops.Input) and isinstance(node.type, TensorType):
+                for dim, extent in zip(node.shape, shapes.get(node.op.label, ())):
+                    if isinstance(atom := dims.sole_atom(dim), dims.Symbol):
+                        sizes[atom.name] = extent
+        return sizes
+
+
+def _is_branch(op: object) -> bool:
+    return isinstance(op, ops.If) or (isinstance(op, ops.Onnx) and op.op_type == "If")
+
+
+def _choose_shapes(
+    inputs: tuple[NodeArg, ...], given: Shapes, leading: tuple[int, ...], others: tuple[int, ...]
+) -> Shapes:
+    named: dict[str, int] = {}
+    for value in inputs:
+        for dim, extent in zip(value.shape or (), given.get(value.name, ())):
+            if isinstance(dim, str):
+                named[dim] = extent
+    counts = {True: 0, False: 0}
+
+    def fresh(is_leading: bool) -> int:
+        sizes = leading if is_leading else others
+        counts[is_leading] += 1
+        return sizes[(counts[is_leading] - 1) % len(sizes)]
+
+    def size(dim: int | str | None, axis: int) -> int:
+        if isinstance(dim, int):
+            return dim
+        if dim is None:
+            return fresh(axis == 0)
+        if "+" in dim:  # exporters name a decoder's mask "past_length + length"
+            terms = (int(term) if term.isdecimal() else term for term in re.split(r"\s*\+\s*", dim))
+            return named.get(dim) or sum(size(term, axis) for term in terms)
+        if dim not in named:
+            named[dim] = fresh(axis == 0)
+        return named[dim]
+
+    def shape(value: NodeArg) -> tuple[int, ...]:
+        declared = [None, None] if value.shape is None else value.shape
+        return tuple(size(dim, axis) for axis, dim in enumerate(declared))
+
+    return {x.name: given[x.name] if x.name in given else shape(x) for x in inputs}
+
+
+def _draw(
+    random: np.random.Generator,
+    draw: Draw,
+    value: NodeArg,
+    shape: tuple[int, ...],
+    domain: Domain,
+    sizes: Mapping[str, int],
+) -> Array:
+    assert value.dtype is not None
+    if math.prod(filter(None, shape)) * _BYTES_PER_DRAWN_ELEMENT > _memory_bytes():
+        raise LimitError(f"samples of {value.name!r} in shape {list(shape)} do not fit in memory")
+    if value.dtype.kind == "O":
+        return np.asarray(random.choice(["a", "b", "one two", "3"], shape)).astype(object)
+    if value.dtype.kind == "b" or domain.is_mask:
+        values = _mask(random, draw, shape)
+    elif value.dtype.kind in "iu":
+        low, high = _integer_range(draw, value.dtype, domain, sizes)
+        values = random.integers(low, high, shape, endpoint=True)
+    else:
+        values = _floats(random, draw, shape)
+    return np.asarray(values).astype(value.dtype)
+
+
+def _memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _mask(random: np.random.Generator, draw: Draw, shape: tuple[int, ...]) -> Array:
+    """Rows start with a one, since what attention makes of a row masked whole is arbitrary."""
+    if np.prod(shape) <= 1:
+        return np.full(shape, draw in (Draw.MIXED, Draw.POSITIVE))
+    if draw is Draw.POSITIVE:
+        return np.ones(shape, bool)
+    mask = random.random(shape) < (0.7 if draw is Draw.MIXED else 0.3)
+    if shape[-1] > 1:
+        mask[..., 0] = True
+    return mask
+
+
+def _integer_range(
+    draw: Draw, dtype: np.dtype[Any], domain: Domain, sizes: Mapping[str, int]
+) -> tuple[int, int]:
+    if domain.indexes:
+        extents = [dims.substitute(extent, sizes) for extent in domain.indexes]
+        last = min(extent if isinstance(extent, int) else 1 for extent in extents) - 1
+        return 0, 0 if draw is Draw.ZERO else int(np.clip(last, 0, DType.of(dtype).limits[1]))
+    # Bytes are data, which fills its range. Wider integers may be counts, which must stay small.
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.itemsize == 1 else (-9, 9)
+    if dtype.kind == "u":
+        low = 0
+    if draw is Draw.POSITIVE or domain.is_divisor:
+        return (low, -2) if draw is Draw.ZERO and low else (1, high)
+    return {Draw.MIXED: (low, high), Draw.ZERO: (0, 0), Draw.NEGATIVE: (low, 0)}[draw]
+
+
+def _floats(random: np.random.Generator, draw: Draw, shape: tuple[int, ...]) -> Array:
+    match draw:
+        case Draw.MIXED:
+            return random.standard_normal(shape)
+        case Draw.POSITIVE:
+            return random.uniform(0.05, 1, shape)
+        case Draw.NEGATIVE:
+            return random.uniform(-2, -0.05, shape)
+    return np.zeros(shape)

@@ -1,0 +1,3 @@
+"""The release, for the parts that lie below the public package."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,266 @@
+"""Matrix products, convolutions and attention, each with an epilogue."""
+
+import numpy as np
+import pytest
+
+from satura.ir import build, ops
+from satura.ir.dtypes import DType
+from satura.ir.target.files import resolve_target
+from satura.lowering import lower
+from support.kernels import check, fused, graph_of, tensor, weights
+from support.native import TARGETS, run_program, runnable
+
+pytestmark = pytest.mark.parametrize("target", TARGETS)
+
+
+def width(target, vectors):
+    return (
+        min(vectors, resolve_target(target).vector_registers // 8)
+        * resolve_target(target).vector_bytes
+        // 4
+    )
+
+
+def with_epilogue(x, fn=ops.UnaryFn.RELU):
+    biased = build.add(x, weights(x.shape[-1]))
+    return fused(ops.Unary(fn)(build.add(biased, tensor("residual", *x.shape))))
+
+
+def window(kernel, strides=1, dilations=1, before=0, after=None):
+    fields = (strides, dilations, before, before if after is None else after)
+    return ops.Window(kernel, *(x if isinstance(x, tuple) else (x,) * len(kernel) for x in fields))
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "vectors"),
+    [(1, 5, 3, 1), (17, 33, 70, 4), (50, 200, 96, 3), (13, 4400, 65, 4), (300, 24, 130, 2)],
+)
+def test_panel_matmul(rows, depth, columns, vectors, target):
+    panels = ops.Panels(width(target, vectors))(weights(depth, columns))
+    check(
+        with_epilogue(ops.PanelMatMul(columns)(tensor("a", 2, rows, depth), panels)), target=target
+    )
+
+
+def test_epilogue_splits_heads(target):
+    panels = ops.Panels(width(target, 4))(weights(20, 96))
+    product = ops.Unary(ops.UnaryFn.GELU)(ops.PanelMatMul(96)(tensor("a", 19, 20), panels))
+    heads = [ops.Transpose((1, 0, 2))(ops.Reshape((19, n, 96 // n))(product)) for n in (3, 8)]
+    check(*map(fused, heads), target=target)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((3, 1, 9, 20), (4, 20, 37)), ((7, 5), (2, 5, 1)), ((2, 3, 0), (0, 4))]
+)
+def test_matmul_packs_at_run_time(left, right, target):
+    check(ops.MatMul()(tensor("a", *left), tensor("b", *right)), target=target)
+
+
+@pytest.mark.parametrize(
+    "dtype", [DType.F16, DType.BF16, DType.F64, DType.I8, DType.I32, DType.U64]
+)
+def test_matmul_of_other_types(dtype, target):
+    product = ops.MatMul()(tensor("a", 7, 9, dtype=dtype), tensor("b", 9, 19, dtype=dtype))
+    check(product, target=target, tolerance=1e-2 if dtype.bytes == 2 else 1e-12)
+
+
+@pytest.mark.parametrize("depth", [3, 64, 301])
+def test_byte_matmul_is_exact_where_pairs_would_saturate(depth, target):
+    a, b = tensor("a", 11, depth, dtype=DType.U8), tensor("b", depth, 40, dtype=DType.I8)
+    packed = ops.PanelMatMul(40)(
+        a, ops.Panels(width(target, 3))(weights(depth, 40, dtype=DType.I8))
+    )
+    check(ops.ByteMatMul()(a, b), packed, target=target)
+    check(
+        ops.ByteMatMul()(a, b),
+        target=target,
+        given={a: np.full(a.shape, 255), b: np.full(b.shape, -128)},
+    )
+
+
+def test_bf16_products(target):
+    panels = ops.Panels(width(target, 4))(weights(38, 70, dtype=DType.BF16))
+    check(ops.PanelMatMul(70)(tensor("a", 15, 38, dtype=DType.BF16), panels), target=target)
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels", "groups", "sliding"),
+    [
+        ((2, 9, 11, 20), 40, 1, window((3, 3), before=1)),
+        ((1, 30, 31, 3), 24, 1, window((7, 7), 2, before=3)),
+        ((1, 14, 14, 32), 64, 1, window((1, 1), 2)),
+        ((1, 12, 9, 36), 42, 2, window((3, 2), (2, 1), (1, 3), (2, 0), (0, 4))),
+        ((1, 7, 7, 12), 24, 4, window((3, 3), before=1)),
+        ((2, 200, 17), 33, 1, window((5,), 2, before=2)),
+        ((1, 4, 5, 6, 16), 16, 1, window((2, 3, 2), before=1)),
+        ((1, 5, 5, 520), 64, 1, window((3, 3), before=1)),
+    ],
+)
+def test_direct_convolution(shape, channels, groups, sliding, target):
+    w = weights(channels, shape[-1] // groups, *sliding.kernel)
+    panels = ops.Panels(width(target, 3))(ops.FilterMatrix(groups)(w))
+    check(
+        with_epilogue(ops.PanelConv(sliding, groups, channels)(tensor("x", *shape), panels)),
+        target=target,
+    )
+
+
+@pytest.mark.parametrize("channels", [3, 24])
+def test_convolution_absorbs_the_change_of_layout(channels, target):
+    x = ops.Transpose((0, 2, 3, 1))(tensor("x", 1, channels, 21, 37))
+    panels = ops.Panels(width(target, 2))(ops.FilterMatrix(1)(weights(32, channels, 3, 3)))
+    check(fused(ops.PanelConv(window((3, 3), 2, before=1), 1, 32)(x, panels)), target=target)
+
+
+@pytest.mark.parametrize(
+    "sliding",
+    [
+        window((4, 4), 2, before=1),
+        window((3, 2), (2, 3), 1, (1, 0), (0, -2)),
+        window((16,), 4, before=9),
+        window((3,), 2, 1, -1, 0),
+    ],
+)
+def test_transposed_convolution(sliding, target):
+    x = tensor("x", 2, *[7] * len(sliding.kernel), 18)
+    panels = ops.Panels(width(target, 2))(
+        ops.PhaseMatrix(sliding)(weights(18, 21, *sliding.kernel))
+    )
+    check(with_epilogue(ops.PhaseConv(sliding, 21)(x, panels)), target=target)
+
+
+@pytest.mark.parametrize("tile", [(2, 2), (2, 4), (4, 4)])
+@pytest.mark.parametrize(
+    ("shape", "channels", "pad"), [((2, 13, 18, 20), 70, 1), ((1, 7, 7, 32), 32, 0)]
+)
+def test_winograd(shape, channels, pad, tile, target):
+    x, w = tensor("x", *shape), weights(channels, shape[-1], 3, 3)
+    panels = ops.Panels(width(target, 4))(ops.WinogradFilters(tile)(w))
+    check(
+        with_epilogue(ops.WinogradConv(window((3, 3), before=pad), tile, channels)(x, panels)),
+        target=target,
+    )
+
+
+@pytest.mark.parametrize(
+    "sliding",
+    [window((3, 3), before=1), window((7, 7), before=3), window((3, 2), 2, 2, (0, 2), (1, 1))],
+)
+def test_depthwise_and_pooling(sliding, target):
+    x = tensor("x", 2, 9, 45, 20)
+    depthwise = ops.DepthwiseConv(sliding)(x, weights(np.prod(sliding.kernel).item(), 20))
+    pools = [
+        ops.ChannelsLastPool(how, sliding)(x) for how in (ops.Combine.SUM, ops.Combine.GREATEST)
+    ]
+    check(with_epilogue(depthwise), *pools, target=target)
+
+
+@pytest.mark.parametrize(
+    "sliding", [window((3, 3), before=1), window((2, 3), (2, 3), (2, 1), (1, 0), (0, 2))]
+)
+def test_plain_windows(sliding, target):
+    x, bias = tensor("x", 2, 4, 8, 19), tensor("bias", 6)
+    forward = ops.Conv(sliding, 2)(x, tensor("w", 6, 2, *sliding.kernel), bias)
+    backward = ops.ConvTranspose(sliding, 2)(x, tensor("v", 4, 3, *sliding.kernel), bias)
+    check(forward, backward, ops.Pool(ops.Combine.GREATEST, sliding)(x), target=target)
+
+
+@pytest.mark.parametrize(
+    ("queries", "length", "depth", "features"), [(1, 9, 8, 8), (53, 70, 64, 64), (30, 17, 20, 75)]
+)
+def test_attention(queries, length, depth, features, target):
+    q, values = tensor("q", 2, 3, queries, depth), tensor("v", 2, 1, length, features)
+    keys = ops.Transpose((0, 2, 3, 1))(tensor("k", 2, length, 3, depth))
+    attention = ops.Attention(0.3, False)(q, keys, values, tensor("mask", 2, 1, queries, length))
+    check(fused(ops.Transpose((0, 2, 1, 3))(attention)), target=target)
+
+
+@pytest.mark.parametrize("zero_nan", [False, True])
+def test_attention_with_a_row_masked_whole(zero_nan, target):
+    mask = tensor("mask", 5, 20)
+    hidden = np.where(np.tri(5, 20, -1), 0, -np.inf)
+    attention = ops.Attention(1.0, zero_nan)(
+        tensor("q", 5, 4), tensor("k", 4, 20), tensor("v", 20, 4), mask
+    )
+    check(attention, target=target, given={mask: hidden})
+
+
+def strassen(a, w, target):
+    panels = ops.Panels(width(target, 3))(ops.StrassenMatrices()(w))
+    return ops.StrassenMatMul(w.shape[1])(a, panels, ops.RowSizes()(w))
+
+
+def paired(a, w, target):
+    panels = ops.Panels(width(target, 4))(ops.PairedMatrix()(w))
+    return ops.PairedMatMul(w.shape[1])(a, panels, ops.RowSizes()(w))
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 4, 3), (17, 32, 70), (23, 3300, 65)])
+def test_paired_matmul(rows, depth, columns, target):
+    product = paired(tensor("a", 2, rows, depth), weights(depth, columns), target)
+    check(with_epilogue(product), target=target)
+
+
+@pytest.mark.parametrize("form", [paired, strassen])
+def test_scaled_products_are_accurate_whatever_the_units(form, target):
+    rng = np.random.default_rng(0)
+    rows, features, columns = (10.0 ** rng.uniform(-6, 6, n) for n in (20, 500, 40))
+    a = (np.abs(rng.standard_normal((20, 500))) * rows[:, None] * features).astype("f")
+    w = (rng.standard_normal((500, 40)) / features[:, None] * columns).astype("f")
+    a[0], a[1, 7] = 0, a[1, 7] * 1e4
+    graph = graph_of(form(tensor("a", 20, 500), ops.constant(w), target))
+    (got,) = run_program(lower(graph, runnable(target)), [a], target)
+    exact, terms = a.astype("d") @ w, a.astype("d")[..., None] * w
+    typical = np.linalg.norm(terms / columns, axis=1).mean(axis=1, keepdims=True) * columns
+    assert np.all(np.abs(got - exact) <= 3e-5 * typical)
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo("f").min])
+@pytest.mark.parametrize("case", ["causal", "padded", "a query sees nothing", "a NaN is hidden"])
+def test_attention_skips_masked_keys_only_where_they_cannot_matter(case, hidden, target):
+    mask, values = tensor("mask", 2, 70, 205), tensor("v", 2, 205, 8)
+    seen, numbers = np.tile(np.tri(70, 205, 60), (2, 1, 1)), np.cos(np.arange(2 * 205 * 8))
+    if case == "padded":
+        seen = np.broadcast_to(np.arange(205) < np.reshape([1, 199], (2, 1, 1)), seen.shape)
+    seen = seen * (np.arange(70)[:, None] != 9 if case == "a query sees nothing" else 1)
+    numbers[-1] = np.nan if case == "a NaN is hidden" else 0
+    given = {mask: np.where(seen, 0, hidden), values: numbers.reshape(values.shape)}
+    q, keys = tensor("q", 2, 70, 8), tensor("k", 2, 8, 205)
+    check(ops.Attention(1.0, False)(q, keys, values, mask), target=target, given=given)
+
+
+@pytest.mark.parametrize(
+    "sliding", [window((3, 3), before=1), window((3, 3), 2, 2, 0, 3), window((2, 2), 3)]
+)
+def test_windows_fused_line_by_line(sliding, target):
+    def conv(x, channels, sliding):
+        w = weights(channels, x.shape[-1], *sliding.kernel)
+        panels = ops.Panels(width(target, 2))(ops.FilterMatrix(1)(w))
+        return ops.Unary(ops.UnaryFn.RELU)(ops.PanelConv(sliding, 1, channels)(x, panels))
+
+    x = ops.Transpose((0, 2, 3, 1))(tensor("x", 3, 3, 47, 19))
+    wide = ops.Buffered()(conv(x, 40, window((3, 3), before=1)))
+    depthwise = ops.DepthwiseConv(sliding)(wide, weights(np.prod(sliding.kernel).item(), 40))
+    narrow = conv(ops.Buffered()(depthwise), 12, window((1, 1)))
+    check(
+        with_epilogue(narrow),
+        fused(ops.ChannelsLastPool(ops.Combine.GREATEST, sliding)(wide)),
+        target=target,
+    )
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 4, 3), (24, 96, 128), (131, 1300, 150)])
+def test_strassen(rows, depth, columns, target):
+    product = strassen(tensor("a", rows, depth), weights(depth, columns), target)
+    check(with_epilogue(product), target=target)
+
+
+@pytest.mark.parametrize("form", [paired, strassen])
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_a_row_that_is_not_finite_spoils_no_other(form, special, target):
+    a, w = np.cos(np.arange(6 * 50, dtype="f")).reshape(6, 50), weights(50, 40)
+    a[2, 7] = special
+    graph = graph_of(form(tensor("a", 6, 50), w, target))
+    (got,) = run_program(lower(graph, runnable(target)), [a], target)
+    assert not np.isfinite(got[2]).any()
+    np.testing.assert_allclose(np.delete(got, 2, 0), np.delete(a, 2, 0) @ w.op.value, atol=1e-4)

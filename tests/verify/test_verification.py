@@ -1,0 +1,212 @@
+"""Verification: its samples, its verdicts, and what happens when a rule is false."""
+
+import numpy as np
+import pytest
+
+import satura
+from satura._driver.bisection import find_guilty
+from satura._verify.comparison import BFLOAT16, FLOAT32, difference
+from satura._verify.samples import Sampler
+from satura.onnx_io import import_graph, load_model
+from satura.onnx_io.interface import interface_of
+from support.expansions import normal
+from support.results import FALSE_RULE, TRUE_RULE, assert_runs_as, model_of
+
+
+def verdict(model, **options):
+    return satura.optimize(model, **options).report["verification"]
+
+
+def samples_of(proto):
+    model = load_model(proto)
+    sampler = Sampler(interface_of(model), import_graph(model), model.defaults, {})
+    return [sample.feeds for sample in sampler.samples(sampler.candidates()[0])]
+
+
+def test_samples_are_legal_and_telling():
+    samples = samples_of(
+        model_of(
+            """g (int32[batch, n] ids, int64[batch, n] keep, int64[n] d, float[1] x)
+                 => (float[batch, n] y, int64[n] q) {
+                wide = Cast <to = 7> (ids)
+                rows = Gather(table, wide)
+                flags = Cast <to = 9> (keep)
+                y = Where(flags, rows, x)
+                q = Div(d, d)
+            }""",
+            table=normal(300),
+        )
+    )
+    first = samples[0]
+    assert first["ids"].shape == first["keep"].shape == (2, 7)
+    assert first["ids"].min() >= 0 and 100 < first["ids"].max() < 300
+    assert set(first["keep"].flat) == {0, 1}
+    assert all(sample["d"].all() for sample in samples)
+    assert {np.sign(sample["x"]).item() for sample in samples} >= {0, 1}
+
+
+def test_samples_take_both_branches():
+    model = model_of(
+        """g (bool c, float[3] x) => (float[3] y) {
+            y = If(c) <then_branch = a () => (float[3] t) { t = Neg(x) },
+                       else_branch = b () => (float[3] e) { e = Exp(x) }>
+        }"""
+    )
+    assert {(bool(s["c"]), bool(s["x"].any())) for s in samples_of(model)} >= {(1, 1), (0, 1)}
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "within"),
+    [
+        ([1000, 0.9], [1000, 0], True),
+        ([1000, 1.1], [1000, 0], False),
+        ([1, np.nan], [1, 2], False),
+        ([1, np.inf], [1, np.inf], True),
+        ([1, np.inf], [1, -np.inf], False),
+        ([2, np.inf], [1, np.inf], False),
+        ([1, 5], [1, np.nan], True),
+        ([1], [1, 1], False),
+        ([], [], True),
+    ],
+)
+def test_floats_are_measured_against_the_largest_value(actual, expected, within):
+    assert difference(np.float32(actual), np.float32(expected), FLOAT32).within is within
+
+
+def test_types_and_integers_must_be_exact():
+    assert not difference(np.float64([1]), np.float32([1]), FLOAT32).within
+    assert not difference(np.int64([2**60 + 1]), np.int64([2**60]), BFLOAT16).within
+
+
+def test_each_form_has_its_verdict():
+    found = verdict(model_of("g (float[5] x) => (float[5] y) { y = Log(x) }"))
+    assert (found["passed"], found["oracle"]) == (True, "ONNX Runtime")
+    assert found["portable"]["passed"] is found["native"]["passed"] is True
+
+
+def test_code_that_is_specialised_later_is_not_called_verified():
+    found = verdict(model_of("g (float[n] x) => (float[n] y) { y = Exp(x) }"))
+    assert found["passed"] is found["portable"]["passed"] is True
+    assert found["native"]["passed"] is None and "first use" in found["native"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "options", "reason"),
+    [
+        ("y = RandomNormalLike(x)", {}, "'y' is random"),
+        ("z = Sub(x, x)  y = Div(z, z)", {}, "NaN"),
+        ("y = Neg(x)", {"verify": False}, "turned off"),
+    ],
+)
+def test_what_is_not_checked_is_null(nodes, options, reason):
+    found = verdict(model_of(f"g (float[5] x) => (float[5] y) {{ {nodes} }}"), **options)
+    assert found["passed"] is None and reason in found["reason"]
+
+
+def test_code_for_another_cpu_is_not_checked_and_does_not_run():
+    from satura.ir.target.presets import PRESETS
+    from satura.runtime import why_not_runnable
+
+    name = next(name for name, target in PRESETS.items() if why_not_runnable(target))
+    result = satura.optimize(model_of("g (float[5] x) => (float[5] y) { y = Neg(x) }"), target=name)
+    found = result.report["verification"]
+    assert found["portable"]["passed"] and found["passed"] is found["native"]["passed"] is None
+    with pytest.raises(satura.LoadError, match=name):
+        result.session()
+
+
+def test_the_interpreter_is_the_oracle_where_onnx_runtime_has_no_kernel():
+    model = model_of(
+        "g (double[1, 2, 5] x) => (double[1, 3, 3] y) { y = Conv(x, w) }",
+        w=normal(3, 2, 3, dtype=np.float64),
+    )
+    found = verdict(model)
+    assert (found["passed"], found["oracle"]) == (True, "the NumPy interpreter")
+
+
+def test_sizes_are_found_that_the_model_accepts():
+    model = model_of(
+        "g (float[1, 1, h, w] x) => (float[1, 1, a, b] y) "
+        "{ y = MaxPool <kernel_shape = [32, 32]> (x)  }"
+    )
+    assert verdict(model, native=False)["passed"] is True
+
+
+def test_sizes_are_chosen_that_strides_do_not_shrink_to_nothing():
+    """ONNX Runtime gives a row where the standard gives none, for a window a little too large."""
+    model = model_of(
+        "g (float[1, 1, h, 8] x) => (float[1, 1, a, 8] y) "
+        "{ y = AveragePool <kernel_shape = [8, 1], strides = [8, 1]> (x) }"
+    )
+    assert verdict(model)["passed"] is True
+
+
+def test_users_can_give_the_samples():
+    model = model_of("g (float[35] x, int64[3] s) => (float[a, b, c] y) { y = Reshape(x, s) }")
+    given = {"x": normal(35), "s": np.array([5, 1, 7])}
+    found = verdict(model, sample_inputs=given)
+    assert (found["passed"], found["samples"]) == (True, 1)
+    with pytest.raises(satura.InputError, match="'s' is missing"):
+        verdict(model, sample_inputs={"x": normal(35)})
+
+
+def test_a_model_that_amplifies_its_own_rounding_is_not_failed():
+    model = model_of(
+        """g (float[50, 64] x) => (float[50, 64] y) <float huge = {1e6}> {
+            p = MatMul(x, w)
+            q = MatMul(p, w)
+            scaled = Mul(q, huge)
+            y = Sin(scaled)
+        }""",
+        w=normal(64, 64),
+    )
+    report = satura.optimize(model).report
+    assert report["verification"]["passed"] is not False and not report["rejected_rules"]
+
+
+def test_tiny_values_are_confirmed_by_the_interpreter():
+    model = model_of(
+        "g (float[9] x) => (float[9] y) <float bias = {-19}> { z = Add(x, bias)  y = Sigmoid(z) }"
+    )
+    assert verdict(model)["passed"] is True
+
+
+def test_a_failure_that_no_rule_explains_raises():
+    model = model_of("g (float[200] x) => (float[200] y) { y = Erf(x) }")
+    given = {"x": np.arange(-100, 100, dtype=np.float32) % 4}
+    with pytest.raises(satura.VerificationError, match=r"native code.*output 'y'"):
+        satura.optimize(model, tolerance=1e-30, sample_inputs=given)
+
+
+def test_bf16_has_its_own_tolerance_for_native_code_only():
+    model = model_of(
+        "g (float[32, 64] x) => (float[32, 64] y) { y = MatMul(x, w) }", w=normal(64, 64)
+    )
+    found = verdict(model, precision="bf16")
+    assert found["passed"] is True
+    assert (found["portable"]["metric"], found["native"]["metric"]) == ("max", "l2")
+
+
+@pytest.mark.parametrize("guilty", range(7))
+def test_bisection_finds_the_rule(guilty):
+    names = list("abcdefg")
+    assert find_guilty(names, lambda left_out: names[guilty] not in left_out) == names[guilty]
+    assert find_guilty(names, lambda left_out: True) is None
+
+
+def test_a_false_rule_is_named_and_left_out(tmp_path, caplog):
+    model = model_of(
+        """g (float[n] x, float[n] z) => (float[n] y) {
+            e = Exp(x)
+            a = Abs(e)
+            s = Add(a, z)
+            y = Relu(s)
+        }"""
+    )
+    (tmp_path / "rules.egg").write_text(FALSE_RULE + TRUE_RULE)
+    result = satura.optimize(model, shapes={"x": (9,)}, rules=tmp_path / "rules.egg")
+    report = result.report
+    assert [entry["rule"] for entry in report["rejected_rules"]] == ["false-shortcut"]
+    assert "false-shortcut" in caplog.text
+    assert report["verification"]["passed"] is True and report["rules"]["my-abs"]["used"]
+    assert_runs_as(result.session(), model, x=normal(9), z=normal(9, seed=1))
