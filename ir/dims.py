@@ -6,10 +6,13 @@ means "not known to be equal", never "known to differ". Symbols are non-negative
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import permutations
+from numbers import Integral
 from typing import Literal
 
 
@@ -23,14 +26,25 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Opaque:
-    """A function of two dimensions that no polynomial can express."""
+    """A function of two dimensions that no polynomial can express.
+
+    A quotient by zero is zero, and `broadcast` is its right side if its left is 1.
+    """
 
     function: Literal["floordiv", "min", "max", "broadcast"]
     left: Dim
     right: Dim
 
-    def __str__(self) -> str:
+    # These nest deeply, and are hashed and sorted by their text all the time.
+    @cached_property
+    def _text(self) -> str:
         return f"{self.function}({self.left}, {self.right})"
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
 
 
 Monomial = tuple[Symbol | Opaque, ...]
@@ -43,10 +57,10 @@ class Symbolic:
     terms: tuple[tuple[Monomial, int], ...]
 
     def __add__(self, other: Dim) -> Dim:
-        return _polynomial([*self.terms, *_terms(other)])
+        return _add(self, other) if isinstance(other, _NUMBERS) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        return _polynomial((m + n, c * d) for m, c in self.terms for n, d in _terms(other))
+        return _multiply(self, other) if isinstance(other, _NUMBERS) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -66,7 +80,20 @@ class Symbolic:
     def __rfloordiv__(self, other: Dim) -> Dim:
         return _floordiv(other, self)
 
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         def term(monomial: Monomial, coefficient: int) -> str:
             factors = [] if coefficient == 1 and monomial else [str(coefficient)]
             return "*".join([*factors, *map(str, monomial)])
@@ -76,6 +103,9 @@ class Symbolic:
 
 Dim = int | Symbolic
 Shape = tuple[Dim, ...]
+
+_NUMBERS = (int, Symbolic, Integral)
+_remembered = lru_cache(maxsize=1 << 14)
 
 
 def symbol(name: str) -> Symbolic:
@@ -89,9 +119,18 @@ def product(dims: Iterable[Dim]) -> Dim:
     return result
 
 
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    return (a + b - 1) // b
+
+
+def round_up(a: Dim, unit: int) -> Dim:
+    return ceil_div(a, unit) * unit
+
+
 def at_least(a: Dim, b: Dim) -> bool:
     """Whether a >= b is certain."""
-    return all(c >= 0 and all(map(_non_negative, m)) for m, c in _terms(a - b))
+    gap = a - b
+    return _is_non_negative(gap) if isinstance(gap, Symbolic) else gap >= 0
 
 
 def differ(a: Dim, b: Dim) -> bool:
@@ -108,6 +147,14 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return a if at_least(a, b) else b if at_least(b, a) else _commutative("max", a, b)
 
 
+def is_never_one(dim: Dim) -> bool:
+    """Whether an axis of this extent is certain not to be one that broadcasts."""
+    terms = _terms(dim)
+    step = math.gcd(*(c for m, c in terms if m))
+    constant = sum(c for m, c in terms if not m)
+    return constant != 1 if not step else (constant - 1) % step != 0 or at_least(dim, 2)
+
+
 def broadcast(a: Dim, b: Dim) -> Dim:
     """The extent of a broadcast axis; ValueError if the two can never be broadcast."""
     if a == b or b == 1:
@@ -118,9 +165,10 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         raise ValueError(f"dimensions {a} and {b} cannot be broadcast together")
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
-    if _is_capped(a, b) or _is_capped(b, a):
-        return b if _is_capped(a, b) else a
-    parts = sorted(_broadcast_parts(a) | _broadcast_parts(b), key=str)
+    found = _broadcast_parts(a) | _broadcast_parts(b)
+    parts = sorted((x for x in found if not any(_is_capped(x, y) for y in found)), key=str)
+    if decisive := [part for part in parts if is_never_one(part)]:
+        return decisive[0]
     result = parts[0]
     for part in parts[1:]:
         result = _atom(Opaque("broadcast", result, part))
@@ -142,16 +190,18 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     return sum((c * product(map(factor, m)) for m, c in dim.terms), start=0)
 
 
-def symbols(dim: Dim) -> set[str]:
-    names: set[str] = set()
-    for monomial, _ in _terms(dim):
-        for atom in monomial:
-            names |= (
-                {atom.name}
-                if isinstance(atom, Symbol)
-                else symbols(atom.left) | symbols(atom.right)
-            )
-    return names
+@_remembered
+def symbols(dim: Dim) -> frozenset[str]:
+    atoms = {atom for monomial, _ in _terms(dim) for atom in monomial}
+    return frozenset().union(
+        *({x.name} if isinstance(x, Symbol) else symbols(x.left) | symbols(x.right) for x in atoms)
+    )
+
+
+def symbol_name(dim: Dim) -> str | None:
+    """The name of the symbol that `dim` consists of, if it is nothing more."""
+    atom = sole_atom(dim)
+    return atom.name if isinstance(atom, Symbol) else None
 
 
 def sole_atom(dim: Dim) -> Symbol | Opaque | None:
@@ -168,6 +218,21 @@ def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
 
 def _atom(atom: Symbol | Opaque) -> Symbolic:
     return Symbolic((((atom,), 1),))
+
+
+@_remembered
+def _add(a: Symbolic, b: Dim) -> Dim:
+    return _polynomial([*a.terms, *_terms(b)])
+
+
+@_remembered
+def _multiply(a: Symbolic, b: Dim) -> Dim:
+    return _polynomial((m + n, c * d) for m, c in a.terms for n, d in _terms(b))
+
+
+@_remembered
+def _is_non_negative(dim: Symbolic) -> bool:
+    return all(c >= 0 and all(map(_non_negative, m)) for m, c in dim.terms)
 
 
 def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
@@ -206,7 +271,10 @@ def _non_negative(atom: Symbol | Opaque) -> bool:
     return any(sides) if atom.function == "max" else all(sides)
 
 
+@_remembered
 def _floordiv(a: Dim, b: Dim) -> Dim:
+    if b == 0:
+        return 0
     if isinstance(b, int):
         # The constant is reduced too, so that (n - 1) // 2 + 1 and (n + 1) // 2 are one dimension.
         whole = _polynomial((m, c // b) for m, c in _terms(a) if c % b == 0 or not m)
@@ -231,7 +299,7 @@ def _exact_quotient(a: Dim, b: Symbolic) -> Dim | None:
 
 
 FUNCTIONS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
-    "floordiv": lambda a, b: a // b,
+    "floordiv": _floordiv,
     "min": minimum,
     "max": maximum,
     "broadcast": broadcast,

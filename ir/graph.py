@@ -9,10 +9,12 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Flag, auto
+from functools import cached_property
 from typing import Any, ClassVar
 
+from satura.ir.conditions import Condition
 from satura.ir.dims import Shape, Symbolic
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
@@ -78,6 +80,10 @@ class Op:
                 node = _NODES[key] = Node(self, inputs, self.result_type(*(x.type for x in inputs)))
         return node
 
+    def defines(self, type: Type) -> frozenset[str]:
+        """The symbols that get their values when a node of this type has been computed."""
+        return frozenset()
+
     def result_type(self, *operands: Type) -> Type:
         if not self.takes_any_type and not all(isinstance(x, TensorType) for x in operands):
             raise InvalidIRError(f"{self.name} takes tensors of known rank and element type")
@@ -133,14 +139,35 @@ class Graph:
     spellings: Mapping[Node, tuple[Node, ...]] = field(default_factory=dict)
     #: The names of the ONNX nodes that a value came from.
     origins: Mapping[Node, tuple[str, ...]] = field(default_factory=dict)
+    #: The nodes that define the symbols which no input has, each after those whose symbols it uses.
+    #: No edge leads to them from the nodes that mention those symbols, so they are roots too.
+    sizes: tuple[Node, ...] = ()
+    #: What the sizes must meet besides the needs of the nodes, each with the ONNX nodes that ask.
+    conditions: Mapping[Condition, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        return self.sizes + self.outputs
+
+    @cached_property
+    def defined(self) -> frozenset[str]:
+        """The symbols of `sizes`."""
+        return frozenset().union(*(node.op.defines(node.type) for node in self.sizes))
 
     def nodes(self) -> list[Node]:
-        """Every node that the outputs need, operands first."""
-        return postorder(self.outputs)
+        """Every node that the roots need, operands first."""
+        return postorder(self.roots)
 
     def nodes_with_spellings(self) -> list[Node]:
         """`nodes` and their spellings, whose operands may have spellings of their own."""
-        return postorder(self.outputs, lambda x: (*x.inputs, *self.spellings.get(x, ())))
+        return postorder(self.roots, lambda x: (*x.inputs, *self.spellings.get(x, ())))
+
+    def rebuilt(
+        self, new: Callable[[Node], Node], origins: Mapping[Node, tuple[str, ...]]
+    ) -> Graph:
+        """The graph with `new(root)` in the place of each root, and no spellings."""
+        outputs, sizes = (tuple(map(new, nodes)) for nodes in (self.outputs, self.sizes))
+        return replace(self, outputs=outputs, sizes=sizes, spellings={}, origins=origins)
 
 
 def postorder(

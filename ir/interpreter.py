@@ -5,50 +5,92 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from satura.ir import dims, ops
+from satura.ir.conditions import Condition
 from satura.ir.dtypes import Array
 from satura.ir.errors import InputError, UnsupportedError
 from satura.ir.graph import Graph, Node, Op, postorder
-from satura.ir.types import TensorType
+from satura.ir.sizes import all_conditions, input_symbols
+from satura.ir.types import TensorType, TupleType
+
+_CONDITIONS: WeakKeyDictionary[Graph, dict[Condition, tuple[str, ...]]] = WeakKeyDictionary()
 
 
 def interpret(
     graph: Graph, inputs: Sequence[Array], sizes: Mapping[str, int] | None = None
 ) -> list[Array]:
     """The outputs of `graph`. Symbols take their values from the inputs' shapes and `sizes`."""
-    bound = dict(sizes or {})
-    for node, value in zip(graph.inputs, inputs, strict=True):
-        for dim, extent in zip(
-            node.shape if isinstance(node.type, TensorType) else (), value.shape
-        ):
-            if isinstance(atom := dims.sole_atom(dim), dims.Symbol):
-                bound[atom.name] = extent
-    return _run(graph.outputs, dict(zip(graph.inputs, inputs)), bound)
+    bound, values = dict(sizes or {}), dict(zip(graph.inputs, inputs, strict=True))
+    for name, (node, axis) in input_symbols(graph).items():
+        bound[name] = values[node].shape[axis]
+    for node, value in values.items():
+        if isinstance(node.type, TensorType) and _bind_value(node.shape, bound) != value.shape:
+            raise InputError(f"an input of shape {list(value.shape)} does not fit {node.type}")
+    if graph not in _CONDITIONS:
+        _CONDITIONS[graph] = all_conditions(graph)
+    return _run(graph.roots, values, bound, dict(_CONDITIONS[graph]))[len(graph.sizes) :]
 
 
 def evaluate(node: Node) -> Array:
     """The value of a constant node. It may be a view of a weight: do not write to it."""
-    return _run([node], {}, {})[0]
+    return _run([node], {}, {}, {})[0]
 
 
-def _run(roots: Sequence[Node], values: dict[Node, Any], sizes: Mapping[str, int]) -> list[Array]:
+def _run(
+    roots: Sequence[Node],
+    values: dict[Node, Any],
+    sizes: dict[str, int],
+    conditions: dict[Condition, tuple[str, ...]],
+) -> list[Array]:
+    """`sizes` gains the symbols that nodes define, and `conditions` loses those that are met."""
     order = [node for node in postorder(roots) if node not in values]
     uses = Counter([*roots, *(x for node in order for x in node.inputs)])
+    _check(conditions, sizes)
     with np.errstate(all="ignore"):
         for node in order:
             value = _apply(bind_symbols(node.op, sizes), [values[x] for x in node.inputs], sizes)
             if isinstance(node.type, TensorType):
                 value = np.asarray(value).astype(node.dtype.numpy, copy=False)
+            if node.op.defines(node.type):
+                sizes |= _measured(node, value)
+                _check(conditions, sizes)
             values[node] = value
             for x in node.inputs:
                 uses[x] -= 1
                 if not uses[x]:
                     del values[x]
     return [values[root] for root in roots]
+
+
+def _check(conditions: dict[Condition, tuple[str, ...]], sizes: Mapping[str, int]) -> None:
+    for condition in [x for x in conditions if x.symbols <= sizes.keys()]:
+        where = "".join(f" in {name!r}" for name in conditions.pop(condition)[:1])
+        left, right = _bind_value((condition.left, condition.right), sizes)
+        if not replace(condition, left=left, right=right).outcome:
+            raise InputError(f"{condition.reason}{where}")
+
+
+def _measured(node: Node, value: Any) -> dict[str, int]:
+    if isinstance(node.op, ops.Size):
+        if value < 0:
+            raise InputError(f"a size of {value} is negative")
+        return {node.op.label: int(value)}
+    assert isinstance(node.type, TupleType)
+    shapes = (
+        (type.shape, x.shape)
+        for type, x in zip(node.type.items, value)
+        if isinstance(type, TensorType)
+    )
+    pairs = (
+        (dims.symbol_name(dim), n) for shape, extents in shapes for dim, n in zip(shape, extents)
+    )
+    return {name: n for name, n in pairs if name and name in node.op.defines(node.type)}
 
 
 def _apply(op: Op, operands: list[Any], sizes: Mapping[str, int]) -> Any:
@@ -69,19 +111,19 @@ def _apply(op: Op, operands: list[Any], sizes: Mapping[str, int]) -> Any:
 def _loop(op: ops.Loop, operands: list[Array], sizes: Mapping[str, int]) -> tuple[Array, ...]:
     limit, flag, *rest = operands
     state, invariants = rest[: op.carried], rest[op.carried :]
-    stacks = [
-        np.zeros([op.capacity, *_bind_value(x.shape, sizes)], x.dtype.numpy)
-        for x in op.body.outputs[1 + op.carried :]
-    ]
-    iteration = 0
-    while flag and iteration < limit:
-        flag, *results = interpret(
-            op.body, [np.array(iteration, np.int64), *state, *invariants], sizes
-        )
+    rows: list[list[Array]] = []
+    while flag and len(rows) < limit:
+        iteration = np.array(len(rows), np.int64)
+        flag, *results = interpret(op.body, [iteration, *state, *invariants], sizes)
         state = results[: op.carried]
-        for stack, value in zip(stacks, results[op.carried :]):
-            stack[iteration] = value
-        iteration += 1
+        rows.append(results[op.carried :])
+    stacks = []
+    for position, node in enumerate(op.body.outputs[1 + op.carried :]):
+        column = [row[position] for row in rows]
+        if len({x.shape for x in column}) > 1:
+            raise InputError("an output of a Loop changes its shape from one iteration to the next")
+        known = [n if isinstance(n, int) else 0 for n in _bind_value(node.shape, sizes)]
+        stacks.append(np.stack(column) if column else np.zeros([0, *known], node.dtype.numpy))
     return (*state, *stacks)
 
 
@@ -97,4 +139,7 @@ def bind_symbols(op: Any, sizes: Mapping[str, int]) -> Op:
 def _bind_value(value: Any, sizes: Mapping[str, int]) -> Any:
     if type(value) is tuple:
         return tuple(_bind_value(item, sizes) for item in value)
-    return dims.substitute(value, sizes) if isinstance(value, dims.Symbolic) else value
+    try:
+        return dims.substitute(value, sizes) if isinstance(value, dims.Symbolic) else value
+    except ValueError as error:  # two extents that cannot be broadcast
+        raise InputError(str(error)) from None

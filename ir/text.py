@@ -31,7 +31,7 @@ def op_text(op: Op) -> str:
 
 
 def _graph_lines(graph: Graph) -> Iterator[str]:
-    order = postorder([*graph.inputs, *graph.outputs])
+    order = postorder([*graph.inputs, *graph.roots])
     names = {node: f"%{number}" for number, node in enumerate(order)}
     parameters = (f"{names[x]}: {x.type} {_quoted(_label(x))}" for x in graph.inputs)
     yield f"graph({', '.join(parameters)})"
@@ -66,7 +66,9 @@ def _attributes(op: Op) -> list[str]:
 def _fields(record: object) -> list[str]:
     assert dataclasses.is_dataclass(record)
     values = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    return [f"{name}={_value(x)}" for name, x in values.items() if not isinstance(x, Graph)]
+    return [
+        f"{name}={_value(x)}" for name, x in values.items() if not isinstance(x, Graph) and x != ""
+    ]
 
 
 def _value(value: object) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from satura.ir import dims
+from satura.ir.conditions import Relation, assume
 from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
@@ -48,6 +49,16 @@ class TensorType:
     def bytes(self) -> int:
         return self.size * self.dtype.bytes
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it is known to have no element."""
+        return 0 in self.shape
+
+    @property
+    def elements(self) -> Dim:
+        """`size`, for a shape that may hold symbols."""
+        return dims.product(self.shape)
+
     def with_shape(self, shape: Shape) -> TensorType:
         return TensorType(self.dtype, shape)
 
@@ -81,6 +92,13 @@ class ForeignType:
 Type = TensorType | TupleType | ForeignType
 
 
+def symbols_of(type: Type) -> frozenset[str]:
+    if isinstance(type, TupleType):
+        return frozenset().union(*map(symbols_of, type.items))
+    shape = type.shape if isinstance(type, TensorType) else ()
+    return frozenset().union(*(dims.symbols(dim) for dim in shape if not isinstance(dim, int)))
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InvalidIRError(message)
@@ -98,18 +116,36 @@ def require_same_dtype(*types: TensorType) -> None:
 
 def agreed(a: Dim, b: Dim) -> Dim:
     """The better known of two dimensions that must be equal."""
-    if dims.differ(a, b):
-        raise InvalidIRError(f"dimensions {a} and {b} must be equal")
+    if a != b:
+        assume(a, Relation.EQUAL, b, f"dimensions {a} and {b} must be equal")
     return b if isinstance(b, int) else a
+
+
+def require_at_most(a: Dim, b: Dim, reason: str) -> None:
+    if not dims.at_least(b, a):
+        assume(a, Relation.AT_MOST, b, reason)
+
+
+def require_broadcast(shape: Shape, to: Shape) -> None:
+    """Each axis of `shape` has extent 1, or that of `to`."""
+    if len(shape) != len(to):
+        raise InvalidIRError(f"ranks {len(to)} and {len(shape)} must be equal")
+    for have, want in zip(shape, to):
+        if have != want and have != 1:
+            assume(have, Relation.BROADCASTS, want, f"dimension {have} must be 1 or {want}")
 
 
 def broadcast_shapes(first: Shape, *others: Shape) -> Shape:
     """The common shape of operands of one rank."""
+    common = first
     for other in others:
         if len(other) != len(first):
             raise InvalidIRError(f"ranks {len(first)} and {len(other)} must be equal")
         try:
-            first = tuple(map(dims.broadcast, first, other))
+            common = tuple(map(dims.broadcast, common, other))
         except ValueError as error:
             raise InvalidIRError(str(error)) from None
-    return first
+    for shape in first, *others:
+        if shape != common:
+            require_broadcast(shape, common)
+    return common

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
-from satura.ir import dims, ops
+from satura.ir import ops
 from satura.ir.graph import Graph, Node
-from satura.ir.types import TensorType, TupleType, Type, require
+from satura.ir.sizes import mentioned
+from satura.ir.types import TupleType, require, symbols_of
 
 
 def verify(graph: Graph) -> None:
@@ -22,14 +21,16 @@ def _verify(graph: Graph, outer_symbols: frozenset[str]) -> None:
     require(not any(isinstance(x.type, TupleType) for x in graph.outputs), "a tuple is an output")
 
     nodes = graph.nodes_with_spellings()
-    # An opaque node's result may have dimensions that are known only once it has run.
-    sources = [*inputs, *(x for x in nodes if isinstance(x.op, ops.Onnx))]
-    symbols = outer_symbols | _symbols(x.type for x in sources)
+    # A portable graph lists no sizes, since its opaque nodes all run in one runtime.
+    opaque = (x for x in nodes if isinstance(x.op, ops.Onnx))
+    symbols = outer_symbols.union(graph.defined, *(symbols_of(x.type) for x in (*inputs, *opaque)))
+    count = sum(len(x.op.defines(x.type)) for x in graph.sizes)
+    require(count == len(graph.defined), "a symbol is defined twice")
     for node in nodes:
         require(node in inputs or not isinstance(node.op, ops.Input), f"{node} is not an input")
         inferred = node.op.result_type(*(x.type for x in node.inputs))
         require(inferred == node.type, f"{node} should be of type {inferred}")
-        unbound = _symbols([node.type]) - symbols
+        unbound = mentioned(node) - symbols
         require(not unbound, f"nothing gives a value to {sorted(unbound)} in {node}")
         for spelling in graph.spellings.get(node, ()):
             require(spelling.type == node.type, f"{spelling} cannot be a spelling of {node}")
@@ -50,14 +51,4 @@ def _verify_kernels(graph: Graph) -> None:
             require(not reads_fused, f"{node} loads a value that was never stored")
         if isinstance(node.op, ops.Load) or (reads_fused and not isinstance(node.op, ops.Store)):
             fused.add(node)
-    require(fused.isdisjoint(graph.outputs), "an output is never stored")
-
-
-def _symbols(types: Iterable[Type]) -> set[str]:
-    names: set[str] = set()
-    for type in types:
-        if isinstance(type, TupleType):
-            names |= _symbols(type.items)
-        elif isinstance(type, TensorType):
-            names.update(*map(dims.symbols, type.shape))
-    return names
+    require(fused.isdisjoint(graph.roots), "an output is never stored")

@@ -33,9 +33,7 @@ def with_shallow_kernels(graph: Graph) -> Graph:
     if all(old is new for old, new in rebuilt.items()):
         return graph
     origins = {rebuilt[node]: names for node, names in graph.origins.items() if node in rebuilt}
-    return Graph(
-        graph.inputs, tuple(rebuilt[x] for x in graph.outputs), graph.output_names, origins=origins
-    )
+    return graph.rebuilt(rebuilt.__getitem__, origins)
 
 
 def _cut(node: Node, depths: dict[Node, int]) -> Node:
@@ -53,7 +51,7 @@ def _has_main(node: Node) -> bool:
 def _with_shallow_bodies(op: Op) -> Op:
     match op:
         case ops.If(then, otherwise):
-            return ops.If(with_shallow_kernels(then), with_shallow_kernels(otherwise))
+            return ops.If(with_shallow_kernels(then), with_shallow_kernels(otherwise), op.label)
         case ops.Loop(body):
             return dataclasses.replace(op, body=with_shallow_kernels(body))
     return op

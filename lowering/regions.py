@@ -33,14 +33,14 @@ def kernel_regions(graph: Graph) -> dict[Node, Region]:
     def operands(node: Node) -> Iterable[Node]:
         if node.is_constant:
             return ()
-        if isinstance(node.op, ops.Input | ops.Result | ops.If | ops.Loop | ops.Reshape):
+        if isinstance(node.op, ops.Input | ops.Result | ops.Size | ops.If | ops.Loop | ops.Reshape):
             return node.inputs
         if isinstance(node.op, ops.Onnx):
             raise UnsupportedError(f"{node.op.op_type} has no native code")
         regions[node] = region_of(node)
         return regions[node].operands
 
-    return {node: regions[node] for node in postorder(graph.outputs, operands) if node in regions}
+    return {node: regions[node] for node in postorder(graph.roots, operands) if node in regions}
 
 
 def region_of(root: Node) -> Region:

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 from onnx import GraphProto, NodeProto, TensorProto
 
-from satura.ir import dims, folding, interpreter
-from satura.ir.dims import Shape
+from satura.ir import build, dims, folding, interpreter
+from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Graph, Node
 from satura.ir.types import Ints, Type, require
@@ -146,6 +146,17 @@ class Context:
         value = self.array(node)
         require(value.size == 1, f"expected one element, found {node.type}")
         return value.item()
+
+    def size(self, node: Node) -> Dim:
+        """The one integer of `node` as a dimension: a new symbol, if data decides it.
+
+        It is an error at run time if that is negative, so clamp what may be.
+        """
+        if (known := folding.known_dims(node)) is not None:
+            return known.item()
+        if node.is_constant or self.scope.state.for_export:
+            return int(self.number(node))
+        return self.scope.state.size(build.cast(build.reshape(node, ()), DType.I64))
 
     def ints(self, node: Node) -> Ints:
         return tuple(int(value) for value in self.array(node).flat)

@@ -11,6 +11,7 @@ from satura.ir import ops
 from satura.ir.dtypes import Array
 from satura.ir.errors import OptionError
 from satura.ir.graph import Graph, Node
+from satura.ir.sizes import needed_sizes
 from satura.ir.types import TensorType
 from satura.onnx_io.inputs import Shapes, input_types
 from satura.onnx_io.model import Model
@@ -52,7 +53,9 @@ def import_graph(
 
     names = tuple(output.name for output in model.proto.graph.output)
     outputs = tuple(scope.values[name] for name in names)
-    graph = Graph(tuple(inputs.values()), outputs, names, spellings)
+    graph = Graph(
+        tuple(inputs.values()), outputs, names, spellings, sizes=needed_sizes(outputs, state.sizes)
+    )
     live = graph.nodes_with_spellings()
     return replace(
         graph,

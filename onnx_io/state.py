@@ -30,6 +30,9 @@ class ImportState:
     #: Values that are known to be optionals with no element.
     empty: set[Node] = field(default_factory=set)
 
+    #: The nodes that define a symbol, in the order in which they were made.
+    sizes: list[Node] = field(default_factory=list)
+    _size_of: dict[Node, dims.Dim] = field(default_factory=dict)
     _serial: int = 0
     _converted: int = 0
     _growth: int = 0
@@ -59,9 +62,21 @@ class ImportState:
         """The dimension that has this alias, or else a fresh symbol."""
         if alias in self._aliases:
             return self._aliases[alias]
-        name = f"{ANONYMOUS}{self.index}.{self.serial()}"
+        name = self.label()
         self._measured.add(name)
         return dims.symbol(name)
+
+    def label(self) -> str:
+        """A name for a new symbol, or the stem of several."""
+        return f"{ANONYMOUS}{self.index}.{self.serial()}"
+
+    def size(self, value: Node) -> dims.Dim:
+        """The symbol that an int64 scalar defines."""
+        if value not in self._size_of:
+            label = self.label()
+            self.sizes.append(ops.Size(label)(value))
+            self._size_of[value] = dims.symbol(label)
+        return self._size_of[value]
 
     def depends_on_data(self, shape: dims.Shape) -> bool:
         """Whether only running an opaque node can tell `shape`."""

@@ -1,7 +1,7 @@
 """The primitive operators, by family."""
 
 from satura.ir.ops.composites import Attention, LayerNorm, RMSNorm, Softmax
-from satura.ir.ops.control import If, Loop
+from satura.ir.ops.control import If, Loop, Size
 from satura.ir.ops.elementwise import Binary, BinaryFn, Bitcast, Cast, Unary, UnaryFn, Where
 from satura.ir.ops.fusion import Buffered, InPlace, Load, Staged, Store, TiledTranspose
 from satura.ir.ops.indexing import ArgSort, Gather, Scatter, WrapIndex
@@ -72,6 +72,7 @@ __all__ = [
     "Result",
     "RowSizes",
     "Scatter",
+    "Size",
     "Slice",
     "Softmax",
     "Staged",

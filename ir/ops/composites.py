@@ -11,10 +11,10 @@ from satura.ir.graph import Op, Trait
 from satura.ir.ops.linear import MatMul
 from satura.ir.types import (
     TensorType,
-    agreed,
     broadcast_shapes,
     require,
     require_axis,
+    require_broadcast,
     require_same_dtype,
 )
 
@@ -93,7 +93,14 @@ class Attention(Op):
         self, q: TensorType, keys: TensorType, values: TensorType, mask: TensorType
     ) -> TensorType:
         require(q.rank == keys.rank == values.rank, "the operands must have one rank")
-        return MatMul().infer(_with_broadcast(MatMul().infer(q, keys), mask), values)
+        return MatMul().infer(self.scores(q, keys, mask), values)
+
+    def scores(self, q: TensorType, keys: TensorType, mask: TensorType) -> TensorType:
+        """A symbolic extent of q @ keys may turn out to be 1, and then the mask's decides."""
+        product = MatMul().infer(q, keys)
+        pairs = zip(product.shape, broadcast_shapes(product.shape, mask.shape))
+        shape = tuple(own if isinstance(own, int) else common for own, common in pairs)
+        return _with_broadcast(product.with_shape(shape), mask)
 
     def evaluate(self, q: Array, keys: Array, values: Array, mask: Array) -> Array:
         weights = Softmax(q.ndim - 1).evaluate(
@@ -107,8 +114,8 @@ class Attention(Op):
 def _with_broadcast(x: TensorType, *others: TensorType) -> TensorType:
     require_same_dtype(x, *others)
     require(x.dtype.is_float, f"expected floats, found {x.dtype}")
-    for have, want in zip(broadcast_shapes(x.shape, *(other.shape for other in others)), x.shape):
-        agreed(have, want)
+    for other in others:
+        require_broadcast(other.shape, x.shape)
     return x
 
 

@@ -76,6 +76,8 @@ class Fill(Op):
     dtype: DType
     shape: Shape
 
+    traits = Trait.GENERATING
+
     def infer(self) -> TensorType:
         return TensorType(self.dtype, self.shape)
 
@@ -100,6 +102,8 @@ class Dims(Op):
 
     values: Shape
     extents: Ints
+
+    traits = Trait.GENERATING
 
     def infer(self) -> TensorType:
         count = len(self.values)

@@ -21,12 +21,17 @@ class Onnx(Op):
     op_type: str
     source: Hashable
     type: Type
+    #: The symbols of `type` that only running the node gives a value to.
+    fresh: frozenset[str] = frozenset()
 
     foldable = False
     takes_any_type = True
 
     def infer(self, *operands: Type) -> Type:
         return self.type
+
+    def defines(self, type: Type) -> frozenset[str]:
+        return self.fresh
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 from satura.ir import dims
+from satura.ir.conditions import Relation, assume
 from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import Array
 from satura.ir.graph import Op, Trait
@@ -15,9 +16,10 @@ from satura.ir.types import (
     Ints,
     TensorType,
     agreed,
-    broadcast_shapes,
     require,
+    require_at_most,
     require_axis,
+    require_broadcast,
     require_same_dtype,
 )
 
@@ -33,8 +35,10 @@ class Reshape(Op):
     def infer(self, x: TensorType) -> TensorType:
         negative = any(isinstance(dim, int) and dim < 0 for dim in self.shape)
         result = x.with_shape(self.shape)
-        if negative or dims.differ(dims.product(x.shape), dims.product(self.shape)):
-            require(False, f"{x} cannot be reshaped to {result}")
+        if negative or x.elements != result.elements:
+            reason = f"{x} cannot be reshaped to {result}"
+            require(not negative, reason)
+            assume(x.elements, Relation.EQUAL, result.elements, reason)
         return result
 
     def evaluate(self, x: Array) -> Array:
@@ -68,8 +72,7 @@ class Broadcast(Op):
     traits = Trait.VIEW | Trait.REINDEXING | Trait.REARRANGING
 
     def infer(self, x: TensorType) -> TensorType:
-        for have, want in zip(broadcast_shapes(x.shape, self.shape), self.shape):
-            agreed(have, want)
+        require_broadcast(x.shape, self.shape)
         return x.with_shape(self.shape)
 
     def evaluate(self, x: Array) -> Array:
@@ -90,10 +93,10 @@ class Slice(Op):
     def infer(self, x: TensorType) -> TensorType:
         require_axis(self.axis, x)
         require(self.step != 0 and not dims.at_least(-1, self.size), "bad step or size")
-        if dims.at_least(self.size, 1):
-            for end in self.start, self.start + (self.size - 1) * self.step:
-                outside = dims.at_least(-1, end) or dims.at_least(end, x.shape[self.axis])
-                require(not outside, f"the slice leaves axis {self.axis}")
+        some = dims.minimum(self.size, 1)  # an empty slice may start anywhere
+        for end in self.start, self.start + (self.size - 1) * self.step:
+            for low, high in (0, end), (end + 1, x.shape[self.axis]):
+                require_at_most(low * some, high * some, f"the slice leaves axis {self.axis}")
         return x.with_dim(self.axis, self.size)
 
     def evaluate(self, x: Array) -> Array:
@@ -122,8 +125,9 @@ class Concat(Op):
 class Pad(Op):
     """Surrounds `x` with a rank-0 `value`. Amounts are never negative: a crop is a Slice."""
 
-    before: Ints
-    after: Ints
+    #: Only the graphs that kernels build for themselves have symbols here.
+    before: Shape
+    after: Shape
 
     traits = Trait.VIEW
 
@@ -131,13 +135,14 @@ class Pad(Op):
         require_same_dtype(x, value)
         require(value.rank == 0, "the padding value must be a scalar")
         require(len(self.before) == len(self.after) == x.rank, "one amount per axis and side")
-        require(all(n >= 0 for n in self.before + self.after), "padding must not be negative")
+        for amount in self.before + self.after:
+            require_at_most(0, amount, "padding must not be negative")
         return x.with_shape(
             tuple(n + lo + hi for n, lo, hi in zip(x.shape, self.before, self.after))
         )
 
     def evaluate(self, x: Array, value: Array) -> Array:
-        sides = list(zip(x.shape, self.before, self.after))
+        sides = list(zip(x.shape, cast(Ints, self.before), cast(Ints, self.after)))
         result = np.full([n + lo + hi for n, lo, hi in sides], value, x.dtype)
         result[tuple(slice(lo, lo + n) for n, lo, _ in sides)] = x
         return result

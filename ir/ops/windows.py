@@ -9,13 +9,12 @@ from typing import cast
 
 import numpy as np
 
-from satura.ir import dims
 from satura.ir.dims import Shape
 from satura.ir.dtypes import Array, DType, widened
 from satura.ir.graph import Op, Trait
 from satura.ir.ops.reductions import UFUNCS, Combine
 from satura.ir.ops.views import Pad
-from satura.ir.types import Ints, TensorType, agreed, require, require_same_dtype
+from satura.ir.types import Ints, TensorType, agreed, require, require_at_most, require_same_dtype
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,8 @@ class Window:
         require(min(self.before + self.after) >= 0, "padding must not be negative")
         axes = zip(spatial, self.before, self.after, self.spans, self.strides)
         result = tuple((n + lo + hi - span) // stride + 1 for n, lo, hi, span, stride in axes)
-        require(not any(dims.at_least(-1, n) for n in result), "the window exceeds its input")
+        for count in result:
+            require_at_most(0, count, "the window exceeds its input")
         return result
 
     def taps(self, counts: Ints) -> Iterator[tuple[Ints, tuple[slice, ...]]]:
@@ -100,7 +100,8 @@ class ConvTranspose(Op):
         window = self.window
         axes = zip(x.shape[2:], window.strides, window.spans, window.before, window.after)
         spatial = [(n - 1) * stride + span - lo - hi for n, stride, span, lo, hi in axes]
-        require(not any(dims.at_least(-1, n) for n in spatial), "the padding exceeds the result")
+        for count in spatial:
+            require_at_most(0, count, "the padding exceeds the result")
         return x.with_shape((x.shape[0], agreed(w.shape[1] * self.groups, bias.shape[0]), *spatial))
 
     def evaluate(self, x: Array, w: Array, bias: Array) -> Array:

@@ -104,9 +104,7 @@ class Saturation:
 
         for row in rulebook.rows:
             self.terms.add_row(row, None)
-        readers = Counter(
-            [*graph.outputs, *(x for node in graph.nodes() for x in set(node.inputs))]
-        )
+        readers = Counter([*graph.roots, *(x for node in graph.nodes() for x in set(node.inputs))])
         self.context = Context(self.terms.constants, readers, self.terms.numbers, graph=graph)
 
     def close(self) -> None:

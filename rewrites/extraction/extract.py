@@ -13,6 +13,7 @@ from satura.ir import ops
 from satura.ir.cost import CostModel
 from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Graph, Op
+from satura.ir.sizes import all_conditions
 from satura.rewrites.engine.budget import DEFAULT_BUDGET, Budget
 from satura.rewrites.engine.collector import collector_paused
 from satura.rewrites.engine.saturation import Saturated, bodies_of
@@ -92,8 +93,11 @@ def extraction_of(
             (priced, choice), cost = selection.given, input_cost
 
     built = priced.nodes(choice)
-    outputs = tuple(built[priced.class_of(node)] for node in graph.outputs)
-    result = Graph(graph.inputs, outputs, graph.output_names, {}, carried_origins(priced, built))
+    result = graph.rebuilt(
+        lambda node: built[priced.class_of(node)], carried_origins(priced, built)
+    )
+    # What the input needed of its sizes holds for the result too, whichever nodes are left.
+    result = dataclasses.replace(result, conditions=all_conditions(graph))
     steps = _proof_steps(saturated, priced, choice)
     used = {application.rule.name for application in steps.values()}
     kept = {body for node in built.values() for body in bodies_of(node).values()}
@@ -157,5 +161,5 @@ def _proof_steps(
         else:
             op = nodes[candidate.term].op
             built[option.owner] = proofs.add(op, [built[k] for k in candidate.operands])
-    outputs = saturated.graph.outputs
+    outputs = saturated.graph.roots
     return proofs.steps((numbers[x], built[priced.class_of(x)]) for x in outputs)

@@ -124,7 +124,7 @@ class PricedGraph:
 
     def _problem(self) -> Problem:
         options: list[Sequence[Option]] = [()] * len(self.witnesses)
-        roots = [self.class_of(node) for node in self.graph.outputs]
+        roots = [self.class_of(node) for node in self.graph.roots]
         pending, seen = list(roots), set(roots)
         while pending:
             c = pending.pop()

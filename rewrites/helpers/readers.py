@@ -64,7 +64,7 @@ def tolerates_rounding(context: Context, x: Node) -> bool:
 
 def _uses(graph: Graph) -> _Uses:
     if graph not in _USES:
-        uses = _Uses(set(graph.outputs), set(), set())
+        uses = _Uses(set(graph.roots), set(), set())
         for node in reversed(graph.nodes()):
             uses.whole.update(node.inputs if _needs_all(node, uses) else _mixed_operands(node))
             if _has_steps(node) or (node in uses.exact and _passes_values_on(node)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from satura import codegen, lowering, onnx_io, runtime
 from satura._driver.driver import Driver
@@ -100,4 +100,4 @@ def without_onnx_spellings(graph: Graph) -> Graph:
         x: tuple(s for s in others if not is_written(s)) for x, others in graph.spellings.items()
     }
     spellings = {x: others for x, others in kept.items() if others}
-    return Graph(graph.inputs, graph.outputs, graph.output_names, spellings, graph.origins)
+    return replace(graph, spellings=spellings)

@@ -27,7 +27,7 @@ def graph_data(graph: Graph, regions: Mapping[Node, Region] = {}) -> dict[str, A
         read = regions[value].operands if value in regions else value.inputs
         return [x for x in read if not x.is_constant]
 
-    for value in postorder([*graph.inputs, *graph.outputs], operands):
+    for value in postorder([*graph.inputs, *graph.roots], operands):
         for node in regions[value].members if value in regions else (value,):
             inputs = [ids[_loaded(x)] for x in node.inputs if not x.is_constant]
             if isinstance(node.op, ops.Store) and inputs:
