@@ -128,12 +128,18 @@ def with_globals(forms: Sequence[Form]) -> Language:
     for name, make in ("input", _input), ("weight", _weight):
         language.names[name] = (Function(("String", "String"), TENSOR, make),)
     language.names["full"] = (Function(("f64", "String"), TENSOR, _full),)
+    own: set[str] = set()
     for form in forms:
         if form.head == "let":
             label, expr = form.exactly(2)
-            if as_text(label) in language.names or not as_text(label).startswith("$"):
+            if (name := as_text(label)) in own or not name.startswith("$"):
                 raise label.error(f"let needs a new name that begins with $, not {label}")
-            language.names[as_text(label)] = Global(*Scope(language).constant(expr, None, context))
+            value = Global(*Scope(language).constant(expr, None, context))
+            own.add(name)
+            # A test's names win, so that a new built-in one can never break it. The built-in
+            # entry goes first, since the graph's outputs follow the order of the entries.
+            language.names.pop(name, None)
+            language.names[name] = value
     return language
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from satura.ir.errors import RuleError
+from satura.ir.ops import UnaryFn
 from satura.rewrites.checking.scripts import run_script
 from support.rewriting import only_rules
 
@@ -26,6 +27,12 @@ def test_checks_take_terms_patterns_and_guards(tmp_path):
     assert run(tmp_path, commands).statistics.rules["mine"].matches == 1
 
 
+def test_a_test_may_take_the_name_of_a_built_in_value(tmp_path):
+    commands = """(let $first (Unary (Neg) $x)) (let $strided (Unary (Exp) $x))
+    (check (= $strided (Unary (Exp) $x)))"""
+    assert run(tmp_path, commands).graph.outputs[-1].op.fn is UnaryFn.EXP
+
+
 @pytest.mark.parametrize(
     ("commands", "message"),
     [
@@ -35,6 +42,7 @@ def test_checks_take_terms_patterns_and_guards(tmp_path):
         ("(run) (fail (check (= $out (Unary (Relu) $x))))", "not a check that fails"),
         ("(fail (check (= $out (Unary (Rellu) $x))))", "Rellu is not part"),
         ("(fail (check (= $typo $x)))", r"\$typo"),
+        ("(let $x $v)", "let needs a new name"),
         ("(chek (= $out $x))", "not a command"),
     ],
 )

@@ -148,3 +148,12 @@ def test_a_user_may_take_a_built_in_name():
     book = load_rules([Source("mine.egg", RULE.replace("mine", "transpose-twice"))])
     assert [rule.is_builtin for rule in book.named("transpose-twice")] == [False]
     assert [rule.is_builtin for rule in book.named("algebra/transpose-twice")] == [True]
+
+
+@pytest.mark.parametrize("word", ["strided", "staged", "conv-lines", "window-lines"])
+def test_the_names_of_fused_kinds_are_free_for_users(word):
+    text = f"""(relation {word} (i64)) (let ${word} 7) ({word} ${word})
+    (rewrite (Unary (Abs) {word}) {word})"""
+    book = only_rules(text)
+    assert len(book.rules) == 1
+    assert book.rows[-1].values == (7,)
