@@ -22,7 +22,7 @@ from satura.ir.graph import Node, Op
 from satura.ir.types import TensorType
 from satura.rewrites.helpers import HELPERS, PRIMITIVES
 from satura.rewrites.helpers.registry import GUARD, TENSOR, VECTORS, Function
-from satura.rewrites.language.syntax import Form, as_form, as_text, parse, read_file
+from satura.rewrites.language.syntax import Form, Source, as_form, as_text, parse
 
 FOLDER = Path(__file__).parent
 #: NumPy can hold no more axes.
@@ -154,7 +154,7 @@ def operators_by_class() -> dict[type[Op], Operator]:
 
 
 def _declared(language: Language, file: str) -> Language:
-    for form in parse(read_file(FOLDER / file, file)):
+    for form in parse(Source(file, (FOLDER / file).read_text("utf-8"))):
         name, rest = as_text(form.arguments[0]), form.arguments[1:]
         if form.head == "sort":
             language.sorts.add(name)

@@ -156,7 +156,7 @@ def read_book(sources: Sequence[tuple[Source, RuleFile]], language: Language) ->
 @functools.cache
 def _builtin() -> tuple[RuleBook, Language]:
     sources = [
-        (read_file(path, f"{name}/{path.name}"), RuleFile(name, path.stem, True))
+        (Source(f"{name}/{path.name}", path.read_text("utf-8")), RuleFile(name, path.stem, True))
         for name in SETS
         for path in sorted((BUILTIN_FOLDER / name).glob("*.egg"))
     ]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
+import io
 import json
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,12 @@ from satura.ir.errors import RuleError
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 48
+
+#: For a file without a BOM, in this order. Latin-1 accepts any bytes, so the decoder never goes on
+#: to guess with whichever detector happens to be installed.
+_ENCODINGS = ("utf-8", "cp1252", "latin-1")
+# The decoder warns of replaced characters when a file is merely empty.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 _TOKEN = re.compile(r';[^\n]*|[()]|"(?:\\.|[^"\\\n])*"|"|[^\s();"]+')
 _INTEGER = re.compile(r"[-+]?[0-9]+")
@@ -100,9 +107,11 @@ def as_text(expr: Expr) -> str:
     raise expr.error(f"expected a name, found {expr}")
 
 
-def read_file(path: Path, name: str | None = None) -> Source:
-    """The text of a rule file, which errors will call `name`."""
-    name = name or str(path)
+def read_file(path: Path) -> Source:
+    """The text of a user's rule file, however it was saved."""
+    from bs4 import UnicodeDammit  # slow to import, and most jobs have only the built-in rules
+
+    name = str(path)
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -110,15 +119,10 @@ def read_file(path: Path, name: str | None = None) -> Source:
         raise RuleError(f"cannot read the rule file {name}: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise RuleError(f"{name}: a rule file may hold at most {MAX_FILE_BYTES} bytes")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        # The language itself is ASCII, so a wrong guess can only garble a comment or a name.
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup
+    if text is None or "\0" in text:
         raise RuleError(f"{name}: this is not a text file; save rules as UTF-8")
-    return Source(name, text.replace("\r\n", "\n").replace("\r", "\n"))
+    return Source(name, io.StringIO(text, newline=None).read())
 
 
 def parse(source: Source) -> list[Form]:

@@ -16,21 +16,35 @@ def own_rules(*paths, **options):
     return [rule for rule in list_rules(load_rules(paths, **options)) if not rule.is_builtin]
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
-    "data",
+    ("bom", "encoding"),
     [
-        RULE.encode(),
-        RULE.replace("\n", "\r\n").encode(),
-        RULE.replace("\n", "\r").encode(),
-        codecs.BOM_UTF8 + RULE.replace("\n", "\r\n").encode(),
-        RULE.encode("utf-16"),
-        RULE.encode("cp1252"),
+        (b"", "utf-8"),
+        (codecs.BOM_UTF8, "utf-8"),
+        (codecs.BOM_UTF16_LE, "utf-16-le"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
+        (b"", "cp1252"),
     ],
 )
-def test_files_load_however_they_were_saved(tmp_path, data):
+def test_files_load_however_they_were_saved(tmp_path, bom, encoding, newline):
+    text = '; Négations…\n(rewrite (Binary (Add) é è)\n (Binary (Add) è é) :name "cœur")\n'
+    (tmp_path / "a.egg").write_bytes(bom + text.replace("\n", newline).encode(encoding))
+    (rule,) = [rule for rule in load_rules([tmp_path]).rules if not rule.is_builtin]
+    assert (rule.name, rule.line, rule.comment) == ("cœur", 2, "Négations…")
+    assert {"é", "è"} <= rule.variables.keys()
+
+
+def test_any_stray_byte_may_stand_in_a_comment(tmp_path):
+    for byte in range(0x80, 0x100):
+        (tmp_path / "a.egg").write_bytes(b"; a %c b\n" % byte + RULE.encode("cp1252"))
+        assert [(rule.name, rule.line) for rule in own_rules(tmp_path)] == [("mine", 3)]
+
+
+@pytest.mark.parametrize("data", [b"", codecs.BOM_UTF8])
+def test_an_empty_file_holds_no_rules(tmp_path, data):
     (tmp_path / "a.egg").write_bytes(data)
-    (rule,) = own_rules(tmp_path / "a.egg")
-    assert (rule.name, rule.line, rule.comment) == ("mine", 2, "Two négations cancel.")
+    assert own_rules(tmp_path) == []
 
 
 def test_a_plain_rule_needs_no_ceremony(tmp_path):
