@@ -52,13 +52,13 @@ class Difference:
 @dataclass(frozen=True)
 class Trial:
     #: Whether any element was compared. An empty or undefined result proves nothing.
-    is_telling: bool
+    is_conclusive: bool
     difference: Difference | None = None
 
 
 def try_equation(left: Node, right: Node, math: str, random: np.random.Generator) -> Trial:
     equation = _Equation(left, right, math)
-    is_telling = False
+    is_conclusive = False
     for kind in _FINITE_KINDS if math == "fast" else Kind:
         try:
             trial = equation.test(draw_inputs(equation.nodes, kind, random))
@@ -66,8 +66,8 @@ def try_equation(left: Node, right: Node, math: str, random: np.random.Generator
             continue
         if trial.difference:
             return trial
-        is_telling |= trial.is_telling
-    return Trial(is_telling)
+        is_conclusive |= trial.is_conclusive
+    return Trial(is_conclusive)
 
 
 class _Equation:

@@ -61,7 +61,7 @@ def _matched_terms(application: Application) -> Iterator[tuple[Node, Node]]:
     for atom in application.rule.query.atoms:
         if isinstance(atom.table, Operator) and atom.result is not None:
             arguments = (x.value if isinstance(x, Attribute) else values[x] for x in atom.arguments)
-            term, witness = atom.table.build(*arguments), application.values[atom.result]
-            if witness not in postorder(term.inputs):
+            term, representative = atom.table.build(*arguments), application.values[atom.result]
+            if representative not in postorder(term.inputs):
                 values[atom.result] = term
-                yield witness, term
+                yield representative, term

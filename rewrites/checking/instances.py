@@ -41,7 +41,7 @@ class Instance:
 
 
 @dataclass
-class Obstacle(Exception):
+class Rejection(Exception):
     """Why a set of choices gave no instance."""
 
     #: The operators and guards that did fit, so that a search can tell whether it gains.
@@ -50,7 +50,7 @@ class Obstacle(Exception):
     reason: str
 
 
-class Sources:
+class RowSources:
     """Where the rows of each relation come from: the files state them, or rules add them."""
 
     def __init__(self, book: RuleBook) -> None:
@@ -65,8 +65,8 @@ class Sources:
                 self.rules[relation] += [(rule, number) for number in range(count)]
 
 
-def build_instance(rule: Rule, sources: Sources, choices: Choices) -> Instance:
-    """Raises Obstacle if these choices do not fit the rule."""
+def build_instance(rule: Rule, sources: RowSources, choices: Choices) -> Instance:
+    """Raises Rejection if these choices do not fit the rule."""
     attempt = _Attempt(sources, Leaves(choices))
     match = attempt.match(rule, {}, depth=0, prefix="")
     return Instance(match, attempt.leaves.names, frozenset(attempt.premises))
@@ -74,7 +74,7 @@ def build_instance(rule: Rule, sources: Sources, choices: Choices) -> Instance:
 
 @dataclass
 class _Attempt:
-    sources: Sources
+    sources: RowSources
     leaves: Leaves
     built: list[Node] = field(default_factory=list)
     premises: set[Rule] = field(default_factory=set)
@@ -98,17 +98,17 @@ class _Attempt:
                 found = None
             reason = f"no {atom.table.name} fitted"
             if found is None:
-                raise Obstacle(self.progress, frozenset(labels), reason)
+                raise Rejection(self.progress, frozenset(labels), reason)
             if not all(
                 map(functools.partial(_unify, values), (*atom.arguments, atom.result), found)
             ):
-                raise Obstacle(0, frozenset(), reason)  # built in the wrong order: start again
+                raise Rejection(0, frozenset(), reason)  # built in the wrong order: start again
             self.progress += 1
         match = rule.match([values[slot] for slot in range(len(names))], self._context(rule))
         for guard in rule.guards:
             if not guard.holds(match):
                 read = frozenset(prefix + x.text for x in _words(guard.form) if isinstance(x, Name))
-                raise Obstacle(self.progress, read, f"{guard.text} never held")
+                raise Rejection(self.progress, read, f"{guard.text} never held")
             self.progress += 1
         return match
 
@@ -117,7 +117,7 @@ class _Attempt:
         results = {atom.result for atom in pending}
         ready = [atom for atom in pending if results.isdisjoint(atom.arguments)]
         if not ready:
-            raise Obstacle(self.progress, frozenset(), "the pattern contains itself")
+            raise Rejection(self.progress, frozenset(), "the pattern contains itself")
         return self.leaves.choices.pick((prefix, ("order", len(pending))), ready)
 
     def _satisfy(self, atom: Atom, site: Site, depth: int) -> Sequence[Any] | None:

@@ -96,7 +96,7 @@ class _Classes:
 
     def __init__(self, saturation: Saturation) -> None:
         self._terms = saturation.terms
-        self._classes = dict(zip(self._terms.nodes, saturation.egraph.witnesses()))
+        self._classes = dict(zip(self._terms.nodes, saturation.egraph.representatives()))
         self._by_enode = {self._enode(node): at for node, at in self._classes.items()}
 
     def same(self, a: Node, b: Node) -> bool:

@@ -18,7 +18,7 @@ from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Node, postorder
 from satura.rewrites.checking.choices import Choices
 from satura.rewrites.checking.comparison import Difference, Trial, try_equation
-from satura.rewrites.checking.instances import Instance, Obstacle, Sources, build_instance
+from satura.rewrites.checking.instances import Instance, Rejection, RowSources, build_instance
 from satura.rewrites.checking.printing import counterexample
 from satura.rewrites.language.expressions import UNDEFINED
 from satura.rewrites.language.rule import Rule
@@ -41,17 +41,17 @@ class Findings:
     premises: Counter[Rule] = field(default_factory=Counter)
     counterexample: str | None = None
     #: What stood in the way of the attempt that got furthest.
-    obstacle: Obstacle = field(
-        default_factory=lambda: Obstacle(-1, frozenset(), "no instance had elements to compare")
+    rejection: Rejection = field(
+        default_factory=lambda: Rejection(-1, frozenset(), "no instance had elements to compare")
     )
 
 
-def search(rule: Rule, sources: Sources, wanted: int, seed: int) -> Findings:
+def search(rule: Rule, sources: RowSources, wanted: int, seed: int) -> Findings:
     return _Search(rule, sources, random.Random(f"{seed} {rule.name}")).run(wanted)
 
 
 class _Search:
-    def __init__(self, rule: Rule, sources: Sources, source: random.Random) -> None:
+    def __init__(self, rule: Rule, sources: RowSources, source: random.Random) -> None:
         self.rule, self.sources, self.source = rule, sources, source
         self.random = np.random.default_rng(source.getrandbits(64))
         self.seen: set[tuple[object, ...]] = set()
@@ -59,28 +59,28 @@ class _Search:
     def run(self, wanted: int) -> Findings:
         findings = Findings()
         best: Choices | None = None
-        obstacle: Obstacle | None = None  # that of `best`, unless it gave an instance
+        rejection: Rejection | None = None  # that of `best`, unless it gave an instance
         stale = 0
         for _ in range(wanted * _ATTEMPTS_PER_INSTANCE):
             if best is None or stale > _PATIENCE:
                 choices, best, stale = Choices(self.source), None, 0
             else:
-                choices = best.varied(obstacle.variables if obstacle else ())
+                choices = best.varied(rejection.variables if rejection else ())
             stale += 1
             try:
                 instance, trial = self._try(choices)
-            except Obstacle as found:
-                if found.progress > findings.obstacle.progress:
-                    findings.obstacle = found
-                if best is None or (obstacle and found.progress >= obstacle.progress):
-                    stale *= bool(obstacle and found.progress == obstacle.progress)
-                    best, obstacle = choices, found
+            except Rejection as found:
+                if found.progress > findings.rejection.progress:
+                    findings.rejection = found
+                if best is None or (rejection and found.progress >= rejection.progress):
+                    stale *= bool(rejection and found.progress == rejection.progress)
+                    best, rejection = choices, found
                 continue
-            best, obstacle = choices, None
+            best, rejection = choices, None
             if trial.difference:
                 findings.counterexample = self._smallest(choices, instance, trial.difference)
                 break
-            if trial.is_telling:
+            if trial.is_conclusive:
                 findings.instances += 1
                 findings.premises.update(instance.premises)
                 stale = 0 if findings.instances % _INSTANCES_PER_START else _PATIENCE + 1
@@ -95,7 +95,7 @@ class _Search:
             unions = self.rule.outcome(instance.match).unions
         except UNDEFINED:
             steps = len(self.rule.query.atoms) + len(self.rule.guards)
-            raise Obstacle(steps, frozenset(), "a function in its result had no value") from None
+            raise Rejection(steps, frozenset(), "a function in its result had no value") from None
         except InvalidIRError as error:
             return instance, _ill_typed(values, error)
         if values in self.seen:
@@ -103,14 +103,14 @@ class _Search:
         self.seen.add(values)
         trials = [try_union(left, right, self.rule.math, self.random) for left, right in unions]
         failed = [trial for trial in trials if trial.difference]
-        return instance, failed[0] if failed else Trial(any(x.is_telling for x in trials))
+        return instance, failed[0] if failed else Trial(any(x.is_conclusive for x in trials))
 
     def _smallest(self, choices: Choices, instance: Instance, difference: Difference) -> str:
         for _ in range(_SHRINKING):
             varied = choices.varied()
             try:
                 other, trial = self._try(varied)
-            except Obstacle:
+            except Rejection:
                 continue
             if trial.difference and _size(trial.difference) <= _size(difference):
                 choices, instance, difference = varied, other, trial.difference

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from satura.rewrites.checking.examples import Examples, read_examples
-from satura.rewrites.checking.instances import Sources
+from satura.rewrites.checking.instances import RowSources
 from satura.rewrites.checking.printing import counterexample
 from satura.rewrites.checking.search import Findings, search, try_union
 from satura.rewrites.language.rule import PHASES, Rule
@@ -46,7 +46,7 @@ def check_rules(
 
     A rule that only adds rows states no equation. It is exercised by the equations that rest on it.
     """
-    sources = Sources(book)
+    sources = RowSources(book)
     findings: dict[Rule, Findings] = defaultdict(Findings)
     for rule in [rule for rule in rules if rule.has_equation]:
         wanted = _instances_for(rule) if instances is None else instances
@@ -83,8 +83,8 @@ def _add_examples(
         found = findings[rule]
         if rule in rules and not found.counterexample:
             trial = try_union(left, right, rule.math, random)
-            found.instances += trial.is_telling
-            compared += trial.is_telling
+            found.instances += trial.is_conclusive
+            compared += trial.is_conclusive
             if trial.difference:
                 found.counterexample = f"{counterexample(trial.difference, {})}\n  in {path}"
     for rule in examples.premises if compared else ():
@@ -97,5 +97,5 @@ def _verdict(rule: Rule, found: Findings, supported: int) -> Verdict:
         return Verdict(*about, "false", found.instances, found.counterexample)
     if count := found.instances + (0 if rule.has_equation else supported):
         return Verdict(*about, "passed", count)
-    why = found.obstacle.reason if rule.has_equation else "no tested equation rested on it"
+    why = found.rejection.reason if rule.has_equation else "no tested equation rested on it"
     return Verdict(*about, "not exercised", 0, f"{why}; give an example in which it applies")

@@ -1,8 +1,8 @@
 """The e-graph, held by egglog: it merges classes, closes them under congruence, and matches.
 
 Only numbers cross this border. A tensor is the number of its term and an attribute is its place
-in a table, so weights and users' text stay outside. A match reports each class by its witness: its
-earliest constant term if it has one, or else its earliest term.
+in a table, so weights and users' text stay outside. A match reports each class by its
+representative: its earliest constant term if it has one, or else its earliest term.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from satura.rewrites.helpers.registry import TENSOR
 from satura.rewrites.language.declarations import Operator, Relation
 from satura.rewrites.language.patterns import Atom, Attribute, Query, attribute_key
 
-#: Subtracted from a constant term's number, so that the least key is the witness.
+#: Subtracted from a constant term's number, so that the least key is the representative.
 _CONSTANT_FIRST = 1 << 40
 
 # Rows arrive in `new-` tables, from which the rules of `load` build the e-graph. Matches leave
@@ -24,16 +24,17 @@ _CONSTANT_FIRST = 1 << 40
 _PRELUDE = """
 (sort Tensor)
 (constructor term (i64) Tensor)
-(function witness (Tensor) i64 :merge (min old new))
+(function representative (Tensor) i64 :merge (min old new))
 (ruleset load) (ruleset forget) (ruleset classify)
 
 (relation new-term (i64 i64 i64))
 (rule ((new-term t key equal))
-      ((union (term t) (term equal)) (set (witness (term t)) key) (delete (new-term t key equal)))
+      ((union (term t) (term equal)) (set (representative (term t)) key)
+       (delete (new-term t key equal)))
       :ruleset load)
 
 (function class (i64) i64 :merge new)
-(rule ((= key (witness (term t)))) ((set (class t) key)) :ruleset classify)
+(rule ((= key (representative (term t)))) ((set (class t) key)) :ruleset classify)
 """
 
 Table = Operator | Relation
@@ -98,15 +99,15 @@ class EGraph:
         return {query: sorted(rows) for query, rows in found.items()} | dict.fromkeys(excessive)
 
     def values(self, query: Query, match: Numbers) -> list[Any]:
-        """The witnesses and the attributes that a match's numbers stand for."""
+        """The representatives and the attributes that a match's numbers stand for."""
         nodes, attributes = self._terms.nodes, self._attributes
         return [
             nodes[number % _CONSTANT_FIRST] if sort == TENSOR else attributes[number]
             for sort, number in zip(query.sorts, match)
         ]
 
-    def witnesses(self) -> list[int]:
-        """For each term, the witness of its class."""
+    def representatives(self) -> list[int]:
+        """For each term, the representative of its class."""
         self._load()
         self._database.run("(run classify 1)")
         return [key % _CONSTANT_FIRST for _, key in sorted(self._database.read("class", 2))]
@@ -166,7 +167,7 @@ class EGraph:
             self._database.run(f"(constructor {name} ({sorts}) Tensor)")
             columns = ["t", "key", "equal", *columns]
             actions = f"(union (term t) {actions}) (union (term t) (term equal))"
-            actions += " (set (witness (term t)) key)"
+            actions += " (set (representative (term t)) key)"
         else:
             self._database.run(f"(relation {name} ({sorts}))")
             columns = ["0", *columns]  # a line of a file cannot be empty
@@ -188,7 +189,7 @@ class EGraph:
         for variable, sort in enumerate(query.sorts):
             logged.append(f"w{variable}" if sort == TENSOR else f"v{variable}")
             if sort == TENSOR:
-                facts.append(f"(= w{variable} (witness v{variable}))")
+                facts.append(f"(= w{variable} (representative v{variable}))")
         if (width := len(logged)) not in self._logs:
             self._logs.add(width)
             self._database.run(f"(function log-{width} ({'i64 ' * (width + 1)}) i64 :no-merge)")

@@ -38,10 +38,10 @@ _MATCHES_PER_NODE = 8
 @dataclass(frozen=True, eq=False)
 class Saturated:
     graph: Graph
-    #: The log may have grown since; only its first `len(witnesses)` terms belong here.
+    #: The log may have grown since; only its first `len(representatives)` terms belong here.
     terms: Terms
     #: The e-class of each term, named by the number of one of its terms.
-    witnesses: Sequence[int]
+    representatives: Sequence[int]
     equation_count: int
     row_count: int
     #: The same for each body of an If or a Loop.
@@ -56,7 +56,7 @@ class Saturated:
         return self.before_native or self
 
     def class_of(self, node: Node) -> int:
-        return self.witnesses[self.terms.numbers[node]]
+        return self.representatives[self.terms.numbers[node]]
 
 
 @collector_paused()
@@ -131,14 +131,15 @@ class Saturation:
         self._phases.append(PhaseStatistics(phase, iterations, stop, seconds))
 
     def result(self, bodies: Mapping[Graph, Saturated]) -> Saturated:
-        terms, witnesses = self.terms, self.egraph.witnesses()
+        terms, representatives = self.terms, self.egraph.representatives()
         enodes = {
-            (node.op, *[witnesses[terms.numbers[x]] for x in node.inputs]) for node in terms.nodes
+            (node.op, *[representatives[terms.numbers[x]] for x in node.inputs])
+            for node in terms.nodes
         }
-        own = Statistics(len(enodes), len(set(witnesses)), tuple(self._phases), self.rules)
+        own = Statistics(len(enodes), len(set(representatives)), tuple(self._phases), self.rules)
         statistics = Statistics.total([own, *(body.statistics for body in bodies.values())])
         counts = len(terms.equations), len(terms.rows)
-        return Saturated(self.graph, terms, witnesses, *counts, bodies, statistics)
+        return Saturated(self.graph, terms, representatives, *counts, bodies, statistics)
 
     def _iterate(self, rules: list[Rule]) -> tuple[int, Stop]:
         terms = self.terms

@@ -150,7 +150,7 @@ class Explainer:
         """The terms that these applications added to classes, and those made from them."""
         nodes, numbers = self.saturated.terms.nodes, self.saturated.terms.numbers
         first: dict[tuple[Op, tuple[int, ...]], int] = {}
-        for term, node in enumerate(nodes[: len(self.saturated.witnesses)]):
+        for term, node in enumerate(nodes[: len(self.saturated.representatives)]):
             first.setdefault(self._enode(node.op, node.inputs), term)
         own = set(map(id, applications))
         forms: set[int] = set()
@@ -172,7 +172,7 @@ class Explainer:
 
     def _is_at(self, application: Application, groups: set[int] | None) -> bool:
         sites = _sites(application)
-        numbers, count = self.saturated.terms.numbers, len(self.saturated.witnesses)
+        numbers, count = self.saturated.terms.numbers, len(self.saturated.representatives)
         if any(numbers[x] >= count for x in sites):
             return False  # it belongs to the native phases, which came after this e-graph
         of = self._priced.problem.groups

@@ -56,8 +56,10 @@ def neighbourhood(explainer: Explainer, node: str, limit: int = 24) -> list[ECla
                 ENode(op_text(form.op), form.operands, form.price, rule, option in chosen)
             )
             order += [k for k in dict.fromkeys(form.operands) if k not in order]
-        witness = terms.nodes[c]
-        origins = saturated.graph.origins.get(witness, ())
+        representative = terms.nodes[c]
+        origins = saturated.graph.origins.get(representative, ())
         is_fused = priced.problem.fused[c]
-        result.append(EClass(c, str(witness.type), origins, c in focus, is_fused, tuple(enodes)))
+        result.append(
+            EClass(c, str(representative.type), origins, c in focus, is_fused, tuple(enodes))
+        )
     return result

@@ -68,7 +68,7 @@ def select(saturated: Saturated, cost_model: CostModel, budget: Budget) -> Selec
     graph, terms = saturated.graph, saturated.terms
     bodies = {body: _extract_body(x, cost_model, budget) for body, x in saturated.bodies.items()}
     prices = Prices(cost_model, _rebuilt(graph, bodies))
-    whole = PricedGraph(graph, terms, saturated.witnesses, prices)
+    whole = PricedGraph(graph, terms, saturated.representatives, prices)
     if not whole.is_feasible:
         raise whole.infeasibility()
     best = solve(whole.problem, _input_readers(whole), budget)

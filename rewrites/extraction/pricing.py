@@ -67,17 +67,17 @@ class Prices:
 
 
 class PricedGraph:
-    """The e-graph that `witnesses` makes of the first terms. A class is its witness's number."""
+    """The e-graph of the first terms. A class is the number of its term in `representatives`."""
 
     def __init__(
-        self, graph: Graph, terms: Terms, witnesses: Sequence[int], prices: Prices
+        self, graph: Graph, terms: Terms, representatives: Sequence[int], prices: Prices
     ) -> None:
         self.graph = graph
         self.terms = terms
-        self.witnesses = witnesses
+        self.representatives = representatives
         self.candidates: list[Candidate] = []
         self._prices = prices
-        self._classes = dict(zip(terms.nodes, witnesses))
+        self._classes = dict(zip(terms.nodes, representatives))
         self._values: dict[int, int] = {}
         self._enodes: dict[int, dict[tuple[Op, tuple[int, ...]], int]] = defaultdict(dict)
         for term, (node, c) in enumerate(self._classes.items()):
@@ -123,7 +123,7 @@ class PricedGraph:
         return built
 
     def _problem(self) -> Problem:
-        options: list[Sequence[Option]] = [()] * len(self.witnesses)
+        options: list[Sequence[Option]] = [()] * len(self.representatives)
         roots = [self.class_of(node) for node in self.graph.outputs]
         pending, seen = list(roots), set(roots)
         while pending:
@@ -187,7 +187,7 @@ class PricedGraph:
         return found
 
     def _groups(self) -> list[int]:
-        parents = list(range(len(self.witnesses)))
+        parents = list(range(len(self.representatives)))
 
         def find(c: int) -> int:
             while parents[c] != c:

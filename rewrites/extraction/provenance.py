@@ -36,11 +36,11 @@ class Proofs:
         self._edges: dict[int, tuple[int, _Reason]] = {}
         self._numbers = terms.numbers
 
-        for node in terms.nodes[: len(saturated.witnesses)]:
+        for node in terms.nodes[: len(saturated.representatives)]:
             self.add(node.op, [self._numbers[x] for x in node.inputs])
         for equation in terms.equations[: saturated.equation_count]:
             self._merge(*equation)
-        count = len(saturated.witnesses)
+        count = len(saturated.representatives)
         self._requests = {term: made for term, made in terms.requests if term < count}
         self._rows: dict[Hashable, tuple[tuple[Any, ...], Application | None]] = {}
         for (relation, values), reason in terms.rows[: saturated.row_count]:
@@ -56,8 +56,8 @@ class Proofs:
         self._readers.append([])
         for operand in self._operands[term]:
             self._readers[self._classes[operand]].append(term)
-        if (twin := self._twin(term)) != term:
-            self._merge(term, twin, _CONGRUENCE)
+        if (congruent := self._first_congruent(term)) != term:
+            self._merge(term, congruent, _CONGRUENCE)
         return term
 
     def steps(self, goals: Iterable[tuple[int, int]]) -> dict[int, Application]:
@@ -93,7 +93,7 @@ class Proofs:
                 assert atom.result is not None
                 term = self.add(atom.table.op(arguments), tensors)
                 goals.append((term, self._numbers[values[atom.result]]))
-                maker = self._requests.get(self._twin(term))
+                maker = self._requests.get(self._first_congruent(term))
             else:
                 stated, maker = self._rows[self._row_key(atom.table, arguments)]
                 goals += zip(tensors, (self._numbers[x] for x in stated if isinstance(x, Node)))
@@ -134,12 +134,12 @@ class Proofs:
                 self._classes[member] = large
             self._members[large] += self._members[small]
             self._readers[large] += self._readers[small]
-            pending += [(x, self._twin(x), _CONGRUENCE) for x in self._readers[small]]
+            pending += [(x, self._first_congruent(x), _CONGRUENCE) for x in self._readers[small]]
 
     def _weight(self, term: int) -> int:
         return len(self._members[self._classes[term]]) + len(self._readers[self._classes[term]])
 
-    def _twin(self, term: int) -> int:
+    def _first_congruent(self, term: int) -> int:
         """The first term seen with the same operator and equal operands."""
         enode = self._ops[term], *[self._classes[operand] for operand in self._operands[term]]
         return self._enodes.setdefault(enode, term)
