@@ -18,7 +18,7 @@ import numpy as np
 
 from satura.ir import ops
 from satura.ir.dtypes import Array, DType
-from satura.ir.graph import Node, postorder
+from satura.ir.graph import Node, Op, Trait, postorder
 from satura.ir.ops import BinaryFn, UnaryFn
 from satura.rewrites.checking.evaluation import Draw, Kind, Undefined, draw_inputs, evaluate
 from satura.rewrites.language.declarations import Fused
@@ -28,11 +28,6 @@ _FINITE_KINDS = [kind for kind in Kind if kind is not Kind.SPECIAL]
 _TOLERANCE = 1e-5
 #: Two library functions that should agree may differ in float64's last digits.
 _LAST_DIGITS = 1e-14
-_WITHOUT_SUMS = (
-    *(ops.Input, ops.Const, ops.Fill, ops.Dims, ops.Iota, ops.Load, ops.Store, Fused),
-    *(ops.Unary, ops.Binary, ops.Where, ops.Cast, ops.Bitcast),
-    *(ops.Reshape, ops.Transpose, ops.Broadcast, ops.Slice, ops.Concat, ops.Pad, ops.Gather),
-)
 #: Which of two zeros these return is not specified.
 _EITHER_ZERO = (ops.Binary(BinaryFn.MAX), ops.Binary(BinaryFn.MIN), ops.Unary(UnaryFn.RELU))
 
@@ -74,7 +69,7 @@ class _Equation:
     def __init__(self, left: Node, right: Node, math: str) -> None:
         self.left, self.right, self.math = left, right, math
         self.nodes = postorder([left, right])
-        self.has_sums = not all(isinstance(node.op, _WITHOUT_SUMS) for node in self.nodes)
+        self.has_sums = any(_may_sum(node.op) for node in self.nodes)
         self.is_exact = math == "strict" and not self.has_sums
         self.has_signed_zeros = not any(node.op in _EITHER_ZERO for node in self.nodes)
         self.tolerance = _tolerance(node.dtype for node in postorder([right]))
@@ -154,6 +149,13 @@ def _all_finite(arrays: Iterable[Array]) -> bool:
 def _magnitude(values: Array) -> float:
     wide = values.astype(np.float64)
     return float(np.abs(wide[np.isfinite(wide)]).max(initial=0))
+
+
+def _may_sum(op: Op) -> bool:
+    """True unless it is known not to."""
+    if op.has(Trait.ELEMENTWISE | Trait.VIEW | Trait.SELECTING | Trait.MARKER):
+        return isinstance(op, ops.WrapIndex)  # adds the axis's size to a negative index
+    return not isinstance(op, ops.Input | ops.Const | ops.Fill | ops.Dims | ops.Iota | Fused)
 
 
 def _tolerance(dtypes: Iterable[DType]) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from satura.ir import dims, ops
 from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import Array, DType, widened
-from satura.ir.graph import Node
+from satura.ir.graph import Node, Trait
 from satura.ir.ops import BinaryFn
 from satura.rewrites.helpers.registry import Context, helper
 from satura.rewrites.helpers.values import all_near, contents
@@ -117,7 +117,7 @@ def _magnitude(context: Context, x: Node, depth: int = 0) -> float:
         return math.inf
     bounds = (_magnitude(context, operand, depth + 1) for operand in x.inputs)
     match x.op:
-        case ops.Reshape() | ops.Transpose() | ops.Broadcast() | ops.Slice() | ops.Concat():
+        case op if op.has(Trait.REINDEXING) or isinstance(op, ops.Concat):
             return max(bounds)
         case ops.Binary(BinaryFn.ADD | BinaryFn.SUB):
             return sum(bounds)
