@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from satura.ir.checksum import file_crc32
 from satura.ir.dtypes import Array, DType
 from satura.ir.errors import Error, LoadError, OptionError
 from satura.ir.loops.program import Work
@@ -74,13 +75,10 @@ def _weight_chunks(weights: Sequence[Array]) -> Iterator[bytes | memoryview]:
 
 
 def _write(path: Path, chunks: Iterable[bytes | memoryview]) -> dict[str, int]:
-    checksum = 0
     path.unlink(missing_ok=True)  # whoever has the old file mapped keeps it
     with path.open("wb") as file:
-        for chunk in chunks:
-            file.write(chunk)
-            checksum = zlib.crc32(chunk, checksum)
-        return {"bytes": file.tell(), "crc32": checksum}
+        file.writelines(chunks)
+    return {"bytes": path.stat().st_size, "crc32": file_crc32(path)}
 
 
 def _map(path: Path, expected: dict[str, int]) -> Array:

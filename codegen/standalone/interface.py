@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import zlib
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
@@ -14,6 +13,7 @@ from string import Template
 from satura.codegen import backend, support
 from satura.codegen.elf import ObjectFile, read_object
 from satura.codegen.standalone.status import FAULT_BASE, STATUSES
+from satura.ir.checksum import file_crc32
 from satura.ir.native import MAX_THREADS, NativeCode, aligned, weights_layout
 from satura.ir.target import Target
 from satura.ir.target.features import FEATURES, Architecture, Word
@@ -47,7 +47,7 @@ def interface_object(code: NativeCode, weights_file: Path) -> ObjectFile:
         "weight_count": len(offsets),
         "weight_offsets": _array("i64", offsets),
         "weights_bytes": size,
-        "weights_checksum": _checksum(weights_file),
+        "weights_checksum": file_crc32(weights_file),
         "crc_tables": _array("i32", _crc_tables()),
         **_messages(),
     }
@@ -74,14 +74,6 @@ def _required_bits(target: Target) -> dict[str, int]:
         feature = FEATURES[Architecture.of(target.triple)][name]
         bits[feature.word.name] |= 1 << feature.bit
     return bits | {"XCR0": max([0, *(_SAVED_REGISTERS.get(name, 0) for name in target.features)])}
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 19):
-            checksum = zlib.crc32(chunk, checksum)
-    return checksum
 
 
 @cache

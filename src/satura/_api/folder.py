@@ -5,18 +5,16 @@ from __future__ import annotations
 import dataclasses
 import json
 import tempfile
-import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from satura.ir.checksum import file_crc32
 from satura.ir.errors import LoadError, OptionError
 from satura.ir.interface import Interface
 
 FORMAT_VERSION = 1
 MANIFEST, MODEL, REPORT = "satura.json", "model.onnx", "report.json"
-
-_CHUNK_BYTES = 1 << 20
 
 
 def json_text(data: Any) -> str:
@@ -35,7 +33,7 @@ def write_manifest(
     manifest = {
         "version": FORMAT_VERSION,
         "artifacts": list(artifacts),
-        "crc32": {name: checksum(folder / name) for name in model_files},
+        "crc32": {name: file_crc32(folder / name) for name in model_files},
         "interface": dataclasses.asdict(interface),
         "standalone": standalone,
         "recipe": recipe,
@@ -73,14 +71,6 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def damaged(path: Path, reason: str) -> LoadError:
     return LoadError(f"{path} is damaged ({reason}): copy it again, or optimize the model again")
-
-
-def checksum(path: Path) -> int:
-    total = 0
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            total = zlib.crc32(chunk, total)
-    return total
 
 
 def listed_artifacts(manifest: dict[str, Any]) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from satura._api import folder as layout
+from satura.ir.checksum import file_crc32
 from satura.ir.errors import LoadError, ModelError, OptionError
 from satura.ir.interface import Interface
 from satura.ir.target.files import target_from_json
@@ -59,7 +60,7 @@ class Saved:
 
         try:
             for name in self._checksums.keys() & layout.listed_artifacts(self._manifest):
-                if layout.checksum(self._folder / name) != self._checksums[name]:
+                if file_crc32(self._folder / name) != self._checksums[name]:
                     raise layout.damaged(self._folder / name, "its checksum is wrong")
             return load_model(self._folder / layout.MODEL)
         except OSError as error:
