@@ -2,7 +2,7 @@
 
     service or worker            `nursery`
       zygote                     `zygote`: has imported the compiler, and only forks
-        supervisor               `supervisor`: one for each child; watches its memory, ends it
+        supervisor               `satura._process`: one for each child; watches it, ends it
           child                  `tasks`
 
 A fork starts warm, yet shares nothing with earlier jobs and gives all its memory back. Messages are

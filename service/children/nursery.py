@@ -4,42 +4,40 @@ from __future__ import annotations
 
 import logging
 import os
-import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from pydantic import ByteSize
 
-from satura.service.children.channel import Message, receive, send
+from satura._process.channel import Message, receive, send
+from satura._process.parent import Supervised, supervised
+from satura._process.supervisor import Orders
 from satura.service.problems import Kind, Problem, ProblemError
 from satura.service.settings import Settings, variable
 
 log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 0.5
-_LOGGED_OUTPUT_BYTES = 4000
+#: Thread stacks and allocators reserve much that they never touch: this much for each core.
+_RESERVED_BYTES_PER_CORE = 2**29
 _SECRETS = ("AWS_", "FSSPEC_", variable("api_keys"), variable("broker_url"), variable("store_url"))
 
 
 class Child:
     """A process that answers one request at a time."""
 
-    def __init__(
-        self, job_id: str, lifeline: Connection, channel: Connection, output: IO[bytes], memory: int
-    ) -> None:
+    def __init__(self, job_id: str, process: Supervised, channel: Connection, memory: int) -> None:
         self._job_id = job_id
-        self._lifeline = lifeline
+        self._process = process
         self._channel = channel
-        self._output = output
         self._memory = ByteSize(memory)
         #: False after a call that left it dead or busy. It must then be given no more tasks.
         self.usable = True
@@ -58,7 +56,7 @@ class Child:
         with suppress(OSError):  # a dead child is noticed below
             send(self._channel, task=task, arguments=arguments)
         while (remaining := deadline - time.monotonic()) > 0:
-            ready = wait([self._channel, self._lifeline], min(remaining, _CHECK_SECONDS))
+            ready = wait([self._channel, self._process.lifeline], min(remaining, _CHECK_SECONDS))
             if not ready:
                 check()
                 continue
@@ -71,7 +69,7 @@ class Child:
         raise Kind.LIMIT.error(f"the work took longer than the limit of {seconds:g} seconds")
 
     def is_alive(self) -> bool:
-        return self.usable and not wait([self._channel, self._lifeline], 0)
+        return self.usable and not wait([self._channel, self._process.lifeline], 0)
 
     def _outcome(self, message: Message) -> Any:
         if "out_of_memory" in message:
@@ -90,19 +88,13 @@ class Child:
         )
 
     def _cause_of_death(self) -> ProblemError:
-        verdict = receive(self._lifeline) or {}
-        if "out_of_memory" in verdict:
+        ending = self._process.wait()
+        if ending.out_of_memory:
             return self._out_of_memory()
-        code = verdict.get("exit", 1)
-        how = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        size = os.fstat(self._output.fileno()).st_size
-        tail = os.pread(
-            self._output.fileno(), _LOGGED_OUTPUT_BYTES, max(0, size - _LOGGED_OUTPUT_BYTES)
+        log.error(
+            "A child process %s", ending, extra={"job": self._job_id, "output": ending.output}
         )
-        fields = {"job": self._job_id, "output": tail.decode(errors="replace")}
-        log.error("A child process %s", how, extra=fields)
-        hint = "; the machine may have run out of memory" if code == -signal.SIGKILL else ""
-        return Kind.CRASHED.error(f"the process doing the work {how}{hint}")
+        return Kind.CRASHED.error(f"the process doing the work {ending}")
 
 
 class Nursery:
@@ -135,20 +127,17 @@ class Nursery:
     @contextmanager
     def child(self, job_id: str, folder: Path) -> Iterator[Child]:
         """A child that works in `folder`. When the block ends, it is gone."""
-        lifeline, far_lifeline = Pipe()
+        # The watch enforces the limit. An allocation that is far beyond it is refused at once.
+        reserve = _RESERVED_BYTES_PER_CORE * (2 + (os.cpu_count() or 1))
+        orders = Orders(2 * self._memory + reserve, self._memory, str(folder))
         channel, far_channel = Pipe()
-        with lifeline, channel, tempfile.TemporaryFile() as output:
-            with far_lifeline, far_channel:
-                send(lifeline, folder=str(folder), memory=self._memory)
-                self._fork([far_lifeline.fileno(), far_channel.fileno(), output.fileno()])
-            try:
-                yield Child(job_id, lifeline, channel, output, self._memory)
-            finally:
-                with suppress(OSError):
-                    send(lifeline, stop=True)
-                # The supervisor closes its end once nothing can write to the folder any more.
-                while receive(lifeline):
-                    pass
+
+        def start(lifeline: int, output: int) -> None:
+            with far_channel:
+                self._fork([lifeline, far_channel.fileno(), output])
+
+        with channel, supervised(start, orders) as process:
+            yield Child(job_id, process, channel, self._memory)
 
     def close(self) -> None:
         self._control.close()

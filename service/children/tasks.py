@@ -17,8 +17,8 @@ from typing import Any
 from satura import Session, load, onnx_io, rewrites
 from satura import optimize as optimize_model
 from satura._driver.progress import Progress
+from satura._process.channel import Message, receive, send
 from satura.service.children import open_inference
-from satura.service.children.channel import Message, receive, send
 from satura.service.jobs import inputs
 from satura.service.problems import diagnose, fault
 

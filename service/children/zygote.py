@@ -16,7 +16,7 @@ from functools import partial
 from multiprocessing.connection import Connection
 
 from satura import rewrites
-from satura.service.children.supervisor import fork, supervise
+from satura._process.supervisor import fork, supervise
 from satura.service.children.tasks import answer_requests
 
 
@@ -25,10 +25,10 @@ def _start_child(control: socket.socket, lifeline: int, channel: int, output: in
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(output, 1)
     os.dup2(output, 2)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for descriptor in (lifeline, channel, output):
         os.set_inheritable(descriptor, False)
-    supervise(Connection(lifeline), Connection(channel), answer_requests)
+    requests = Connection(channel)
+    supervise(Connection(lifeline), partial(answer_requests, requests), handed_over=[requests])
 
 
 def main() -> None:

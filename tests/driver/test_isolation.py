@@ -37,6 +37,14 @@ def test_a_crash_or_a_hang_is_an_error():
         call_in_child(sum, range(10**15), seconds=1)
 
 
+def test_a_parent_needs_no_standard_streams():
+    script = (
+        "import os; from satura._driver.isolation import call_in_child\n"
+        "os.closerange(0, 3); os._exit(call_in_child(abs, -7, seconds=60))"
+    )
+    assert subprocess.call([sys.executable, "-c", script]) == 7
+
+
 def test_a_rule_that_kills_its_child_is_named_and_left_out(tmp_path, monkeypatch):
     """No rule is known to crash egglog, so the child is made to abort whenever it has this one."""
 

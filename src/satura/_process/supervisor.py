@@ -7,23 +7,34 @@ from __future__ import annotations
 
 import ctypes
 import os
-import resource
+import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection
-from pathlib import Path
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
 
 import psutil
 
-from satura.service.children.channel import receive, send
+from satura._process.channel import receive, send
+from satura._process.limits import limit_memory
 
 _POLL_SECONDS = 0.2
 _PR_SET_CHILD_SUBREAPER = 36
-#: Thread stacks and allocators reserve much that they never touch: this much for each core.
-_RESERVED_BYTES_PER_CORE = 2**29
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What a parent tells the supervisor."""
+
+    #: An allocation that takes the child past this fails at once, touched or not.
+    allocated_bytes: int
+    #: The child is ended once it and its descendants hold more than this.
+    resident_bytes: int | None = None
+    #: Where the child works, if not where the supervisor does.
+    folder: str | None = None
 
 
 def fork(body: Callable[[], None]) -> int:
@@ -39,12 +50,17 @@ def fork(body: Callable[[], None]) -> int:
 
 
 def supervise(
-    lifeline: Connection, channel: Connection, body: Callable[[Connection], None]
+    lifeline: Connection, body: Callable[[], None], handed_over: Sequence[Connection] = ()
 ) -> None:
-    """Runs `body(channel)` in a child until it dies, grows too large, or `lifeline` closes."""
-    orders = receive(lifeline)
-    if orders is None:
+    """Runs `body` in a child until it ends, grows too large, or `lifeline` closes.
+
+    Only the child keeps the connections in `handed_over`, so that they close when it dies.
+    """
+    message = receive(lifeline)
+    if message is None:
         return
+    orders = Orders(**message)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, the child's status is lost
     if sys.platform == "linux":
         # Orphans of the child then stay our descendants, to be found and reaped.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -55,37 +71,40 @@ def supervise(
     def start() -> None:
         lifeline.close()
         os.environ["TMPDIR"] = tempfile.tempdir = temporary.name
-        os.chdir(orders["folder"])
-        _restrain(orders["memory"])
-        body(channel)
+        if orders.folder:
+            os.chdir(orders.folder)
+        limit_memory(orders.allocated_bytes)
+        body()
 
     with temporary:
         child = fork(start)
-        channel.close()
         try:
-            _watch(child, lifeline, orders["memory"])
+            for connection in handed_over:
+                connection.close()
+            _watch(child, lifeline, orders.resident_bytes)
         finally:
             _kill_descendants()
 
 
-def _restrain(memory: int) -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # `_watch` enforces the limit. This refuses at once an allocation that is far beyond it.
-    reserve = _RESERVED_BYTES_PER_CORE * (2 + (os.cpu_count() or 1))
-    with suppress(ValueError):  # a lower limit is already in force
-        hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
-        resource.setrlimit(resource.RLIMIT_DATA, (2 * memory + reserve, hard))
-    with suppress(OSError):  # if the machine runs out first, lose a job and not the service
-        Path("/proc/self/oom_score_adj").write_text("1000")
-
-
-def _watch(child: int, lifeline: Connection, memory: int) -> None:
-    while not lifeline.poll(_POLL_SECONDS):
+def _watch(child: int, lifeline: Connection, most_bytes: int | None) -> None:
+    signals = _signal_pipe()
+    while not lifeline.poll():
         ended, status = os.waitpid(child, os.WNOHANG)
         if ended:
             return send(lifeline, exit=os.waitstatus_to_exitcode(status))
-        if _resident_bytes() > memory:
+        if signals in wait([lifeline, signals], _POLL_SECONDS):
+            os.read(signals, 1)
+        if most_bytes is not None and _resident_bytes() > most_bytes:
             return send(lifeline, out_of_memory=True)
+
+
+def _signal_pipe() -> int:
+    """Gets a byte when a child ends, so that its parent need not wait for the next poll."""
+    readable, writable = os.pipe()
+    os.set_blocking(writable, False)
+    signal.set_wakeup_fd(writable)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    return readable
 
 
 def _resident_bytes() -> int:
