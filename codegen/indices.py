@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+
 from satura.codegen.ssa import Function
-from satura.codegen.values import Value, constant, constants, vector
-from satura.ir.loops.index import LANE, Atom, Compound, Index
+from satura.codegen.values import Type, Value, constant, constants, vector
+from satura.ir.loops.index import LANE, Atom, Compound, Index, Product, Variable
 
 #: Leaves room for the inactive lanes, which may run past an index's stated range.
 _INT32_LIMIT = 1 << 30
@@ -25,7 +27,7 @@ class Indices:
             atom, coefficient = term
             if atom.text in self.unrolled:
                 offset += coefficient * self.unrolled[atom.text]
-            elif isinstance(atom, Compound) and any(
+            elif not isinstance(atom, Variable) and any(
                 v.text in self.unrolled for v in atom.variables
             ):
                 return index.substitute(self.unrolled)
@@ -62,7 +64,7 @@ class Indices:
             rest = constant(type, index.offset)
         else:
             uniform, index = _separate(index)
-            rest = f.splat(self._sum(uniform, element, 1), lanes, hoist=True)
+            rest = self._spread(self.scalar(uniform), type)
         parts: list[Value] = []
         for value, coefficient in self._terms(index, element, lanes):
             parts.append(value if coefficient == 1 else f.binary("mul", value, coefficient, True))
@@ -83,24 +85,46 @@ class Indices:
                 terms.append((constants(element, [coefficient * i for i in range(lanes)]), 1))
         return sorted(terms, key=lambda term: term[0].depth)
 
+    def _spread(self, x: Value, type: Type) -> Value:
+        """An int64 in every lane of `type`."""
+        scalar = vector(type.element, 1)
+        if x.text.startswith("%"):
+            return self._f.splat(self._f.cast("trunc", x, scalar, hoist=True), type.lanes, True)
+        return self._f.splat(constant(scalar, int(x.text)), type.lanes)
+
     def _atom(self, atom: Atom, element: str, lanes: int) -> Value:
         f = self._f
+        if isinstance(atom, Product):
+            factors = (self._sum(Index(((x, 1),)), element, lanes) for x in atom.factors)
+            outermost_first = sorted(factors, key=lambda value: value.depth)
+            return functools.reduce(lambda a, b: f.binary("mul", a, b, True), outermost_first)
         if not isinstance(atom, Compound):
             return f.cast("trunc", self.values[atom.text], vector(element, lanes), hoist=True)
-        left = self._sum(atom.left, element, lanes)
+        left, right = (self._sum(side, element, lanes) for side in (atom.left, atom.right))
         if atom.function in ("min", "max"):
-            right = self._sum(atom.right, element, lanes)
             return f.intrinsic(f"s{atom.function}", left.type, left, right, hoist=True)
-        divisor = atom.right.offset
-        if atom.left.low >= 0:
-            quotient = f.binary("udiv", left, divisor, hoist=True)
-        else:  # for a negative x, floor(x / d) is ~(~x / d)
-            sign = f.binary("ashr", left, left.type.bits - 1, hoist=True)
-            flipped = f.binary("udiv", f.binary("xor", left, sign, hoist=True), divisor, hoist=True)
-            quotient = f.binary("xor", flipped, sign, hoist=True)
+        if atom.function == "broadcast":
+            return f.select(f.binary("icmp eq", left, 1, hoist=True), right, left, hoist=True)
+        quotient = floor_quotient(f, left, right, atom.left.low < 0, atom.right.low <= 0)
         if atom.function == "div":
             return quotient
-        return f.binary("sub", left, f.binary("mul", quotient, divisor, hoist=True), hoist=True)
+        return f.binary("sub", left, f.binary("mul", quotient, right, hoist=True), hoist=True)
+
+
+def floor_quotient(f: Function, a: Value, b: Value, is_signed: bool, may_be_zero: bool) -> Value:
+    """a / b rounded down, or 0 where b is 0. It cannot trap, and so may leave any loop."""
+    one = constant(b.type, 1)
+    divisor = f.intrinsic("smax", b.type, b, one, hoist=True) if may_be_zero else b
+    if is_signed:  # for a negative x, floor(x / d) is ~(~x / d)
+        sign = f.binary("ashr", a, a.type.bits - 1, hoist=True)
+        flipped = f.binary("udiv", f.binary("xor", a, sign, hoist=True), divisor, hoist=True)
+        quotient = f.binary("xor", flipped, sign, hoist=True)
+    else:
+        quotient = f.binary("udiv", a, divisor, hoist=True)
+    if not may_be_zero:
+        return quotient
+    is_zero = f.binary("icmp slt", b, one, hoist=True)
+    return f.select(is_zero, constant(a.type, 0), quotient, hoist=True)
 
 
 def _separate(index: Index) -> tuple[Index, Index]:
@@ -111,7 +135,11 @@ def _separate(index: Index) -> tuple[Index, Index]:
 
 
 def _fits_int32(index: Index) -> bool:
-    compounds = (atom for atom, _ in index.terms if isinstance(atom, Compound))
+    """What all lanes share is computed in 64 bits in any case."""
+    atoms = (atom for atom, _ in _separate(index)[1].terms)
+    factors = (
+        x for atom in atoms for x in (atom.factors if isinstance(atom, Product) else (atom,))
+    )
     return max(-index.low, index.high) < _INT32_LIMIT and all(
-        _fits_int32(atom.left) and _fits_int32(atom.right) for atom in compounds
+        _fits_int32(x.left) and _fits_int32(x.right) for x in factors if isinstance(x, Compound)
     )

@@ -1,12 +1,15 @@
 """A kernel as an LLVM module: one function, and one more for each parallel loop's body.
 
 void kernel(context *, void **arguments, void *scratch)
-void task(context *, void **arguments, void *scratch, int64 iteration)
+void task(context *, void **arguments, void *scratch, int64 iteration, int64 previous)
+
+The arguments are the parameters' addresses, the sizes, and room for the derived sizes.
 """
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from satura.codegen import ssa
@@ -16,11 +19,13 @@ from satura.codegen.indices import Indices
 from satura.codegen.memory import Memory
 from satura.codegen.ssa import Function
 from satura.codegen.values import I1, I32, I64, PTR, VOID, Type, Value, constant, constants, vector
+from satura.ir import dims
+from satura.ir.dims import Dim
 from satura.ir.loops import syntax
 from satura.ir.loops.index import LANE, Index
-from satura.ir.loops.syntax import Block, Expr, Fn, Kernel, Schedule, Statement
-from satura.ir.loops.walk import statements
-from satura.ir.native import FAULT_CODES, aligned
+from satura.ir.loops.syntax import Block, Expr, Fault, Fn, Kernel, Schedule, Statement
+from satura.ir.loops.walk import scratch_bytes, statements
+from satura.ir.native import ALIGNMENT, FAULT_CODES, MAX_TASKS
 from satura.ir.target import Target
 
 _PARAMETERS = {"context": PTR, "arguments": PTR, "scratch": PTR}
@@ -37,8 +42,15 @@ class KernelModule:
 
 def emit_kernel(kernel: Kernel, target: Target, symbol: str) -> KernelModule:
     unit = _Unit(kernel, target, [Function(symbol, VOID, _PARAMETERS)])
-    _Emitter(unit, unit.functions[0]).emit(kernel.body)
-    return KernelModule(ssa.module(unit.functions), unit.scratch_bytes)
+    scratch = scratch_bytes(kernel.body, ALIGNMENT)
+    emitter = _Emitter(unit, unit.functions[0])
+    emitter.begin_call(scratch)
+    emitter.emit(kernel.body)
+    return KernelModule(ssa.module(unit.functions), scratch if isinstance(scratch, int) else 0)
+
+
+def argument_words(kernel: Kernel) -> int:
+    return len(kernel.parameters) + len(kernel.sizes) + len(kernel.derived)
 
 
 @dataclass
@@ -48,11 +60,10 @@ class _Unit:
     kernel: Kernel
     target: Target
     functions: list[Function] = field(default_factory=list)
-    scratch_bytes: int = 0
 
 
 class _Emitter:
-    def __init__(self, unit: _Unit, function: Function, scratch_used: int = 0) -> None:
+    def __init__(self, unit: _Unit, function: Function, scratch_used: Dim = 0) -> None:
         self._unit, self._f = unit, function
         self._context, self._arguments, self._scratch = function.parameters[:3]
         self._indices = Indices(function)
@@ -62,6 +73,26 @@ class _Emitter:
         for number, buffer in enumerate(unit.kernel.parameters):
             entry = function.offset(self._arguments, number, 8)
             self._memory.bases[buffer.name] = function.effect(PTR, f"load ptr, {entry}")
+
+    def begin_call(self, scratch: Dim) -> None:
+        """Computes the derived sizes for the tasks, and reserves scratch memory that needs them."""
+        f, kernel = self._f, self._unit.kernel
+        self._load_sizes(kernel.sizes)
+        for word, (name, value) in enumerate(
+            kernel.derived, len(kernel.parameters) + len(kernel.sizes)
+        ):
+            size = self._indices.values[name] = self._indices.scalar(Index.of(value))
+            f.do(f"store {size}, {f.offset(self._arguments, word, 8)}")
+        if not isinstance(scratch, int):
+            size = self._indices.scalar(Index.of(scratch))
+            fits = f.call("satura_reserve_scratch", I1, self._context, size)
+            self._check(fits, FAULT_CODES[Fault.OUT_OF_MEMORY])
+            self._scratch = f.call("satura_scratch", PTR, self._context)
+
+    def _load_sizes(self, names: Sequence[str]) -> None:
+        for word, name in enumerate(names, len(self._unit.kernel.parameters)):
+            entry = self._f.offset(self._arguments, word, 8)
+            self._indices.values[name] = self._f.effect(I64, f"load i64, {entry}")
 
     def emit(self, body: Block) -> None:
         self._block(body)
@@ -98,10 +129,10 @@ class _Emitter:
             case syntax.Prefetch(buffer, index, level):
                 self._memory.prefetch(buffer, resolve(index), level)
             case syntax.Scratch(buffer):
-                base = self._f.offset(self._scratch, self._scratch_used, 1, hoist=True)
-                self._memory.bases[buffer.name] = base
-                self._scratch_used += aligned(buffer.bytes)
-                self._unit.scratch_bytes = max(self._unit.scratch_bytes, self._scratch_used)
+                used = self._scratch_used
+                offset = used if isinstance(used, int) else self._indices.scalar(Index.of(used))
+                self._memory.bases[buffer.name] = self._f.offset(self._scratch, offset, 1, True)
+                self._scratch_used += dims.round_up(buffer.bytes, ALIGNMENT)
             case syntax.When():
                 self._when(statement)
             case syntax.Check(condition, fault):
@@ -133,22 +164,35 @@ class _Emitter:
         self._registers.update(zip(slots, state.carried))
 
     def _parallel(self, loop: syntax.For) -> None:
-        f, functions = self._f, self._unit.functions
-        start, stop = (self._indices.resolve(bound).offset for bound in (loop.start, loop.stop))
+        f, functions, kernel = self._f, self._unit.functions, self._unit.kernel
         name = f"{f.name}.task{len(functions)}"
         task = Function(name, VOID, _PARAMETERS | {"iteration": I64, "previous": I64}, local=True)
         functions.append(task)
         body = _Emitter(self._unit, task, self._scratch_used)
         body._indices.unrolled.update(self._indices.unrolled)
-        body._indices.values[loop.counter.text] = task.binary("add", task.parameters[-2], start)
+        body._load_sizes([*kernel.sizes, *dict(kernel.derived)])
+        body._indices.values[loop.counter.text] = task.parameters[-2]
         body.emit(loop.body)
-        operands = self._context, Value(PTR, f"@{name}"), self._arguments
-        f.call("satura_fork", VOID, *operands, constant(I64, stop - start))
+        self._fork(Value(PTR, f"@{name}"), self._indices.resolve(loop.stop))
         self._memory.forget()
         if any(isinstance(statement, syntax.Check) for statement in statements(loop.body)):
             with f.region() as failed:
                 f.leave()
             f.branch(f.call("satura_has_failed", I1, self._context), failed)
+
+    def _fork(self, task: Value, stop: Index) -> None:
+        f, count = self._f, self._indices.scalar(stop)
+        operands = self._context, task, self._arguments, count
+        if stop.is_constant:
+            f.call("satura_fork", VOID, *operands)
+            return
+        self._check(f.binary("icmp slt", count, MAX_TASKS), FAULT_CODES[Fault.OUT_OF_MEMORY])
+        with f.region() as alone:  # one task is not worth waking anyone
+            own = f"{self._context}, {self._arguments}, {self._scratch}, i64 0, i64 -1"
+            f.do(f"call void {task.text}({own})")
+        with f.region() as shared:
+            f.call("satura_fork", VOID, *operands)
+        f.branch(f.binary("icmp eq", count, 1), alone, shared)
 
     def _when(self, branch: syntax.When) -> None:
         condition = self._expr(branch.condition)

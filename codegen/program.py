@@ -17,6 +17,7 @@ from satura.codegen.elf import ObjectFile, read_object
 from satura.codegen.entry import emit_entry
 from satura.codegen.kernel import emit_kernel
 from satura.codegen.linker import link
+from satura.codegen.requirements import requirements
 from satura.codegen.support import support_module
 from satura.ir.loops.program import Program
 from satura.ir.loops.syntax import Kernel
@@ -56,6 +57,9 @@ def compile_program(program: Program, target: Target) -> NativeCode:
         arena_bytes=program.arena_bytes,
         scratch_bytes=max((done.scratch_bytes for done in kernels.values()), default=0),
         calls=tuple(CallSite(c.kernel.name, c.origins, c.work) for c in program.calls()),
+        requirements=requirements(program),
+        arenas=program.arenas,
+        lent_outputs=program.lent_outputs(),
     )
 
 

@@ -77,15 +77,22 @@ class Function:
         lanes = x.type.lanes * x.type.bits // vector(element, 1).bits
         return self.cast("bitcast", x, vector(element, lanes))
 
-    def select(self, condition: Value, a: Value, b: Value) -> Value:
+    def select(self, condition: Value, a: Value, b: Value, *, hoist: bool = False) -> Value:
         if condition.truth is not None:
             return a if condition.truth else b
-        return self.pure(a.type, f"select {condition}, {a}, {b}")
+        depth = max(condition.depth, a.depth, b.depth) if hoist else None
+        return self.pure(a.type, f"select {condition}, {a}, {b}", depth)
 
     def intrinsic(self, name: str, type: Type, *operands: Value, hoist: bool = False) -> Value:
         """A pure intrinsic. LLVM's parser declares it, and adds the types to its name."""
         depth = max(x.depth for x in operands) if hoist else None
         return self.pure(type, f"call {type} @llvm.{name}({', '.join(map(str, operands))})", depth)
+
+    def overflows(self, operation: str, a: Value, b: Value) -> Value:
+        """Whether an operation such as "smul" overflows."""
+        pair = f"{{{a.type}, i1}}"
+        both = self.effect(a.type, f"call {pair} @llvm.{operation}.with.overflow({a}, {b})")
+        return self.effect(a.type.of("i1"), f"extractvalue {pair} {both.text}, 1")
 
     def call(self, name: str, type: Type, *operands: Value) -> Value:
         """A function of another module, or of the C library."""

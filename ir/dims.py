@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import permutations
 from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -175,12 +175,28 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     return result
 
 
-def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
-    """`dim` with the named symbols replaced."""
+def evaluate(dim: Dim, value_of: Callable[[str], int]) -> int:
+    """`dim` as a number, whether or not the extents in it can be broadcast."""
+
+    def factor(atom: Symbol | Opaque) -> int:
+        if isinstance(atom, Symbol):
+            return value_of(atom.name)
+        a, b = evaluate(atom.left, value_of), evaluate(atom.right, value_of)
+        if atom.function == "floordiv":
+            return a // b if b else 0
+        return {"min": min(a, b), "max": max(a, b), "broadcast": b if a == 1 else a}[atom.function]
+
+    return sum(c * math.prod(map(factor, m)) for m, c in _terms(dim))
+
+
+def substitute(dim: Dim, values: Mapping[Any, Dim]) -> Dim:
+    """`dim` with the named symbols replaced, and any functions that are keys themselves."""
 
     def factor(atom: Symbol | Opaque) -> Dim:
         if isinstance(atom, Symbol):
             return values.get(atom.name, _atom(atom))
+        if atom in values:
+            return values[atom]
         return FUNCTIONS[atom.function](
             substitute(atom.left, values), substitute(atom.right, values)
         )
@@ -196,6 +212,25 @@ def symbols(dim: Dim) -> frozenset[str]:
     return frozenset().union(
         *({x.name} if isinstance(x, Symbol) else symbols(x.left) | symbols(x.right) for x in atoms)
     )
+
+
+def atoms(dim: Dim) -> list[Symbol | Opaque]:
+    """All that `dim` is made of, in the order of its text."""
+    found: list[Symbol | Opaque] = []
+    for atom in (atom for monomial, _ in _terms(dim) for atom in monomial):
+        found += (
+            [atom] if isinstance(atom, Symbol) else [atom, *atoms(atom.left), *atoms(atom.right)]
+        )
+    return found
+
+
+def of_atom(atom: Symbol | Opaque) -> Symbolic:
+    return _atom(atom)
+
+
+def common_factor(*values: Dim) -> int:
+    """The greatest number that is certain to divide them all."""
+    return math.gcd(*(c for dim in values for _, c in _terms(dim)))
 
 
 def symbol_name(dim: Dim) -> str | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ from satura.ir.conditions import Condition
 from satura.ir.dtypes import Array
 from satura.ir.errors import InputError, UnsupportedError
 from satura.ir.graph import Graph, Node, Op, postorder
-from satura.ir.sizes import all_conditions, input_symbols
+from satura.ir.sizes import all_conditions, input_symbols, substituted
 from satura.ir.types import TensorType, TupleType
 
 _CONDITIONS: WeakKeyDictionary[Graph, dict[Condition, tuple[str, ...]]] = WeakKeyDictionary()
@@ -54,7 +53,7 @@ def _run(
     _check(conditions, sizes)
     with np.errstate(all="ignore"):
         for node in order:
-            value = _apply(bind_symbols(node.op, sizes), [values[x] for x in node.inputs], sizes)
+            value = _apply(_bind_value(node.op, sizes), [values[x] for x in node.inputs], sizes)
             if isinstance(node.type, TensorType):
                 value = np.asarray(value).astype(node.dtype.numpy, copy=False)
             if node.op.defines(node.type):
@@ -127,19 +126,8 @@ def _loop(op: ops.Loop, operands: list[Array], sizes: Mapping[str, int]) -> tupl
     return (*state, *stacks)
 
 
-def bind_symbols(op: Any, sizes: Mapping[str, int]) -> Op:
-    """`op` with numbers in place of its symbols."""
-    if not sizes or isinstance(op, ops.Const):
-        return op
-    return dataclasses.replace(
-        op, **{f.name: _bind_value(getattr(op, f.name), sizes) for f in dataclasses.fields(op)}
-    )
-
-
 def _bind_value(value: Any, sizes: Mapping[str, int]) -> Any:
-    if type(value) is tuple:
-        return tuple(_bind_value(item, sizes) for item in value)
     try:
-        return dims.substitute(value, sizes) if isinstance(value, dims.Symbolic) else value
+        return substituted(value, sizes)
     except ValueError as error:  # two extents that cannot be broadcast
         raise InputError(str(error)) from None

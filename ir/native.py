@@ -15,6 +15,11 @@ FORMAT_VERSION = 1
 
 #: int32 ENTRY(context *, void **inputs, void **outputs, void **weights) gives 0 or a fault code.
 ENTRY = "satura_main"
+#: Only dynamic code has these. int32 SHAPES_ENTRY(context *) checks the inputs' extents in the
+#: context's table of shapes, and fills in those of each output that is not lent.
+SHAPES_ENTRY = "satura_shapes"
+#: void RELEASE(context *, int64 arenas) returns the memory that runs have reserved.
+RELEASE = "satura_release"
 FAULT_CODES = {fault: code for code, fault in enumerate(Fault, 1)}
 
 #: Of weights, arenas and scratch memory: one cache line.
@@ -22,6 +27,8 @@ ALIGNMENT = 64
 #: The room that an image leaves for the jump to each function that it imports.
 STUB_BYTES = 16
 MAX_THREADS = 1024
+#: Of one parallel loop.
+MAX_TASKS = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,16 @@ class CallSite:
 
 
 @dataclass(frozen=True)
+class Requirement:
+    """What errors need to know of a `Require`."""
+
+    #: It names the ONNX node, and each input and axis that it depends on.
+    message: str
+    #: The numbers of those inputs.
+    inputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class NativeCode:
     target: Target
     image: Image
@@ -52,10 +69,20 @@ class NativeCode:
     outputs: tuple[tuple[str, TensorType], ...]
     weights: tuple[TensorType, ...]
     arena_bytes: int
-    #: For each thread.
+    #: For each thread. Kernels whose need depends on sizes reserve more themselves.
     scratch_bytes: int
     #: In the order of `Program.calls()`.
     calls: tuple[CallSite, ...]
+    #: The rest is for dynamic code. A fault of a size gives its position in `requirements`.
+    requirements: tuple[Requirement, ...] = ()
+    #: How many `%arena` records the context needs. The first stands for scratch memory.
+    arenas: int = 1
+    #: The outputs whose address the entry writes to its table. They last until the next run.
+    lent_outputs: tuple[int, ...] = ()
+
+    @property
+    def is_dynamic(self) -> bool:
+        return SHAPES_ENTRY in self.image.symbols
 
 
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from satura.ir import dims
+from satura.ir import dims, ops
 from satura.ir.conditions import Condition, recorded
-from satura.ir.graph import Graph, Node, postorder
+from satura.ir.graph import Graph, Node, Op, postorder
 from satura.ir.queries import bodies
-from satura.ir.types import symbols_of
+from satura.ir.types import TensorType, symbols_of
+
+T = TypeVar("T")
 
 _MENTIONED: WeakKeyDictionary[Node, frozenset[str]] = WeakKeyDictionary()
 
@@ -73,6 +77,21 @@ def all_conditions(graph: Graph) -> dict[Condition, tuple[str, ...]]:
         for condition in conditions_of(node):
             found.setdefault(condition, graph.origins.get(node, ()))
     return found
+
+
+def substituted(value: T, sizes: Mapping[Any, dims.Dim]) -> T:
+    """An operator, a type, a shape or a dimension after `dims.substitute`. Bodies stay the same."""
+    result: Any = value
+    if sizes and isinstance(value, dims.Symbolic):
+        result = dims.substitute(value, sizes)
+    elif sizes and type(value) is tuple:
+        result = tuple(substituted(item, sizes) for item in result)
+    elif sizes and isinstance(value, Op | TensorType) and not isinstance(value, ops.Const):
+        fields = {x.name: getattr(value, x.name) for x in dataclasses.fields(result)}
+        result = dataclasses.replace(
+            result, **{k: substituted(x, sizes) for k, x in fields.items()}
+        )
+    return result
 
 
 def _in_attribute(value: object) -> frozenset[str]:

@@ -1,23 +1,36 @@
-"""Places every intermediate value in one arena, where values that never live together overlap."""
+"""Places every intermediate value in an arena, where values that never live together overlap.
+
+Which value lies above which is decided at typical sizes. Each then starts where the highest of
+those below it ends, which keeps them apart at any size.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from satura.ir import dims
+from satura.ir.dims import Dim, round_up
+from satura.ir.estimates import Estimate
 from satura.ir.loops.program import (
     Allocation,
     Branch,
     Call,
+    Define,
+    Lend,
     Place,
     Repeat,
+    Reserve,
     Space,
     Step,
     Together,
-    with_places,
+    moved,
+    rewritten,
 )
-from satura.ir.native import aligned
+from satura.ir.native import ALIGNMENT, aligned
+from satura.ir.types import TensorType
 
 #: The first and the last call that needs each slot.
 Spans = dict[Place, tuple[int, int]]
@@ -26,18 +39,64 @@ Spans = dict[Place, tuple[int, int]]
 @dataclass(frozen=True)
 class MemoryPlan:
     steps: tuple[Step, ...]
+    #: Of arena 0.
     bytes: int
     allocations: tuple[Allocation, ...]
 
 
-def plan_arena(steps: Sequence[Step], sizes: Mapping[Place, int]) -> MemoryPlan:
-    """`sizes` holds the bytes of each slot."""
+def plan_arenas(
+    steps: Sequence[Step], slots: Mapping[Place, TensorType], typical: Estimate
+) -> MemoryPlan:
     spans = _lifetimes(steps)
-    offsets = _pack(spans, sizes)
-    allocations = tuple(Allocation(offsets[x], sizes[x], *span) for x, span in spans.items())
-    size = max((offset + aligned(sizes[slot]) for slot, offset in offsets.items()), default=0)
-    placed = with_places(steps, lambda x: Place(Space.ARENA, offsets[x]) if x in offsets else x)
-    return MemoryPlan(placed, size, allocations)
+    sizes = {x: round_up(slots[x].elements * slots[x].dtype.bytes, ALIGNMENT) for x in spans}
+    rivals = _rivals(spans)
+    packed = _pack(rivals, {x: typical.type(slots[x]).bytes for x in spans})
+    layouts: dict[int, _Layout] = defaultdict(_Layout)
+    offsets: dict[Place, Dim] = {}
+    for slot in sorted(spans, key=packed.__getitem__):
+        ends = (offsets[x] + sizes[x] for x in rivals[slot] if x in offsets)
+        offsets[slot] = layouts[slot.arena].above(ends, slot.arena)
+        layouts[slot.arena].ends.append(offsets[slot] + sizes[slot])
+
+    def place(slot: Place) -> Place:
+        return Place(Space.ARENA, offsets[slot], slot.arena) if slot in offsets else slot
+
+    def planned(step: Step) -> list[Step]:
+        if not isinstance(step, Reserve):
+            return [moved(step, place)]
+        if step.arena not in layouts:
+            return []
+        layout = layouts[step.arena]
+        defines = (Define(name, value) for value, name in layout.names.items())
+        return [*defines, Reserve(step.arena, _highest(layout.ends))]
+
+    allocations = tuple(
+        Allocation(offsets[x], slots[x].elements * slots[x].dtype.bytes, *span, x.arena)
+        for x, span in spans.items()
+    )
+    constant = _highest(layouts[0].ends)
+    assert isinstance(constant, int)
+    return MemoryPlan(rewritten(steps, planned), constant, allocations)
+
+
+@dataclass
+class _Layout:
+    """One arena. Names keep its offsets short, and fixed while a loop's sizes change."""
+
+    names: dict[Dim, str] = field(default_factory=dict)
+    ends: list[Dim] = field(default_factory=list)
+
+    def above(self, ends: Iterable[Dim], arena: int) -> Dim:
+        offset = _highest(ends)
+        if isinstance(offset, int):
+            return offset
+        return dims.symbol(self.names.setdefault(offset, f"?offset{arena}.{len(self.names)}"))
+
+
+def _highest(ends: Iterable[Dim]) -> Dim:
+    """Ends are never negative, though their terms need not show it."""
+    distinct = sorted(set(ends), key=str)
+    return functools.reduce(dims.maximum, distinct) if distinct else 0
 
 
 def _lifetimes(steps: Sequence[Step]) -> Spans:
@@ -60,6 +119,8 @@ def _lifetimes(steps: Sequence[Step]) -> Spans:
                         [x for call in calls for x in call.arguments], time, time + len(calls) - 1
                     )
                     time += len(calls)
+                case Define(_, Place() as place) | Lend(_, place):
+                    touch([place], time, time)
                 case Branch(condition, then, otherwise):
                     touch([condition], time, time)
                     time = trace(otherwise, trace(then, time))
@@ -78,18 +139,23 @@ def _lifetimes(steps: Sequence[Step]) -> Spans:
     return spans
 
 
-def _pack(spans: Spans, sizes: Mapping[Place, int]) -> dict[Place, int]:
-    """Largest first, each at the lowest offset that is free for its whole life."""
-    rivals: dict[Place, list[Place]] = defaultdict(list)
+def _rivals(spans: Spans) -> dict[Place, list[Place]]:
+    """For each slot, the others of its arena that are live at some time when it is."""
+    rivals: dict[Place, list[Place]] = {slot: [] for slot in spans}
     live: list[Place] = []
     for slot in sorted(spans, key=lambda slot: spans[slot][0]):
         live = [other for other in live if spans[other][1] >= spans[slot][0]]
-        for other in live:
+        for other in (other for other in live if other.arena == slot.arena):
             rivals[slot].append(other)
             rivals[other].append(slot)
         live.append(slot)
+    return rivals
+
+
+def _pack(rivals: Mapping[Place, list[Place]], sizes: Mapping[Place, int]) -> dict[Place, int]:
+    """Largest first, each at the lowest offset that is free for its whole life."""
     offsets: dict[Place, int] = {}
-    for slot in sorted(spans, key=lambda slot: -sizes[slot]):
+    for slot in sorted(rivals, key=lambda slot: -sizes[slot]):
         offset = 0
         for start, size in sorted(
             (offsets[x], aligned(sizes[x])) for x in rivals[slot] if x in offsets

@@ -56,7 +56,7 @@ def _partners(first: Call, following: list[Step], target: Target) -> list[Call]:
 
 
 def _is_narrow(call: Call, target: Target) -> bool:
-    return 2 * _tasks(call.kernel) <= target.cores
+    return not call.sizes and 2 * _tasks(call.kernel) <= target.cores
 
 
 def _tasks(kernel: Kernel) -> int:

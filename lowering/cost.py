@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from satura.ir import ops
 from satura.ir.cost import Value
+from satura.ir.estimates import NO_ESTIMATE, Estimate
 from satura.ir.graph import Op, Trait, postorder
 from satura.ir.loops.program import Work
 from satura.ir.target import Target
-from satura.ir.types import TensorType, Type
+from satura.ir.types import TensorType
 from satura.lowering.regions import Region
 from satura.lowering.registry import Workload, kernel_record
 from satura.lowering.scheduling.stream_costs import stream_flops, stream_microseconds
@@ -31,32 +32,43 @@ _KEEPING = 0.02
 @dataclass(frozen=True)
 class NativeCost:
     target: Target
+    #: The sizes at which symbols are priced, the typical ones first. A price is their mean.
+    estimates: tuple[Estimate, ...] = (NO_ESTIMATE,)
 
     def operator(self, op: Op, operands: tuple[Value, ...], result: Value) -> float:
-        if isinstance(op, ops.Input | ops.Result):
+        if isinstance(op, ops.Input | ops.Result | ops.Size):
             return 0.0
         if isinstance(op, ops.If | ops.Loop):
             return _CALL_MICROSECONDS  # their bodies are extracted on their own
-        if not all(_is_static(x.type) for x in (*operands, result)):
+        if isinstance(op, ops.Onnx):
+            return _CALL_MICROSECONDS  # it runs in ONNX Runtime, whatever is chosen around it
+        values = (*operands, result)
+        if not all(isinstance(x.type, TensorType) for x in values):
             return math.inf
-        return _price(self, op, operands, result)
+        total = 0.0
+        for estimate in self.estimates:
+            *sized, last = (_sized(x, estimate) for x in values)
+            total += _price(self.target, op, tuple(sized), last)
+        return total / len(self.estimates)
 
     def constant(self, type: TensorType) -> float:
         return _KEEPING * self._from_memory(type.bytes)
 
     def work(self, region: Region) -> Work:
-        nodes = [node for node in postorder([region.body]) if node.inputs]
+        """At typical sizes."""
+        nodes = postorder([region.body, *region.parameters])
+        types = {node: self.estimates[0].type(node.tensor) for node in nodes}
         weights = {x for x, stored in zip(region.parameters, region.operands) if stored.is_constant}
-        time, flops = self._store(region.body.tensor), 0
-        time += sum(self._move(x.tensor.bytes) for x in region.parameters if x not in weights)
-        touched = {x: x.tensor.bytes for x in region.parameters}
-        for node in nodes:
-            operands = tuple(Value(x.type, x in weights) for x in node.inputs)
-            time += self._compute(node.op, operands, node.tensor)
-            flops += _flops(Workload(node.op, _types(operands), node.tensor))
+        time, flops = self._store(types[region.body]), 0
+        time += sum(self._move(types[x].bytes) for x in region.parameters if x not in weights)
+        touched = {x: types[x].bytes for x in region.parameters}
+        for node in (node for node in nodes if node.inputs):
+            operands = tuple(Value(types[x], x in weights) for x in node.inputs)
+            time += self._compute(node.op, operands, types[node])
+            flops += _flops(Workload(node.op, _types(operands), types[node]))
             if node.op.has(Trait.SELECTING) and node.inputs[0] in touched:
-                touched[node.inputs[0]] = node.tensor.bytes
-        return Work(time, flops, region.body.tensor.bytes + sum(touched.values()))
+                touched[node.inputs[0]] = types[node].bytes
+        return Work(time, flops, types[region.body].bytes + sum(touched.values()))
 
     def _compute(self, op: Op, operands: tuple[Value, ...], result: TensorType) -> float:
         if record := kernel_record(op):
@@ -91,8 +103,8 @@ class NativeCost:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _price(cost: NativeCost, op: Op, operands: tuple[Value, ...], result: Value) -> float:
-    type = result.type
+def _price(target: Target, op: Op, operands: tuple[Value, ...], result: Value) -> float:
+    cost, type = NativeCost(target), result.type
     assert isinstance(type, TensorType)
     if isinstance(op, ops.Load):
         return 0.0 if operands[0].is_constant else cost._move(type.bytes)
@@ -114,8 +126,9 @@ def _flops(work: Workload[Op]) -> int:
     return record.flops(work) if record else stream_flops(work.op, work.result)
 
 
-def _is_static(type: Type) -> bool:
-    return isinstance(type, TensorType) and type.is_static
+def _sized(value: Value, estimate: Estimate) -> Value:
+    assert isinstance(value.type, TensorType)
+    return value if value.type.is_static else replace(value, type=estimate.type(value.type))
 
 
 def _types(operands: tuple[Value, ...]) -> tuple[TensorType, ...]:

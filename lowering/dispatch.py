@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from satura.ir import ops
 from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Node, postorder
+from satura.ir.loops.index import Index
 from satura.ir.loops.syntax import Buffer, Kernel
 from satura.ir.target import Target
 from satura.ir.types import TensorType
@@ -22,6 +23,7 @@ from satura.lowering.scheduling import maps
 from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.epilogue import Dense, Epilogue, main_path
 from satura.lowering.scheduling.streams import ADDRESSING, STREAMED
+from satura.lowering.scheduling.vectors import inside, provided
 
 _NAMED_OPERATORS = 4
 
@@ -36,25 +38,36 @@ class Built:
     schedules: int = 1
 
 
+#: A kernel's symbols, each with its typical value.
+Sizes = tuple[tuple[str, int], ...]
+
+
 @functools.lru_cache(maxsize=2048)
-def build_kernel(body: Node, operands: tuple[Node, ...], target: Target, choice: int = 0) -> Built:
+def build_kernel(
+    body: Node, operands: tuple[Node, ...], target: Target, sizes: Sizes = (), choice: int = 0
+) -> Built:
     """Equal regions get the same kernel object, which is how they come to be compiled once."""
-    b = _builder(target, operands, choice)
-    out = b.parameter("out", body.dtype, body.tensor.extents)
-    _build(b, body, out)
-    return Built(b.finish(_name(body, operands, choice)), tuple(b.temporaries), b.schedules)
+    b = _builder(target, operands, sizes, choice)
+    out = b.parameter("out", body.dtype, body.shape)
+    with provided(b, inside([Index()], [body.tensor.elements])):
+        _build(b, body, out)
+    name = _name(body, operands, (choice, sizes))
+    return Built(b.finish(name), tuple(b.temporaries), b.schedules)
 
 
 @functools.lru_cache(maxsize=256)
-def build_row_store(value: Node, row: Node, capacity: int, target: Target) -> Built:
-    b = _builder(target, (value, row), 0)
-    out = b.parameter("out", value.dtype, (capacity, *value.tensor.extents))
-    sequential.build_store_row(b, value, row, out)
-    return Built(b.finish(f"stack_{capacity}_{_name(value, (value, row), 0)}"))
+def build_row_store(
+    value: Node, row: Node, stack: TensorType, target: Target, sizes: Sizes
+) -> Built:
+    b = _builder(target, (value, row), sizes, 0)
+    sequential.build_store_row(b, value, row, b.parameter("out", stack.dtype, stack.shape))
+    return Built(b.finish(f"stack_{_name(value, (value, row), (stack, sizes))}"))
 
 
-def _builder(target: Target, operands: tuple[Node, ...], choice: int) -> KernelBuilder:
-    b = KernelBuilder(target, choice=choice)
+def _builder(
+    target: Target, operands: tuple[Node, ...], sizes: Sizes, choice: int
+) -> KernelBuilder:
+    b = KernelBuilder(target, choice=choice, sizes=dict(sizes))
     for operand in operands:
         assert isinstance(operand.op, ops.Input)
         b.bind(operand, operand.op.label.split()[0])
@@ -67,7 +80,7 @@ def _build(b: KernelBuilder, body: Node, out: Buffer) -> None:
         maps.build_map(b, body, out)
         return
     node, record = path[0], kernel_record(path[0].op)
-    epilogue = Epilogue(b, path, Dense(out, body.tensor.extents))
+    epilogue = Epilogue(b, path, Dense(out, body.shape))
     if isinstance(node.inputs[0].op, ops.Buffered):
         lines.build_by_lines(b, epilogue)
     elif record and (record.takes_epilogue or node is body):
@@ -76,13 +89,13 @@ def _build(b: KernelBuilder, body: Node, out: Buffer) -> None:
         raise UnsupportedError(f"{node.op.name} has no kernel in this place")
 
 
-def _name(body: Node, operands: tuple[Node, ...], choice: int) -> str:
+def _name(body: Node, operands: tuple[Node, ...], variant: object) -> str:
     """What the kernel does, and a digest that tells it from every other one."""
     nodes = postorder([body])
     number = {node: i for i, node in enumerate(nodes)}
     structure = [(node.op, node.type, [number[x] for x in node.inputs]) for node in nodes]
     parameters = [x.op for x in operands]  # the body need not read them all
-    digest = hashlib.sha256(repr((structure, parameters, choice)).encode()).hexdigest()[:10]
+    digest = hashlib.sha256(repr((structure, parameters, variant)).encode()).hexdigest()[:10]
     mains = [node for node in nodes if not node.op.has(STREAMED)]
     working = [node for node in dict.fromkeys([*mains, *(main_path(body) or nodes)]) if node.inputs]
     working = [node for node in working if not node.op.has(ADDRESSING)] or working

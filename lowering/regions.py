@@ -12,6 +12,7 @@ from satura.ir import ops
 from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Graph, Node, Trait, postorder
 from satura.ir.interpreter import evaluate
+from satura.ir.types import TensorType
 
 
 @dataclass(frozen=True)
@@ -67,15 +68,15 @@ def region_of(root: Node) -> Region:
     return Region(body, tuple(operands.values()), tuple(operands), tuple(members))
 
 
-def copy_of(node: Node) -> Region:
-    parameter = ops.Input("x 0", node.type)()
-    return Region(parameter, (parameter,), (node,), ())
+def copy_of(type: TensorType) -> Region:
+    parameter = ops.Input("x 0", type)()
+    return Region(parameter, (parameter,), (parameter,), ())
 
 
 def _apply(node: Node, operands: list[Node]) -> Node:
     if isinstance(node.op, ops.InPlace):
         return operands[0]
-    if node.op.has(Trait.CONTRACTING) and not all(x.tensor.size for x in operands):
+    if node.op.has(Trait.CONTRACTING) and any(x.tensor.is_empty for x in operands):
         return ops.Broadcast(node.shape)(ops.constant(np.zeros((1,) * node.rank), node.dtype))
     return node.op(*operands)
 
@@ -93,7 +94,7 @@ def _literal(node: Node) -> Node | None:
 
     Other scalars stay in memory, so that layers that differ only in a scale share their kernel.
     """
-    if not node.is_constant or not node.tensor.size:
+    if not node.is_constant or node.tensor.is_empty:
         return None
     source = node.op.expression if isinstance(node.op, ops.Folded) else node
     if isinstance(source.op, ops.Fill):

@@ -2,164 +2,126 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from functools import partial
 
-from satura.ir import ops
-from satura.ir.dtypes import DType
+from satura.ir import dims, ops
+from satura.ir.conditions import Condition, Relation
 from satura.ir.graph import Graph, Node, postorder
-from satura.ir.loops.program import Branch, Call, Place, Repeat, Space, Step, Work
-from satura.ir.target import Target
-from satura.ir.types import TensorType, TupleType
+from satura.ir.loops.program import Define, Place, Require, Step
+from satura.ir.loops.syntax import Fault
+from satura.ir.sizes import all_conditions, mentioned
+from satura.ir.types import TupleType
+from satura.lowering import control
 from satura.lowering.branches import side_by_side
-from satura.lowering.cost import NativeCost
-from satura.lowering.dispatch import build_kernel, build_row_store
 from satura.lowering.ordering import order
-from satura.lowering.regions import Region, copy_of, kernel_regions
+from satura.lowering.phases import Phases
+from satura.lowering.regions import kernel_regions
+from satura.lowering.sequencer import Sequencer
 
-_COUNT = TensorType(DType.I64, ())
-_FLAG = TensorType(DType.BOOL, ())
 
+def graph_steps(
+    sequencer: Sequencer, graph: Graph, inputs: Sequence[Place], outputs: Sequence[Place | None]
+) -> tuple[list[Step], list[Place]]:
+    """Steps that leave the graph's outputs in places which no input overlaps, and those places.
 
-@dataclass
-class Sequencer:
-    target: Target
-    #: For a kernel's name, which of its best schedules to use instead of the first.
-    choices: Mapping[str, int]
-    weights: dict[Node, Place] = field(default_factory=dict)
-    slot_bytes: dict[Place, int] = field(default_factory=dict)
-
-    def graph(self, graph: Graph, inputs: Sequence[Place], outputs: Sequence[Place]) -> list[Step]:
-        """Steps that leave the graph's outputs in `outputs`, which no input overlaps."""
-        scope = _Scope(self, graph, dict(zip(graph.inputs, inputs)))
-        return side_by_side(scope.compute(outputs), self.target)
-
-    def slot(self, type: TensorType) -> Place:
-        """Room for a value in the arena."""
-        place = Place(Space.SLOT, len(self.slot_bytes))
-        self.slot_bytes[place] = type.bytes
-        return place
-
-    def weight(self, node: Node) -> Place:
-        return self.weights.setdefault(node, Place(Space.WEIGHT, len(self.weights)))
-
-    def run(
-        self,
-        region: Region,
-        operands: Sequence[Place],
-        out: Place,
-        origins: tuple[str, ...] = (),
-        value: Node | None = None,
-    ) -> list[Step]:
-        if not region.body.tensor.size:
-            return []
-        built = build_kernel(region.body, region.parameters, self.target)
-        if choice := min(self.choices.get(built.kernel.name, 0), built.schedules - 1):
-            built = build_kernel(region.body, region.parameters, self.target, choice)
-        temporaries = (self.slot(type) for type in built.temporaries)
-        return [
-            Call(
-                built.kernel,
-                (*operands, out, *temporaries),
-                origins,
-                NativeCost(self.target).work(region),
-                value,
-            )
-        ]
-
-    def copy(self, like: Node, source: Place, destination: Place) -> list[Step]:
-        return self.run(copy_of(like), [source], destination)
-
-    def branch(self, op: ops.If, operands: list[Place], results: list[Place]) -> list[Step]:
-        then, otherwise = (
-            self.graph(body, operands[1:], results) for body in (op.then, op.otherwise)
-        )
-        return [Branch(operands[0], tuple(then), tuple(otherwise))]
-
-    def loop(self, op: ops.Loop, operands: list[Place], results: list[Place]) -> list[Step]:
-        limit, flag, *values = operands
-        state, stacks = results[: op.carried], results[op.carried :]
-        carried = op.body.inputs[1 : 1 + op.carried]
-        iteration, going, following = self.slot(_COUNT), self.slot(_FLAG), self.slot(_COUNT)
-        produced = [self.slot(x.tensor) for x in op.body.outputs]
-        counter = ops.Input("x iteration", _COUNT)()
-
-        before = self.graph(_single(ops.constant(0, DType.I64)), [], [iteration])
-        before += self.graph(_loop_test(), [iteration, limit, flag], [going])
-        for node, initial, slot in zip(carried, values, state):
-            before += self.copy(node, initial, slot)
-
-        body = self.graph(op.body, [iteration, *state, *values[op.carried :]], produced)
-        for node, value, slot in zip(carried, produced[1:], state):
-            body += self.copy(node, value, slot)
-        for node, value, stack in zip(
-            op.body.outputs[1 + op.carried :], produced[1 + op.carried :], stacks
-        ):
-            if op.capacity and node.tensor.size:
-                built = build_row_store(copy_of(node).body, counter, op.capacity, self.target)
-                body.append(Call(built.kernel, (value, iteration, stack), (), Work()))
-        increment = ops.Binary(ops.BinaryFn.ADD)(counter, ops.constant(1, DType.I64))
-        body += self.graph(_single(increment, counter), [iteration], [following])
-        body += self.copy(counter, following, iteration)
-        body += self.graph(_loop_test(), [iteration, limit, produced[0]], [going])
-        return [*before, Repeat(going, tuple(body))]
+    They are `outputs`, and a new slot for each that is None.
+    """
+    scope = _Scope(sequencer, graph, dict(zip(graph.inputs, inputs)))
+    places = scope.compute(outputs)
+    return side_by_side(scope.phases.steps(), sequencer.cost.target), places
 
 
 class _Scope:
     """One graph's values and where they are."""
 
-    def __init__(self, sequencer: Sequencer, graph: Graph, slots: dict[Node, Place]) -> None:
-        self._sequencer, self._graph, self._slots = sequencer, graph, slots
+    def __init__(self, sequencer: Sequencer, graph: Graph, places: dict[Node, Place]) -> None:
+        self._sequencer, self._graph, self._places = sequencer, graph, places
         self._regions = kernel_regions(graph)
+        self._definers = {name: x for x in graph.sizes for name in x.op.defines(x.type)}
         self._needs: dict[Node, list[Node]] = {}
+        self.phases = Phases(sequencer, graph.defined)
 
-    def compute(self, outputs: Sequence[Place]) -> list[Step]:
-        stored = [_stored(x) for x in self._graph.outputs]
-        postorder(stored, self._discover)
-        copies = []
-        for node, slot in zip(stored, outputs):
-            if node in self._slots or node.is_constant:
-                copies.append((node, slot))
+    def compute(self, outputs: Sequence[Place | None]) -> list[Place]:
+        graph, stored = self._graph, [_stored(x) for x in self._graph.outputs]
+        roots = [*graph.sizes, *stored]
+        postorder(roots, self._discover)
+        #: For each value that is computed right where an output goes, that output's position.
+        direct: dict[Node, int] = {}
+        for position, (node, place) in enumerate(zip(stored, outputs)):
+            if node not in self._places and node not in direct and not node.is_constant:
+                if place and self._can_be_at_any_place(node):
+                    self._places[node] = place
+                if node in self._places or not place:
+                    direct[node] = position
+        for node in order(roots, self._needs, self._bytes):
+            self.phases.add(self._steps(node))
+            self.phases.defined(node.op.defines(node.type) & graph.defined)
+        places = []
+        for position, (output, node, place) in enumerate(zip(graph.outputs, stored, outputs)):
+            self.phases.admit(output.tensor, graph.origins.get(output, ()))
+            if direct.get(node) == position:
+                places.append(self._place(node))
             else:
-                self._slots[node] = slot
-        steps: list[Step] = []
-        for node in order(stored, self._needs, self._bytes):
-            steps += self._steps(node)
-        for node, slot in copies:
-            steps += self._sequencer.copy(node, self._slot(node), slot)
-        return steps
+                places.append(place or self.phases.slot(output.tensor))
+                self.phases.add(self._sequencer.copy(node.tensor, self._place(node), places[-1]))
+        self.phases.require(all_conditions(graph))
+        return places
+
+    def _can_be_at_any_place(self, node: Node) -> bool:
+        """A result whose shape its branch or loop decides has an arena to itself."""
+        return not isinstance(node.op, ops.Result) or not control.is_open(node)
 
     def _discover(self, node: Node) -> list[Node]:
-        operands = self._regions[node].operands if node in self._regions else node.inputs
-        self._needs[node] = [] if node.is_constant else list(dict.fromkeys(map(_stored, operands)))
+        region = self._regions.get(node)
+        operands = () if node.is_constant else region.operands if region else node.inputs
+        symbols = frozenset().union(
+            *map(mentioned, (*operands, *(region.members if region else [node])))
+        )
+        definers = (self._definers[name] for name in sorted(symbols) if name in self._definers)
+        self._needs[node] = list(dict.fromkeys([*definers, *map(_stored, operands)]))
         return self._needs[node]
 
     def _bytes(self, node: Node) -> int:
-        return node.tensor.bytes if node in self._regions else 0
+        typical = self._sequencer.cost.estimates[0]
+        return typical.type(node.tensor).bytes if node in self._regions else 0
 
-    def _slot(self, node: Node) -> Place:
+    def _place(self, node: Node) -> Place:
         node = _stored(node)
         if node.is_constant:
             return self._sequencer.weight(node)
-        if node not in self._slots:
-            self._slots[node] = self._sequencer.slot(node.tensor)
-        return self._slots[node]
+        if node not in self._places:
+            self._places[node] = self.phases.slot(node.tensor, self._graph.origins.get(node, ()))
+        return self._places[node]
 
     def _steps(self, node: Node) -> list[Step]:
+        names = self._graph.origins
         if region := self._regions.get(node):
-            names = (name for x in region.members for name in self._graph.origins.get(x, ()))
-            operands = list(map(self._slot, region.operands))
-            return self._sequencer.run(
-                region, operands, self._slot(node), tuple(dict.fromkeys(names)), node
+            origins = tuple(
+                dict.fromkeys(name for x in region.members for name in names.get(x, ()))
             )
+            for x in (*region.operands, *region.members):
+                self.phases.admit(x.tensor, origins)
+            operands, room = (
+                list(map(self._place, region.operands)),
+                partial(self.phases.slot, origins=origins),
+            )
+            return self._sequencer.run(region, operands, self._place(node), room, origins, node)
+        if isinstance(node.op, ops.Size):
+            size = dims.symbol(node.op.label)
+            valid = Condition(
+                0, Relation.AT_MOST, size, "a size that the inputs' values decide is negative"
+            )
+            checked = Require(valid, Fault.WRONG_SHAPE, names.get(node.inputs[0], ()))
+            return [Define(node.op.label, self._place(node.inputs[0])), checked]
         if not isinstance(node.op, ops.If | ops.Loop):
             return []
         assert isinstance(node.type, TupleType)
-        operands = list(map(self._slot, node.inputs))
-        results = [self._slot(ops.Result(i)(node)) for i in range(len(node.type.items))]
-        if isinstance(node.op, ops.If):
-            return self._sequencer.branch(node.op, operands, results)
-        return self._sequencer.loop(node.op, operands, results)
+        results = [ops.Result(i)(node) for i in range(len(node.type.items))]
+        for result in filter(control.is_open, results):
+            self._places[result] = self._sequencer.slot(result.tensor, self._sequencer.arena())
+        places = [list(map(self._place, nodes)) for nodes in (node.inputs, results)]
+        return control.Control(self._sequencer, graph_steps, node, *places).steps()
 
 
 def _stored(node: Node) -> Node:
@@ -167,16 +129,3 @@ def _stored(node: Node) -> Node:
     while isinstance(node.op, ops.Reshape):
         node = node.inputs[0]
     return node
-
-
-def _single(output: Node, *inputs: Node) -> Graph:
-    return Graph(inputs, (output,), ("result",))
-
-
-def _loop_test() -> Graph:
-    inputs = [
-        ops.Input(*pair)() for pair in (("iteration", _COUNT), ("limit", _COUNT), ("flag", _FLAG))
-    ]
-    iteration, limit, flag = map(ops.Load(), inputs)
-    test = ops.Binary(ops.BinaryFn.AND)(ops.Binary(ops.BinaryFn.LESS)(iteration, limit), flag)
-    return _single(ops.Store()(test), *inputs)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 
+from satura.ir import dims
 from satura.ir.dtypes import Array
-from satura.ir.errors import InputError, LoadError, OptionError
-from satura.ir.native import ENTRY, FAULT_CODES, MAX_THREADS, NativeCode
+from satura.ir.errors import Error, InputError, LimitError, LoadError, OptionError
+from satura.ir.loops.syntax import Fault
+from satura.ir.native import ENTRY, FAULT_CODES, MAX_THREADS, SHAPES_ENTRY, NativeCode
 from satura.ir.target import host
 from satura.ir.types import TensorType
 from satura.runtime.context import Workspace
@@ -19,8 +21,7 @@ from satura.runtime.loader import Library
 from satura.runtime.memory import Recycler
 from satura.runtime.pool import shared_pool
 
-#: From this size on, the C library takes an array's memory fresh from the system.
-_RECYCLED_BYTES = 128 << 10
+_INPUTS_NAMED = 6
 _FAULTS = {code: fault for fault, code in FAULT_CODES.items()}
 
 
@@ -40,8 +41,16 @@ class Executable:
         self.threads = int(threads or min(host.usable_cores(), MAX_THREADS))
         self._entry = self._library.function(ENTRY, ctypes.c_int32, *[ctypes.c_void_p] * 4)
         self._weight_table = (ctypes.c_void_p * len(weights))(*(w.ctypes.data for w in weights))
-        self._expected = [(type.dtype.numpy, type.extents) for _, type in code.inputs]
-        self._output_makers = [_maker(type) for _, type in code.outputs]
+        self._kinds = [(type.dtype.numpy, type.rank) for _, type in code.inputs]
+        extents = [dim for _, type in code.inputs for dim in type.shape]
+        #: The extents that the code does not read, by their place in the table of shapes.
+        self._fixed = [(word, dim) for word, dim in enumerate(extents) if isinstance(dim, int)]
+        ends = list(itertools.accumulate((x.rank for _, x in code.outputs), initial=len(extents)))
+        self._output_words = [slice(*pair) for pair in itertools.pairwise(ends)]
+        self._recyclers = [Recycler(type.dtype.numpy) for _, type in code.outputs]
+        self._measure = None
+        if code.is_dynamic:
+            self._measure = self._library.function(SHAPES_ENTRY, ctypes.c_int32, ctypes.c_void_p)
         self._idle: list[Workspace] = []
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -55,22 +64,62 @@ class Executable:
         return [count / 1000 for count in nanoseconds.tolist()]
 
     def _run(self, inputs: Sequence[Array], profile: int | None) -> list[Array]:
-        if [(x.dtype, x.shape) for x in inputs] != self._expected:
+        extents = [extent for x in inputs for extent in x.shape]
+        kinds = [(x.dtype, x.ndim) for x in inputs]
+        if kinds != self._kinds or any(extents[word] != dim for word, dim in self._fixed):
             raise self._mismatch(inputs)
-        dense = [x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in inputs]
-        outputs = [make() for make in self._output_makers]
         workspace = self._workspace()
         try:
+            shapes = self._output_shapes(workspace, extents, inputs)
+            dense = [x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in inputs]
+            made = [make(shape) for make, shape in zip(self._recyclers, shapes)]
+            outputs = [array for array, _ in made]
             workspace.inputs[:] = [x.ctypes.data for x in dense]
-            workspace.outputs[:] = [x.ctypes.data for x in outputs]
+            workspace.outputs[:] = [address for _, address in made]
             workspace.context.profile = profile
             if fault := self._entry(*workspace.arguments, self._weight_table):
-                site = self.code.calls[workspace.context.call_site]
-                where = ", ".join(map(repr, site.origins)) or site.kernel
-                raise InputError(f"{_FAULTS[fault]} in {where}")
+                raise self._failure(_FAULTS[fault], workspace, inputs)
+            for number in self.code.lent_outputs:
+                outputs[number], address = self._recyclers[number](
+                    workspace.shapes[self._output_words[number]]
+                )
+                ctypes.memmove(address, workspace.outputs[number] or 0, outputs[number].nbytes)
+        except MemoryError:
+            raise self._failure(Fault.OUT_OF_MEMORY, workspace, inputs) from None
         finally:
             self._idle.append(workspace)
         return outputs
+
+    def _output_shapes(
+        self, workspace: Workspace, extents: list[int], inputs: Sequence[Array]
+    ) -> list[Sequence[int]]:
+        """Empty ones stand in for those that only the run will tell."""
+        if self._measure is None:
+            return [type.extents for _, type in self.code.outputs]
+        workspace.shapes[: len(extents)] = extents  # type: ignore[assignment]
+        if fault := self._measure(workspace.arguments[0]):
+            raise self._failure(_FAULTS[fault], workspace, inputs)
+        table = workspace.shapes[:]
+        shapes: list[Sequence[int]] = [table[words] for words in self._output_words]
+        for number in self.code.lent_outputs:
+            shapes[number] = (0,)
+        return shapes
+
+    def _failure(self, fault: Fault, workspace: Workspace, inputs: Sequence[Array]) -> Error:
+        code, number = self.code, workspace.context.call_site
+        if fault is Fault.INDEX_OUT_OF_RANGE:
+            site = code.calls[number]
+            return InputError(f"{fault} in {', '.join(map(repr, site.origins)) or site.kernel}")
+        causes: Sequence[int] = [i for i, (_, x) in enumerate(code.inputs) if not x.is_static]
+        parts = [fault.value]
+        if fault is not Fault.OUT_OF_MEMORY:
+            requirement = code.requirements[number]
+            causes, parts = requirement.inputs, [f"{fault}: {requirement.message}"]
+        parts += [
+            f"input {code.inputs[i][0]!r} has shape {list(inputs[i].shape)}"
+            for i in causes[:_INPUTS_NAMED]
+        ]
+        return (InputError if fault is Fault.WRONG_SHAPE else LimitError)("; ".join(parts))
 
     def _workspace(self) -> Workspace:
         """The one used last, whose memory is warmest. Those from before a fork are dropped."""
@@ -79,25 +128,21 @@ class Executable:
                 pass
         except IndexError:
             pool = shared_pool(self._library, self.threads) if self.threads > 1 else None
-            workspace = Workspace(self.code, self.threads, pool)
+            workspace = Workspace(self.code, self._library, self.threads, pool)
         return workspace
 
     def _mismatch(self, inputs: Sequence[Array]) -> InputError:
-        for (name, type), x, expected in zip(self.code.inputs, inputs, self._expected):
-            if (x.dtype, x.shape) != expected:
+        for (name, type), x in zip(self.code.inputs, inputs):
+            fits = x.ndim == type.rank and not any(map(dims.differ, x.shape, type.shape))
+            if x.dtype != type.dtype.numpy or not fits:
+                wanted = f"({', '.join(map(str, type.shape))}{',' * (type.rank == 1)})"
                 return InputError(
-                    f"input {name!r} must be {type.dtype.numpy} of shape {type.extents}, "
+                    f"input {name!r} must be {type.dtype.numpy} of shape {wanted}, "
                     f"not {x.dtype} of shape {x.shape}"
                 )
-        return InputError(f"expected {len(self._expected)} inputs, not {len(inputs)}")
+        return InputError(f"expected {len(self._kinds)} inputs, not {len(inputs)}")
 
 
 def _holds(array: Array, type: TensorType) -> bool:
     is_dense = array.flags.c_contiguous and array.flags.aligned
     return is_dense and (array.dtype, array.shape) == (type.dtype.numpy, type.extents)
-
-
-def _maker(type: TensorType) -> Callable[[], Array]:
-    if type.bytes >= _RECYCLED_BYTES:
-        return Recycler(type)
-    return partial(np.empty, type.extents, type.dtype.numpy)

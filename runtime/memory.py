@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import mmap
 from collections import deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from satura.ir.dtypes import Array
 from satura.ir.errors import LimitError
 from satura.ir.native import ALIGNMENT, aligned
+from satura.ir.target import host
 from satura.ir.types import TensorType
 
 _HUGE_PAGE = 2 << 20
@@ -18,6 +22,10 @@ _HUGE_PAGE = 2 << 20
 _HUGE_PAGE_WORTHY = _HUGE_PAGE // 4
 #: A caller's loop holds one result while it asks for the next.
 _SPARE_BLOCKS = 2
+#: From this size on, the C library takes an array's memory fresh from the system.
+_RECYCLED_BYTES = 128 << 10
+#: A small result that the caller keeps must not hold on to a block many times its size.
+_MOST_WASTE = 8
 
 
 def allocate(size: int) -> Array:
@@ -45,29 +53,47 @@ def tensor_at(block: Array, offset: int, type: TensorType) -> Array:
 
 
 class Recycler:
-    """Makes arrays of one type in memory that comes back once no array refers to it.
+    """Makes one output's arrays, the large ones in memory that comes back once none refers to it.
 
     Fresh pages cost a fault and a clearing each, which for large logits rivals computing them.
     """
 
-    def __init__(self, type: TensorType) -> None:
-        self._type = type
-        self._spare: deque[Array] = deque(maxlen=_SPARE_BLOCKS)
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self._dtype = dtype
+        self._spare: deque[_Block] = deque(maxlen=_SPARE_BLOCKS)
 
-    def __call__(self) -> Array:
-        try:
-            block = self._spare.pop()
-        except IndexError:
-            block = allocate(self._type.bytes)
-        return tensor_at(np.asarray(_Lease(block, self._spare)), 0, self._type)
+    def __call__(self, shape: Sequence[int]) -> tuple[Array, int]:
+        """An array whose contents are arbitrary, and its address."""
+        size = math.prod(shape) * self._dtype.itemsize
+        if size < _RECYCLED_BYTES:
+            array = np.empty(shape, self._dtype)
+            return array, array.ctypes.data
+        block = self._block(size)
+        return np.ndarray(shape, self._dtype, np.asarray(_Lease(block, self._spare))), block.address
+
+    def _block(self, size: int) -> _Block:
+        with contextlib.suppress(IndexError):
+            while not size <= (block := self._spare.pop()).memory.size <= _MOST_WASTE * size:
+                pass
+            return block
+        if size > host.usable_memory():
+            raise MemoryError
+        memory = allocate(size + size // 2)  # room for a cache that grows with each step
+        return _Block(memory, memory.ctypes.data, memory.__array_interface__)
+
+
+class _Block(NamedTuple):
+    memory: Array
+    address: int
+    interface: dict[str, Any]
 
 
 class _Lease:
     """The base of an array and of all its views."""
 
-    def __init__(self, block: Array, spare: deque[Array]) -> None:
+    def __init__(self, block: _Block, spare: deque[_Block]) -> None:
         self._block, self._spare = block, spare
-        self.__array_interface__ = block.__array_interface__
+        self.__array_interface__ = block.interface
 
     def __del__(self) -> None:
         self._spare.append(self._block)

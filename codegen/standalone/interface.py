@@ -58,7 +58,7 @@ def interface_object(code: NativeCode, weights_file: Path) -> ObjectFile:
 
 def c_functions() -> set[str]:
     """What the hand-written code imports from libc. Kernels import only from libm."""
-    sources = [support.source("context", "pool", "waiting"), *map(_source, Architecture)]
+    sources = [support.source("context", "arenas", "pool", "waiting"), *map(_source, Architecture)]
     return set(re.findall(r"^declare \w+ @(\w+)", "".join(sources), re.MULTILINE))
 
 

@@ -24,5 +24,9 @@ STATUSES = (
     Status("DAMAGED_WEIGHTS", 4, "the weights are damaged, or belong to another model"),
     Status("OUT_OF_MEMORY", 5, "there is not enough memory"),
     Status("BUSY", 6, "another thread is running this context"),
-    *(Status(fault.name, FAULT_BASE + code, fault.value) for fault, code in FAULT_CODES.items()),
+    *(
+        Status(fault.name, FAULT_BASE + code, fault.value)
+        for fault, code in FAULT_CODES.items()
+        if fault.name != "OUT_OF_MEMORY"
+    ),
 )

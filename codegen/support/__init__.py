@@ -13,4 +13,6 @@ def source(*names: str) -> str:
 
 
 def support_module(target: Target) -> str:
-    return source("types", "context", "pool", "waiting", "together", Architecture.of(target.triple))
+    return source(
+        "types", "context", "arenas", "pool", "waiting", "together", Architecture.of(target.triple)
+    )

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
+from satura.ir import dims
+from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.loops import syntax
 from satura.ir.loops.index import LANE, Index, IndexLike, Variable, maximum
@@ -35,22 +37,33 @@ class Registers:
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, sizes: Sequence[str] = ()) -> None:
+        self._sizes = tuple(sizes)
+        self._derived: dict[Dim, str] = {}
         self._parameters: list[Buffer] = []
         self._blocks: list[list[Statement]] = [[]]
-        self._names = Counter([LANE])
+        self._names = Counter([LANE, *sizes])
 
     def finish(self, name: str) -> Kernel:
-        return Kernel(name, tuple(self._parameters), tuple(self._blocks[0]))
+        derived = tuple((symbol, value) for value, symbol in self._derived.items())
+        return Kernel(name, tuple(self._parameters), tuple(self._blocks[0]), self._sizes, derived)
+
+    def derive(self, hint: str, value: Dim) -> Dim:
+        """A symbol for `value`, which must not be negative wherever the symbol is used."""
+        if isinstance(value, int) or dims.symbol_name(value):
+            return value
+        if value not in self._derived:
+            self._derived[value] = self._fresh(hint)
+        return dims.symbol(self._derived[value])
 
     def emit(self, statement: Statement) -> None:
         self._blocks[-1].append(statement)
 
-    def parameter(self, hint: str, dtype: DType, extents: Sequence[int]) -> Buffer:
+    def parameter(self, hint: str, dtype: DType, extents: Sequence[Dim]) -> Buffer:
         self._parameters.append(Buffer(self._fresh(hint), dtype, tuple(extents)))
         return self._parameters[-1]
 
-    def scratch(self, hint: str, dtype: DType, extents: Sequence[int]) -> Buffer:
+    def scratch(self, hint: str, dtype: DType, extents: Sequence[Dim]) -> Buffer:
         buffer = Buffer(self._fresh(hint), dtype, tuple(extents))
         self.emit(syntax.Scratch(buffer))
         return buffer
@@ -63,7 +76,7 @@ class Builder:
         self.emit(syntax.Let(name, value))
         return Name(name, value.type)
 
-    def index(self, value: Expr, low: int, high: int, hint: str = "at") -> Index:
+    def index(self, value: Expr, low: IndexLike, high: IndexLike, hint: str = "at") -> Index:
         """An int64 value as an index, which the caller knows to lie in [low, high]."""
         name = self._fresh(hint)
         self.emit(syntax.Let(name, value))
@@ -93,7 +106,7 @@ class Builder:
     def unroll(self, hint: str, count: int) -> AbstractContextManager[Index]:
         return self._for(hint, Index(), Index.of(count), Schedule.UNROLLED)
 
-    def parallel(self, hint: str, count: int) -> AbstractContextManager[Index]:
+    def parallel(self, hint: str, count: Dim) -> AbstractContextManager[Index]:
         return self._for(hint, Index(), Index.of(count), Schedule.PARALLEL)
 
     @contextmanager
@@ -116,7 +129,11 @@ class Builder:
         if stop - start == Index.of(1):
             yield start
             return
-        counter = Variable(self._fresh(hint), start.low, maximum(stop - 1, start.low).high)
+        # Bounds that are numbers anyway are given as such, so that nothing is proved about them.
+        bounds: tuple[IndexLike, IndexLike] = start, stop - 1
+        if not start.is_open and not stop.is_open:
+            bounds = start.low, maximum(stop - 1, start.low).high
+        counter = Variable(self._fresh(hint), *bounds)
         with self._block() as body:
             yield Index.of(counter)
         if (stop - start).high > 0:

@@ -71,5 +71,13 @@ def position(index: IndexLike, lanes: int = 1, dtype: DType = DType.I64) -> Expr
     return Position(Index.of(index), VectorType(dtype, lanes))
 
 
+def count(size: IndexLike, lanes: int = 1, dtype: DType = DType.I64) -> Expr:
+    """A size as a value of any type."""
+    index = Index.of(size)
+    if index.is_constant:
+        return Literal(index.offset, VectorType(dtype, lanes))
+    return splat(convert(position(index), dtype), lanes)
+
+
 def read(buffer: Buffer, index: IndexLike, lanes: int = 1, mask: Expr | None = None) -> Expr:
     return Read(buffer, Index.of(index), VectorType(buffer.dtype, lanes), mask)

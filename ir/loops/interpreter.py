@@ -7,51 +7,100 @@ bounds, and at a counter or an index value outside its stated range.
 from __future__ import annotations
 
 import ctypes
+import math
 import secrets
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from satura.ir import dims
+from satura.ir.dims import Dim
 from satura.ir.dtypes import Array, DType, widened
 from satura.ir.errors import InputError, InvalidIRError
 from satura.ir.interpreter import evaluate
 from satura.ir.loops import syntax
-from satura.ir.loops.index import LANE, Atom, Compound, Index
-from satura.ir.loops.program import Branch, Call, Place, Program, Repeat, Space, Step, Together
+from satura.ir.loops.index import LANE, Atom, Compound, Index, Product, Variable
+from satura.ir.loops.program import (
+    Branch,
+    Call,
+    Define,
+    Lend,
+    Place,
+    Program,
+    Repeat,
+    Require,
+    Reserve,
+    Space,
+    Step,
+    Together,
+)
 from satura.ir.loops.syntax import Block, Buffer, Expr, Fn, Kernel, Statement, VectorType
 
 
 def interpret_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
-    arena = _uninitialised(program.arena_bytes)
-    blocks = {
-        Space.INPUT: [_as_bytes(x) for x in inputs],
-        Space.OUTPUT: [_uninitialised(type.bytes) for _, type in program.outputs],
-        Space.WEIGHT: [_as_bytes(evaluate(node)) for node in program.weights],
-    }
+    with np.errstate(all="ignore"):
+        return _Run(program, inputs).outputs()
 
-    def memory(place: Place) -> Array:
-        if place.space is Space.ARENA:
-            return arena[place.position :]
-        return blocks[place.space][place.position]
 
-    def run(steps: tuple[Step, ...]) -> None:
+class _Run:
+    def __init__(self, program: Program, inputs: Sequence[Array]) -> None:
+        self._program = program
+        self._sizes: dict[str, int] = {}
+        self._arenas = {0: _uninitialised(program.arena_bytes)}
+        self._blocks = {
+            Space.INPUT: [_as_bytes(x) for x in inputs],
+            Space.SHAPE: [_as_bytes(np.array(n, np.int64)) for x in inputs for n in x.shape],
+            Space.WEIGHT: [_as_bytes(evaluate(node)) for node in program.weights],
+        }
+
+    def outputs(self) -> list[Array]:
+        program = self._program
+        types, lent = [type for _, type in program.outputs], program.lent_outputs()
+        self._steps(program.prologue())
+        blocks = self._blocks[Space.OUTPUT] = [
+            _uninitialised(0 if number in lent else self._size(type.elements) * type.dtype.bytes)
+            for number, type in enumerate(types)
+        ]
+        self._steps(program.steps)
+        shapes = [tuple(map(self._size, type.shape)) for type in types]
+        return [np.ndarray(n, x.dtype.numpy, block) for n, x, block in zip(shapes, types, blocks)]
+
+    def _steps(self, steps: Sequence[Step]) -> None:
         for step in steps:
             match step:
                 case Call(kernel, arguments):
-                    _Machine(kernel, [memory(place) for place in arguments]).run()
+                    memories = [self._memory(place) for place in arguments]
+                    _Machine(kernel, memories, list(map(self._size, step.sizes))).run()
                 case Together(calls):
-                    run(calls)
+                    self._steps(calls)
                 case Branch(condition, then, otherwise):
-                    run(then if memory(condition)[0] else otherwise)
+                    self._steps(then if self._memory(condition)[0] else otherwise)
                 case Repeat(condition, body):
-                    while memory(condition)[0]:
-                        run(body)
+                    while self._memory(condition)[0]:
+                        self._steps(body)
+                case Define(name, Place() as place):
+                    self._sizes[name] = int(self._memory(place)[:8].view(np.int64)[0])
+                case Define(name, int() | dims.Symbolic() as value):
+                    self._sizes[name] = self._size(value)
+                case Require(condition):
+                    left, right = self._size(condition.left), self._size(condition.right)
+                    if not replace(condition, left=left, right=right).outcome:
+                        raise InputError(condition.reason)
+                case Reserve(arena, size):
+                    old, new = self._arenas.get(arena, _uninitialised(0)), self._size(size)
+                    self._arenas[arena] = np.concatenate([old, _uninitialised(new)])[:new]
+                case Lend(output, place):
+                    self._blocks[Space.OUTPUT][output] = self._memory(place)
 
-    with np.errstate(all="ignore"):
-        run(program.steps)
-    pairs = zip(blocks[Space.OUTPUT], program.outputs)
-    return [block.view(type.dtype.numpy).reshape(type.extents) for block, (_, type) in pairs]
+    def _size(self, dim: Dim) -> int:
+        return dims.evaluate(dim, self._sizes.__getitem__)
+
+    def _memory(self, place: Place) -> Array:
+        if place.space is Space.ARENA:
+            return self._arenas[place.arena][self._size(place.position) :]
+        return self._blocks[place.space][place.number]
 
 
 def _as_bytes(x: Array) -> Array:
@@ -66,14 +115,16 @@ def _uninitialised(size: int) -> Array:
 class _Machine:
     """One call. Every value is a one-dimensional array of its lanes."""
 
-    def __init__(self, kernel: Kernel, arguments: Sequence[Array]) -> None:
+    def __init__(self, kernel: Kernel, arguments: Sequence[Array], sizes: Sequence[int]) -> None:
         self._kernel = kernel
+        self._counters = dict(zip(kernel.sizes, sizes, strict=True))
+        for name, value in kernel.derived:
+            self._counters[name] = self._scalar(Index.of(value))
         self._buffers = {
-            buffer: block[: buffer.bytes].view(buffer.dtype.numpy)
+            buffer: block[: self._bytes(buffer)].view(buffer.dtype.numpy)
             for buffer, block in zip(kernel.parameters, arguments, strict=True)
         }
         self._values: dict[str, Array] = {}
-        self._counters: dict[str, int] = {}
         self._registers: dict[str, list[Array]] = {}
         self._entropy = np.array([secrets.randbits(64)], np.uint64)
 
@@ -96,7 +147,7 @@ class _Machine:
                 places, active = self._places(buffer, index, value.type.lanes, mask)
                 self._buffers[buffer][places] = self._expr(value)[active]
             case syntax.Scratch(buffer):
-                self._buffers[buffer] = _uninitialised(buffer.bytes).view(buffer.dtype.numpy)
+                self._buffers[buffer] = _uninitialised(self._bytes(buffer)).view(buffer.dtype.numpy)
             case syntax.For(counter, start, stop, _, body):
                 for iteration in range(self._scalar(start), self._scalar(stop)):
                     self._require_within(counter, iteration, iteration)
@@ -158,12 +209,15 @@ class _Machine:
             )
         return places, active
 
-    def _require_within(self, atom: Atom, least: int, greatest: int) -> None:
-        if least < atom.low or greatest > atom.high:
+    def _require_within(self, atom: Variable, least: int, greatest: int) -> None:
+        if least < self._scalar(atom.least) or greatest > self._scalar(atom.most):
             raise InvalidIRError(
-                f"kernel {self._kernel.name}: {atom} is said to lie in [{atom.low}, {atom.high}], "
-                f"and spans [{least}, {greatest}]"
+                f"kernel {self._kernel.name}: {atom} is said to lie in "
+                f"[{atom.least}, {atom.most}], and spans [{least}, {greatest}]"
             )
+
+    def _bytes(self, buffer: Buffer) -> int:
+        return self._scalar(Index.of(buffer.bytes))
 
     def _scalar(self, index: Index) -> int:
         return int(self._index(index, 1))
@@ -176,6 +230,8 @@ class _Machine:
         if isinstance(atom, Compound):
             sides = self._index(atom.left, lanes), self._index(atom.right, lanes)
             return _COMPOUNDS[atom.function](*sides)
+        if isinstance(atom, Product):
+            return math.prod(self._atom(factor, lanes) for factor in atom.factors)
         if atom.text == LANE:
             return np.arange(lanes)
         if atom.text in self._counters:
@@ -216,7 +272,13 @@ def _library(function: str, operands: Sequence[Array]) -> Array:
 
 
 _C_LIBRARY = ctypes.CDLL(None)
-_COMPOUNDS = {"div": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}
+_COMPOUNDS: dict[str, Callable[[Any, Any], Any]] = {
+    "div": np.floor_divide,
+    "mod": np.mod,
+    "min": np.minimum,
+    "max": np.maximum,
+    "broadcast": lambda a, b: np.where(a == 1, b, a),
+}
 _FUNCTIONS: dict[Fn, Callable[..., Any]] = {
     Fn.ADD: np.add,
     Fn.SUB: np.subtract,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from enum import StrEnum
 
+from satura.ir import dims
+from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import DType
 from satura.ir.loops.index import Index, Variable
 
@@ -27,11 +28,11 @@ class Buffer:
 
     name: str
     dtype: DType
-    extents: tuple[int, ...]
+    extents: Shape
 
     @property
-    def bytes(self) -> int:
-        return math.prod(self.extents) * self.dtype.bytes
+    def bytes(self) -> Dim:
+        return dims.product(self.extents) * self.dtype.bytes
 
 
 class Fn(StrEnum):
@@ -223,8 +224,8 @@ class Schedule(StrEnum):
     SERIAL = "for"
     #: Constant bounds.
     UNROLLED = "unroll"
-    #: Constant bounds, in no other parallel loop. Of what lies outside it, the body sees only the
-    #: parameters and the counters of unrolled loops.
+    #: From 0, in no other parallel loop. Of what lies outside it, the bound and the body see only
+    #: the parameters, the sizes and the counters of unrolled loops.
     #: A thread tends to get consecutive iterations, and the same share of every such loop.
     PARALLEL = "parallel"
 
@@ -251,6 +252,9 @@ class When(Statement):
 
 class Fault(StrEnum):
     INDEX_OUT_OF_RANGE = "an index is out of range"
+    WRONG_SHAPE = "the model cannot run on inputs of these shapes"
+    TOO_LARGE = "a tensor would be larger than any memory"
+    OUT_OF_MEMORY = "there is not enough memory for inputs of these shapes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -268,3 +272,7 @@ class Kernel:
     name: str
     parameters: tuple[Buffer, ...]
     body: Block
+    #: The symbols of its extents and indices, whose values each call passes.
+    sizes: tuple[str, ...] = ()
+    #: More symbols, each computed once a call from those before it.
+    derived: tuple[tuple[str, Dim], ...] = ()

@@ -8,10 +8,25 @@ from itertools import count
 
 import numpy as np
 
+from satura.ir import dims
+from satura.ir.dims import Shape
 from satura.ir.dtypes import DType
 from satura.ir.loops import syntax
 from satura.ir.loops.index import LANE, Index, unflatten
-from satura.ir.loops.program import Branch, Call, Place, Program, Repeat, Space, Step, Together
+from satura.ir.loops.program import (
+    Branch,
+    Call,
+    Define,
+    Lend,
+    Place,
+    Program,
+    Repeat,
+    Require,
+    Reserve,
+    Space,
+    Step,
+    Together,
+)
 from satura.ir.loops.syntax import Block, Buffer, Expr, Fn, Kernel, Statement
 from satura.ir.loops.walk import written_buffers
 
@@ -33,8 +48,10 @@ def kernel_text(kernel: Kernel) -> str:
     written = written_buffers(kernel)
     inputs = ", ".join(_declared(p) for p in kernel.parameters if p not in written)
     outputs = ", ".join(_declared(p) for p in kernel.parameters if p in written)
-    head = f"kernel {kernel.name}({inputs})" + (f" -> {outputs}" if outputs else "")
-    return "\n".join([head, *_block(kernel.body)]) + "\n"
+    sizes = f"[{', '.join(kernel.sizes)}]" if kernel.sizes else ""
+    head = f"kernel {kernel.name}{sizes}({inputs})" + (f" -> {outputs}" if outputs else "")
+    derived = (f"{_INDENT}size {name} = {value}" for name, value in kernel.derived)
+    return "\n".join([head, *derived, *_block(kernel.body)]) + "\n"
 
 
 def program_text(program: Program) -> str:
@@ -46,10 +63,9 @@ def program_text(program: Program) -> str:
         ]
     lines += [f"{Space.WEIGHT}{n}: {node.type}" for n, node in enumerate(program.weights)]
     lines.append(f"{Space.ARENA}: {program.arena_bytes} bytes")
-    lines += [
-        f"{_INDENT}{Space.ARENA}+{a.offset}: {a.bytes} bytes, calls {a.first} to {a.last}"
-        for a in program.allocations
-    ]
+    for a in program.allocations:
+        place = _place(Place(Space.ARENA, a.offset, a.arena))
+        lines.append(f"{_INDENT}{place}: {a.bytes} bytes, calls {a.first} to {a.last}")
     lines += ["steps:", *_steps(program.steps, count())]
     plan = "\n".join(["program", *(_INDENT + line for line in lines)]) + "\n"
     return "\n".join([plan, *map(kernel_text, program.kernels())])
@@ -68,19 +84,32 @@ def _steps(steps: tuple[Step, ...], numbers: Iterator[int]) -> list[str]:
                 lines += ["else:", *_steps(otherwise, numbers)]
             case Repeat(condition, body):
                 lines += [f"while {_place(condition)}:", *_steps(body, numbers)]
+            case Define(name, value):
+                source = _place(value) if isinstance(value, Place) else value
+                lines.append(f"size {dims.symbol(name)} = {source}")
+            case Require(condition, _, origins):
+                note = f"  # {', '.join(map(json.dumps, origins))}" if origins else ""
+                lines.append(f"require {condition}{note}")
+            case Reserve(arena, size):
+                lines.append(f"reserve {size} bytes for {Space.ARENA}{arena}")
+            case Lend(output, place):
+                lines.append(f"{Space.OUTPUT}{output} is at {_place(place)}")
     return [_INDENT + line for line in lines]
 
 
 def _call(call: Call) -> str:
     pairs = zip(call.kernel.parameters, call.arguments)
-    text = f"{call.kernel.name}({', '.join(f'{p.name}={_place(at)}' for p, at in pairs)})"
+    sizes = f"[{', '.join(map(str, call.sizes))}]" if call.sizes else ""
+    text = f"{call.kernel.name}{sizes}({', '.join(f'{p.name}={_place(at)}' for p, at in pairs)})"
     notes = [f"{call.work.microseconds:.1f} us"] if call.work.microseconds else []
     notes += map(json.dumps, call.origins)
     return f"{text}  # {', '.join(notes)}" if notes else text
 
 
 def _place(place: Place) -> str:
-    return f"{place.space}{'+' if place.space is Space.ARENA else ''}{place.position}"
+    if place.space is Space.ARENA:
+        return f"{place.space}{place.arena or ''}+{place.position}"
+    return f"{place.space}{place.position}"
 
 
 def statement_text(statement: Statement) -> str:
@@ -167,7 +196,7 @@ def _access(buffer: Buffer, index: Index, lanes: int, mask: Expr | None) -> str:
     return f"{buffer.name}[{text}{f' if {expression_text(mask)}' if mask else ''}]"
 
 
-def _coordinates(index: Index, extents: tuple[int, ...]) -> str:
+def _coordinates(index: Index, extents: Shape) -> str:
     """One for each axis where that needs no division; otherwise the flat offset after an @."""
     if len(extents) <= 1 or not all(extents):
         return str(index)

@@ -5,18 +5,28 @@ from __future__ import annotations
 import itertools
 import re
 from collections import ChainMap
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from satura.ir import dims
+from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.loops import syntax
 from satura.ir.loops.index import LANE, Index
 from satura.ir.loops.program import (
     Allocation,
+    Branch,
     Call,
+    Define,
+    Lend,
     Place,
     Program,
+    Repeat,
+    Require,
+    Reserve,
     Space,
+    Step,
     Together,
     all_steps,
 )
@@ -24,10 +34,12 @@ from satura.ir.loops.signatures import check_signature
 from satura.ir.loops.syntax import Block, Buffer, Expr, Kernel, Schedule, Statement, VectorType
 from satura.ir.loops.text import statement_text
 from satura.ir.loops.walk import written_buffers
+from satura.ir.native import MAX_TASKS
 from satura.ir.types import require
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_MAX_TASKS = 1 << 30
+
+_SIZE = VectorType(DType.I64)
 
 #: What a name stands for: a value's type, a buffer, registers, or a loop's counter.
 Meaning = VectorType | Buffer | syntax.Local | syntax.For
@@ -44,13 +56,21 @@ class _KernelVerifier:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._names = {LANE}
+        #: What the body of a parallel loop sees too.
+        self._shared: dict[str, Meaning] = {}
         self._current: Statement | None = None
 
     def verify(self) -> None:
         scope: Scope = ChainMap()
         try:
+            for name in self._kernel.sizes:
+                self._declare(scope, name, _SIZE)
+            for name, value in self._kernel.derived:
+                _index(Index.of(value), 1, scope)
+                self._declare(scope, name, _SIZE)
             for buffer in self._kernel.parameters:
                 self._declare(scope, buffer.name, buffer)
+            self._shared = dict(scope)
             self._block(self._kernel.body, scope)
         except InvalidIRError as error:
             where = f", at `{statement_text(self._current)}`" if self._current else ""
@@ -58,6 +78,8 @@ class _KernelVerifier:
 
     def _declare(self, scope: Scope, name: str, meaning: Meaning) -> None:
         require(name not in self._names, f"the name {name} is taken")
+        if isinstance(meaning, Buffer):
+            _index(Index.of(meaning.bytes), 1, scope)
         self._names.add(name)
         scope[name] = meaning
 
@@ -97,15 +119,17 @@ class _KernelVerifier:
     def _loop(self, loop: syntax.For, scope: Scope) -> None:
         for bound in loop.start, loop.stop:
             _index(bound, 1, scope)
-            if loop.schedule is not Schedule.SERIAL:
+            if loop.schedule is Schedule.UNROLLED:
                 require(_is_constant(bound, scope), "the bounds must be constant")
         inner = scope.new_child()
         if loop.schedule is Schedule.PARALLEL:
             is_nested = any(_is_counter(x, Schedule.PARALLEL) for x in scope.values())
             require(not is_nested, "parallel loops cannot be nested")
-            require((loop.stop - loop.start).high < _MAX_TASKS, "there are too many iterations")
+            require(loop.start == Index(), "a parallel loop starts at 0")
+            require(loop.stop.low < MAX_TASKS, "there are too many iterations")
             inner = ChainMap({n: x for n, x in scope.items() if _is_counter(x, Schedule.UNROLLED)})
-            inner.update({buffer.name: buffer for buffer in self._kernel.parameters})
+            inner.update(self._shared)
+            _index(loop.stop, 1, inner)
         self._declare(inner, loop.counter.text, loop)
         self._block(loop.body, inner)
 
@@ -205,46 +229,58 @@ def verify_program(program: Program) -> None:
     for step in all_steps(program.steps):
         if isinstance(step, Together):
             _verify_together(step.calls, written, program)
-        elif not isinstance(step, Call):
+        elif isinstance(step, Branch | Repeat):
             _span(step.condition, 1, program)
+    _verify_sizes(program.steps, set())
     _verify_allocations(program)
 
 
 class _Span(NamedTuple):
-    """Bytes of the arena, or of one of the program's tensors."""
+    """Bytes of an arena, or of one of the program's tensors."""
 
-    block: Place | None
-    start: int
-    stop: int
+    block: Place
+    start: Dim
+    stop: Dim
 
     def overlaps(self, other: _Span) -> bool:
-        return self.block == other.block and max(self.start, other.start) < min(
-            self.stop, other.stop
-        )
+        """Whether that is certain. For sizes that are symbols, the interpreter finds out."""
+        pairs = itertools.product((self.stop, other.stop), (self.start, other.start))
+        return self.block == other.block and all(dims.at_least(a, b + 1) for a, b in pairs)
 
 
-def _span(place: Place, size: int, program: Program) -> _Span:
+def _span(place: Place, size: Dim, program: Program) -> _Span:
     require(place.space is not Space.SLOT, "a slot has no place in the arena")
+    room: Dim
     if place.space is Space.ARENA:
-        span, room = _Span(None, place.position, place.position + size), program.arena_bytes
+        span = _Span(Place(Space.ARENA, 0, place.arena), place.position, place.position + size)
+        room = span.stop if place.arena else program.arena_bytes
     else:
         named = {Space.INPUT: program.inputs, Space.OUTPUT: program.outputs}.get(place.space)
         count = len(program.weights if named is None else named)
-        require(0 <= place.position < count, f"there is no {place.space} {place.position}")
-        type = program.weights[place.position].tensor if named is None else named[place.position][1]
-        span, room = _Span(place, 0, size), type.bytes
-    fits = span.start >= 0 and span.stop <= room
-    require(fits, f"{size} bytes do not fit at {place.space} {place.position}")
+        require(0 <= place.number < count, f"there is no {place.space} {place.position}")
+        type = program.weights[place.number].tensor if named is None else named[place.number][1]
+        span, room = _Span(place, 0, size), type.elements * type.dtype.bytes
+    leaves = dims.at_least(-1, span.start) or dims.at_least(span.stop, room + 1)
+    require(not leaves, f"{size} bytes do not fit at {place.space} {place.position}")
     return span
+
+
+def _spans(call: Call, program: Program) -> dict[Buffer, _Span]:
+    """A parameter whose size depends on the kernel's symbols counts as empty."""
+    sizes = (x.bytes if isinstance(x.bytes, int) else 0 for x in call.kernel.parameters)
+    arguments = zip(call.kernel.parameters, call.arguments, sizes)
+    return {buffer: _span(place, size, program) for buffer, place, size in arguments}
 
 
 def _verify_call(call: Call, written: set[Buffer], program: Program) -> None:
     parameters = call.kernel.parameters
     require(len(call.arguments) == len(parameters), f"expected {len(parameters)} arguments")
-    spans = {}
+    require(len(call.sizes) == len(call.kernel.sizes), f"expected {len(call.kernel.sizes)} sizes")
+    spans = _spans(call, program)
     for buffer, place in zip(parameters, call.arguments):
-        spans[buffer] = _span(place, buffer.bytes, program)
-        require(spans[buffer].start % buffer.dtype.bytes == 0, f"{buffer.name} is misaligned")
+        start = spans[buffer].start
+        is_aligned = not isinstance(start, int) or start % buffer.dtype.bytes == 0
+        require(is_aligned, f"{buffer.name} is misaligned")
         is_writable = place.space in (Space.ARENA, Space.OUTPUT)
         require(is_writable or buffer not in written, f"{buffer.name} is a read-only {place.space}")
     for a, b in itertools.permutations(parameters, 2):
@@ -252,14 +288,45 @@ def _verify_call(call: Call, written: set[Buffer], program: Program) -> None:
             require(not spans[a].overlaps(spans[b]), f"{a.name} is written and overlaps {b.name}")
 
 
+def _verify_sizes(steps: Sequence[Step], known: set[str | int]) -> None:
+    """`known` holds the symbols that have a value and the arenas that are reserved, and grows."""
+
+    def use(values: Iterable[Dim | Place]) -> None:
+        for value in values:
+            needed: set[str | int] = {*dims.symbols(getattr(value, "position", value))}
+            needed |= {value.arena} - {0} if isinstance(value, Place) else set()
+            require(needed <= known, f"{value} is used before {needed - known} is set")
+
+    for step in steps:
+        match step:
+            case Call():
+                use((*step.sizes, *step.arguments))
+            case Together(calls):
+                require(not any(call.sizes for call in calls), "calls side by side have no sizes")
+            case Define(name, value):
+                use([value])
+                known.add(name)
+            case Require(condition):
+                use([condition.left, condition.right])
+            case Reserve(arena, size):
+                use([size])
+                known.add(arena)
+            case Lend(_, place):
+                use([place])
+            case Branch(_, then, otherwise):
+                arms = set(known), set(known)
+                for arm, seen in zip((then, otherwise), arms):
+                    _verify_sizes(arm, seen)
+                known |= arms[0] & arms[1]
+            case Repeat(_, body):
+                _verify_sizes(body, set(known))
+
+
 def _verify_together(
     calls: tuple[Call, ...], written: dict[Kernel, set[Buffer]], program: Program
 ) -> None:
     touched = [
-        [
-            (_span(place, buffer.bytes, program), buffer in written[call.kernel])
-            for buffer, place in zip(call.kernel.parameters, call.arguments)
-        ]
+        [(span, buffer in written[call.kernel]) for buffer, span in _spans(call, program).items()]
         for call in calls
     ]
     for first, second in itertools.combinations(touched, 2):
@@ -272,7 +339,9 @@ def _verify_together(
 def _verify_allocations(program: Program) -> None:
     live: list[tuple[Allocation, _Span]] = []
     for allocation in sorted(program.allocations, key=lambda allocation: allocation.first):
-        span = _span(Place(Space.ARENA, allocation.offset), allocation.bytes, program)
+        span = _span(
+            Place(Space.ARENA, allocation.offset, allocation.arena), allocation.bytes, program
+        )
         live = [entry for entry in live if entry[0].last >= allocation.first]
         for other, other_span in live:
             if span.overlaps(other_span):

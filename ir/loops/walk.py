@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from satura.ir.loops.syntax import Block, Buffer, For, Kernel, Statement, When, Write
+from satura.ir import dims
+from satura.ir.dims import Dim
+from satura.ir.loops.syntax import Block, Buffer, For, Kernel, Scratch, Statement, When, Write
 
 
 def statements(block: Block) -> Iterator[Statement]:
@@ -19,3 +21,20 @@ def statements(block: Block) -> Iterator[Statement]:
 
 def written_buffers(kernel: Kernel) -> set[Buffer]:
     return {s.buffer for s in statements(kernel.body) if isinstance(s, Write)}
+
+
+def scratch_bytes(block: Block, alignment: int) -> Dim:
+    """The most that is declared at once, with each buffer rounded up to `alignment`."""
+    held: Dim = 0
+    most: Dim = 0
+    for statement in block:
+        inner: tuple[Block, ...] = ()
+        if isinstance(statement, Scratch):
+            held += dims.round_up(statement.buffer.bytes, alignment)
+        elif isinstance(statement, For):
+            inner = (statement.body,)
+        elif isinstance(statement, When):
+            inner = statement.then, statement.otherwise
+        for nested in inner:
+            most = dims.maximum(most, held + scratch_bytes(nested, alignment))
+    return dims.maximum(most, held)

@@ -62,19 +62,34 @@ def usable_cores(root: Path = Path("/")) -> int:
     return max(1, math.floor(min([len(cores), *_quotas(root)])))
 
 
+@cache
+def usable_memory(root: Path = Path("/")) -> int:
+    """The machine's memory in bytes, or the container's limit if that is less."""
+    files = (
+        x / name
+        for x in _groups(root, "memory")
+        for name in ("memory.max", "memory.limit_in_bytes")
+    )
+    limits = (int(limit) for limit in map(_read, files) if limit.isdigit())
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+
+
 def _quotas(root: Path) -> Iterator[float]:
     """The CPU limits, in cores, of this process's control groups and their ancestors."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        group = PurePosixPath(path.lstrip("/"))
-        for ancestor in (group, *group.parents):
-            folder = root / "sys/fs/cgroup" / controllers / ancestor
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+    for folder in _groups(root, "cpu"):
+        for files in ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"]:
             match " ".join(_read(folder / name) for name in files).split():
                 case [quota, period] if quota.isdigit():
                     yield int(quota) / int(period)
+
+
+def _groups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of the control groups that may limit this process, in either version."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = PurePosixPath(path.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / x for x in (group, *group.parents))
 
 
 def _read(path: Path) -> str:

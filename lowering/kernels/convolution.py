@@ -9,7 +9,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from satura.ir import ops
+from satura.ir import dims, ops
+from satura.ir.dims import Dim, Shape, ceil_div
 from satura.ir.graph import Node, Op
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, unflatten
@@ -20,19 +21,13 @@ from satura.ir.target import Target
 from satura.ir.types import Ints, TensorType
 from satura.lowering.kernels.matmul import slowdown
 from satura.lowering.registry import KernelRecord, Workload
-from satura.lowering.scheduling.blocking import (
-    Blocking,
-    Product,
-    Task,
-    best_microseconds,
-    choose,
-    parallel_tasks,
-)
+from satura.lowering.scheduling.blocking import Blocking, Task, choose, parallel_tasks
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Dense, Epilogue
 from satura.lowering.scheduling.maps import copy_box
-from satura.lowering.scheduling.microkernel import RowTiles, most_rows
+from satura.lowering.scheduling.microkernel import RowTiles
 from satura.lowering.scheduling.products import Left, Output, multiply
+from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.streams import Reader, contiguous_axis, padded
 from satura.lowering.scheduling.vectors import Coordinates, provided
 
@@ -45,7 +40,7 @@ class _Geometry:
 
     window: ops.Window
     #: The extents over which the window slides.
-    pixels: Ints
+    pixels: Shape
     #: Input channels per matrix.
     inner: int
     #: For a transposed convolution, the first of the strides that reach the result.
@@ -58,7 +53,7 @@ class _Band:
 
     image: Index
     top: Index
-    lines: int
+    lines: Dim
     #: The first input channel of its group.
     channel: Index
     #: The pixel of a row of the product.
@@ -69,14 +64,14 @@ class _Band:
 
 def _geometry(op: Op, x: TensorType, result: TensorType) -> _Geometry:
     if isinstance(op, ops.PanelConv):
-        return _Geometry(op.window, result.extents[1:-1], x.extents[-1] // op.groups)
+        return _Geometry(op.window, result.shape[1:-1], x.extent(-1) // op.groups)
     assert isinstance(op, ops.PhaseConv)
     kernel, ones = phase_kernel(op.window), (1,) * (x.rank - 2)
-    axes = list(zip(op.window.before, result.extents[1:-1], op.window.strides))
+    axes = list(zip(op.window.before, result.shape[1:-1], op.window.strides))
     first = tuple(crop // stride for crop, _, stride in axes)
     pixels = tuple((crop + n - 1) // stride + 1 - crop // stride for crop, n, stride in axes)
     before = tuple(k - 1 - start for k, start in zip(kernel, first))
-    return _Geometry(ops.Window(kernel, ones, ones, before, before), pixels, x.extents[-1], first)
+    return _Geometry(ops.Window(kernel, ones, ones, before, before), pixels, x.extent(-1), first)
 
 
 def describe(
@@ -87,7 +82,7 @@ def describe(
     per_pixel = geometry.inner * math.prod(geometry.window.strides)
     return Product(
         x.extents[0] * matrices,
-        math.prod(geometry.pixels),
+        result.with_shape(geometry.pixels).size,
         steps,
         count,
         width // lanes,
@@ -98,6 +93,11 @@ def describe(
     )
 
 
+def _typical(b: KernelBuilder, node: Node) -> Product:
+    x, panels, result = (b.typical.type(value.tensor) for value in (*node.inputs, node))
+    return describe(b.target, node.op, x, panels, result)
+
+
 def _build(
     b: KernelBuilder, node: Node, op: ops.PanelConv | ops.PhaseConv, epilogue: Epilogue
 ) -> None:
@@ -105,9 +105,9 @@ def _build(
     geometry, matrices = _geometry(op, x.tensor, node.tensor), panels.tensor.extents[0]
     transposed = isinstance(op, ops.PhaseConv)
     columns = op.channels if transposed else op.channels // matrices
-    blocking = choose(b, describe(b.target, op, x.tensor, panels.tensor, node.tensor))
+    blocking = choose(b, _typical(b, node), dims.product(geometry.pixels), x.shape[0] * matrices)
     with parallel_tasks(b, blocking) as task:
-        image, matrix = unflatten(task.batch, (x.tensor.extents[0], matrices))
+        image, matrix = unflatten(task.batch, (x.shape[0], matrices))
         group = Index() if transposed else matrix
 
         def place(row: Index, column: Index) -> Coordinates:
@@ -120,9 +120,10 @@ def _build(
                 pixel = tuple((at + first) * s + phase - crop for at, first, s, phase, crop in axes)
             return (image, *pixel, group * columns + column)
 
-        line = math.prod(geometry.pixels[1:])
+        line = dims.product(geometry.pixels[1:])
         top = blocking.tiles.start(task.first_tile) // line
-        lines = min(geometry.pixels[0], math.ceil((blocking.block_rows - 1) / line) + 1)
+        spanned = ceil_div(blocking.block_rows - 1, line) + 1
+        lines = b.derive("lines", dims.minimum(geometry.pixels[0], spanned))
         in_place = isinstance(x.op, ops.Input) and not transposed
         band = _Band(
             image,
@@ -148,9 +149,11 @@ def convolve_line(
     """Computes one line of an ungrouped 2-D convolution, whose weights stay in cache."""
     x, panels = node.inputs
     geometry = _geometry(op, x.tensor, node.tensor)
-    product = describe(b.target, op, x.tensor, panels.tensor, node.tensor)
-    tiles = RowTiles.of(geometry.pixels[1], most_rows(b.target, product.vectors))
-    blocking = Blocking(product, tiles, blocks=1, groups=1, prefetches=False, microseconds=0)
+    product = _typical(b, node)
+    tiles = RowTiles.of(geometry.pixels[1], product.most_rows(b.target), b)
+    blocking = Blocking(
+        product.vectors, 1, product.steps, product.panels, tiles, block_tiles=tiles.count
+    )
     task = Task(Index(), Index(), Index.of(tiles.count), Index(), Index.of(product.panels))
     band = _Band(line[0], line[1], 1, Index(), lambda row: (line[1], row))
     out = Output(op.channels, node.dtype, lambda row, column: (*line, row, column), epilogue)
@@ -167,8 +170,8 @@ def _patches(b: KernelBuilder, x: Node, geometry: _Geometry, band: _Band, in_pla
         counts = zip((band.lines, *geometry.pixels[1:]), window.strides, window.spans)
         box = (1, *((n - 1) * stride + span for n, stride, span in counts), inner)
         origin = (band.image, band.top * window.strides[0], *[Index()] * (x.rank - 3), band.channel)
-        reach = [start.high + n for start, n in zip(origin, box)][1:-1]
-        surrounded = padded(x, (0, *window.before, 0), (0, *reach, 0))
+        after = map(_overhang, origin[1:-1], box[1:-1], window.before, x.shape[1:])
+        surrounded = padded(x, (0, *window.before, 0), (0, *after, 0))
         # Few channels that arrive in planes stay in planes, since a broadcast can read any layout.
         planar = inner < b.lanes and group == 1 and contiguous_axis(b, x) != x.rank - 1
         order = (0, x.rank - 1, *range(1, x.rank - 1)) if planar else tuple(range(x.rank))
@@ -179,7 +182,7 @@ def _patches(b: KernelBuilder, x: Node, geometry: _Geometry, band: _Band, in_pla
             copy_box(b, source, origin, box, staged)
 
     # A segment is a whole line of taps where those are adjacent in memory, or hold few channels.
-    whole_lines = inner < b.lanes or (window.dilations[-1] == 1 and inner == x.tensor.extents[-1])
+    whole_lines = inner < b.lanes or (window.dilations[-1] == 1 and inner == x.shape[-1])
     outer = window.kernel[:-1] if whole_lines else window.kernel
 
     def read(row: Index, segment: Index, step: Index) -> Expr:
@@ -195,6 +198,15 @@ def _patches(b: KernelBuilder, x: Node, geometry: _Geometry, band: _Band, in_pla
 
     # Unrolling by a pixel's channels keeps a division by them out of the loop.
     return Left(math.prod(outer), read, inner // group if inner < b.lanes else None)
+
+
+def _overhang(start: Index, size: Dim, before: int, extent: Dim) -> Dim:
+    """Zeros enough after an axis for a box that starts there, counted from the padding's start."""
+    if start.is_open or not isinstance(size - extent, int):
+        return size + max(-before, 0)
+    return dims.maximum(
+        start.high + size - max(before, 0) - dims.maximum(extent + min(before, 0), 0), 0
+    )
 
 
 def _microseconds(target: Target, work: Workload[ops.PanelConv | ops.PhaseConv]) -> float:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 
-from satura.ir import ops
+from satura.ir import dims, ops
+from satura.ir.dims import ceil_div
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
@@ -26,10 +27,13 @@ _LEAST_LINES = 7
 
 
 def build_by_lines(b: KernelBuilder, epilogue: Epilogue) -> None:
-    images, height, *_ = epilogue.path[0].tensor.extents
-    per_core = max(1, min(_PARTS_PER_CORE, images * height // b.target.cores // _LEAST_LINES))
-    wanted = per_core * b.target.cores
-    parts = min(height, wanted // math.gcd(images, wanted))
+    images, height, *_ = epilogue.path[0].shape
+    cores = b.target.cores
+    per_core = dims.minimum(images * height // (cores * _LEAST_LINES), _PARTS_PER_CORE)
+    wanted = dims.maximum(per_core, 1) * cores
+    if isinstance(images, int) and isinstance(wanted, int):
+        wanted //= math.gcd(images, wanted)
+    parts = b.derive("parts", dims.minimum(height, wanted))
     with b.parallel("task", images * parts) as task:
         image, part = unflatten(task, (images, parts))
         last = _Stage(b, epilogue)
@@ -48,7 +52,7 @@ class _Stage:
         self._node, self._op, x = node, node.op, node.inputs[0]
         self._producer = None
         if isinstance(x.op, ops.Buffered):
-            extents = (1, node.op.window.spans[0], *x.tensor.extents[2:])
+            extents = (1, node.op.window.spans[0], *x.shape[2:])
             buffer = b.scratch("ring", x.dtype, extents)
             ring = ops.Input(buffer.name, TensorType(x.dtype, extents))()
             b.buffers[ring] = buffer
@@ -68,7 +72,7 @@ class _Stage:
 
     def _needs(self, line: Index) -> tuple[Index, Index]:
         """The range of the operand's lines under the window, whose start may be in the padding."""
-        window, height = self._op.window, self._node.inputs[0].tensor.extents[1]
+        window, height = self._op.window, self._node.inputs[0].shape[1]
         top = line * window.strides[0] - window.before[0]
         return top, minimum(maximum(top + window.spans[0], 0), height)
 
@@ -76,7 +80,7 @@ class _Stage:
         b, x = self._b, self._node.inputs[0]
         if self._producer:
             top, stop = self._needs(line)
-            start = maximum(b.index(self._produced, 0, x.tensor.extents[1], "ready"), top)
+            start = maximum(b.index(self._produced, 0, x.shape[1], "ready"), top)
             with b.loop("line", stop, start) as needed:
                 self._producer.compute(image, needed)
             b.assign(self._produced, ex.position(stop))
@@ -89,7 +93,7 @@ class _Stage:
 
 def _repeated(ring: Node, whole: TensorType) -> Node:
     """A view of the whole tensor's shape, in which every line is the ring's slot for it."""
-    (images, height, *line), slots = whole.extents, ring.tensor.extents[1]
-    turns = math.ceil(height / slots)
+    (images, height, *line), slots = whole.shape, ring.tensor.extent(1)
+    turns = ceil_div(height, slots)
     spread = ops.Broadcast((images, turns, slots, *line))(ops.Reshape((1, 1, slots, *line))(ring))
     return ops.Slice(1, 0, height, 1)(ops.Reshape((images, turns * slots, *line))(spread))

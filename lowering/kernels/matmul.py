@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import TypeVar
 
-from satura.ir import ops
+from satura.ir import dims, ops
+from satura.ir.dims import Dim, round_up
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node, Op
 from satura.ir.loops.index import Index, flatten, unflatten
@@ -14,19 +16,17 @@ from satura.ir.target import Target
 from satura.ir.types import Ints, TensorType
 from satura.lowering.registry import KernelRecord, Workload
 from satura.lowering.scheduling import positions
-from satura.lowering.scheduling.blocking import (
-    Product,
-    best_microseconds,
-    choose,
-    parallel_tasks,
-)
+from satura.lowering.scheduling.blocking import choose, parallel_tasks
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.maps import materialize
 from satura.lowering.scheduling.products import Left, Output, multiply
+from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.streams import Reader, cast, padded
 from satura.lowering.scheduling.tasks import parallel_microseconds
 from satura.lowering.scheduling.vectors import Coordinates
+
+D = TypeVar("D", int, Dim)
 
 
 def slowdown(target: Target, dtype: DType) -> float:
@@ -39,7 +39,7 @@ def slowdown(target: Target, dtype: DType) -> float:
 
 
 def describe(target: Target, panels: TensorType, result: TensorType) -> Product:
-    batch, rows = _split_rows(panels, result)
+    batch, rows = _split_rows(panels, result.extents)
     count, steps, width, group = panels.extents[-4:]
     row_bytes = steps * group * panels.dtype.bytes
     vectors = width // lanes_of(target)
@@ -66,9 +66,8 @@ def panels_for(target: Target, right: TensorType, result: TensorType) -> TensorT
 def _build_packing(b: KernelBuilder, node: Node, op: Op, epilogue: Epilogue) -> None:
     """Packs the right operand first."""
     a, right = (cast(x, _factor_type(x.dtype, node.dtype)) for x in node.inputs)
-    panels = materialize(
-        b, _packed(right, panels_for(b.target, right.tensor, node.tensor)), "panels"
-    )
+    best = panels_for(b.target, *map(b.typical.type, (right.tensor, node.tensor)))
+    panels = materialize(b, _packed(right, best.extent(-2)), "panels")
     _build(b, node, a, panels, epilogue)
 
 
@@ -79,10 +78,12 @@ def _build_packed(b: KernelBuilder, node: Node, op: Op, epilogue: Epilogue) -> N
 
 def _build(b: KernelBuilder, node: Node, a: Node, panels: Node, epilogue: Epilogue) -> None:
     group = dot_group(panels.dtype)
-    if a.tensor.extents[-1] % group:
+    if a.shape[-1] % group:
         a = materialize(b, _rounded_up(a, (group,)), "padded")
-    batch, rows = _split_rows(panels.tensor, node.tensor)
-    blocking = choose(b, describe(b.target, panels.tensor, node.tensor))
+    batch, rows = _split_rows(panels.tensor, node.shape)
+    product = describe(b.target, *map(b.typical.type, (panels.tensor, node.tensor)))
+    count, steps = panels.shape[-4:-2]
+    blocking = choose(b, product, dims.product(rows), dims.product(batch), steps, count)
     with parallel_tasks(b, blocking) as task:
         leading = unflatten(task.batch, batch)
 
@@ -91,22 +92,23 @@ def _build(b: KernelBuilder, node: Node, a: Node, panels: Node, epilogue: Epilog
 
         def read(row: Index, _: Index, step: Index) -> Expr:
             position = place(row, step * group + Index.lane(group))
-            return Reader(b, group).value(a, positions.broadcast(position, a.tensor.extents))
+            return Reader(b, group).broadcast(a, position, (*node.shape[:-1], a.shape[-1]))
 
-        matrices = panels.tensor.extents[:-4]
-        matrix = flatten(positions.broadcast(place(Index(), Index())[:-2], matrices), matrices)
+        matrices = panels.shape[:-4]
+        first = place(Index(), Index())[:-2]
+        matrix = flatten(positions.broadcast(first, matrices, node.shape[:-2]), matrices)
         sums = (
             DType.I32 if node.dtype.bytes < 4 and not node.dtype.is_float else node.dtype.arithmetic
         )
-        out = Output(node.tensor.extents[-1], sums, place, epilogue)
+        out = Output(node.shape[-1], sums, place, epilogue)
         multiply(b, blocking, task, Left(1, read), b.buffers[panels], matrix, out)
 
 
-def _split_rows(panels: TensorType, result: TensorType) -> tuple[Ints, Ints]:
+def _split_rows(panels: TensorType, result: tuple[D, ...]) -> tuple[tuple[D, ...], tuple[D, ...]]:
     """The result's leading axes: those that pick a matrix, and those that all meet the same one."""
-    matrices = ((1,) * result.rank + panels.extents[:-4])[-result.rank :][2:]
-    split = max((axis + 1 for axis, extent in enumerate(matrices) if extent > 1), default=0)
-    return result.extents[:split], result.extents[split:-1]
+    matrices = ((1,) * len(result) + panels.shape[:-4])[-len(result) :][2:]
+    split = max((axis + 1 for axis, extent in enumerate(matrices) if extent != 1), default=0)
+    return result[:split], result[split:-1]
 
 
 def _factor_type(operand: DType, result: DType) -> DType:
@@ -118,13 +120,14 @@ def _factor_type(operand: DType, result: DType) -> DType:
 
 def _rounded_up(x: Node, units: Ints) -> Node:
     """`x` with its last axes extended by zeros to multiples of `units`."""
-    multiples = zip(x.tensor.extents, (1,) * (x.rank - len(units)) + units)
-    return padded(x, (0,) * x.rank, [extent + -extent % unit for extent, unit in multiples])
+    multiples = zip(x.shape, (1,) * (x.rank - len(units)) + units)
+    return padded(x, (0,) * x.rank, [round_up(extent, unit) - extent for extent, unit in multiples])
 
 
-def _packed(matrix: Node, panels: TensorType) -> Node:
+def _packed(matrix: Node, width: int) -> Node:
     """`Panels` of a matrix, as a stream."""
-    *batch, count, steps, width, group = panels.extents
+    group = dot_group(matrix.dtype)
+    *batch, count, steps, _, _ = ops.Panels(width).infer(matrix.tensor).shape
     split = ops.Reshape((*batch, steps, group, count, width))(_rounded_up(matrix, (group, width)))
     n = len(batch)
     return ops.Transpose((*range(n), n + 2, n, n + 3, n + 1))(split)

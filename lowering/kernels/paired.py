@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from satura.ir import ops
+from satura.ir import dims, ops
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import LANE, Index, unflatten
@@ -14,13 +14,14 @@ from satura.ir.ops.native.paired import PARTS, paired_steps
 from satura.ir.target import Target
 from satura.ir.types import TensorType
 from satura.lowering.kernels.matmul import product_flops
-from satura.lowering.kernels.rows import Element, Row
 from satura.lowering.registry import KernelRecord, Workload
-from satura.lowering.scheduling.blocking import Product, best_microseconds, choose, parallel_tasks
+from satura.lowering.scheduling.blocking import choose, parallel_tasks
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
+from satura.lowering.scheduling.folds import Element, Row
 from satura.lowering.scheduling.microkernel import Tile
 from satura.lowering.scheduling.products import Left, Output, multiply
+from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.streams import Reader
 from satura.lowering.scheduling.vectors import (
     Coordinates,
@@ -88,15 +89,17 @@ def restored(total: Expr, pairs: Sequence[Expr], scales: Sequence[Expr]) -> Expr
 
 def _build(b: KernelBuilder, node: Node, op: ops.PairedMatMul, epilogue: Epilogue) -> None:
     a, panels, _ = node.inputs
-    blocking = choose(b, describe(b.target, a.tensor, panels.tensor))
-    steps, (_, depth, width, _) = blocking.product.steps, panels.tensor.extents
+    blocking = choose(
+        b, describe(b.target, b.typical.type(a.tensor), panels.tensor), dims.product(a.shape[:-1])
+    )
+    steps, (_, depth, width, _) = paired_steps(a.tensor.extent(-1)), panels.tensor.extents
     pitch = odd_vectors(PARTS * steps + 2, b.lanes)
     with parallel_tasks(b, blocking) as task:
         first, last = (blocking.tiles.start(tile) for tile in (task.first_tile, task.last_tile))
         rows = b.scratch("balanced", node.dtype, (blocking.block_rows, pitch))
 
         def place(row: Index, column: Index) -> Coordinates:
-            return (*unflatten(row, node.tensor.extents[:-1]), column)
+            return (*unflatten(row, node.shape[:-1]), column)
 
         def read(row: Index, _: Index, element: Index) -> Expr:
             return ex.read(rows, (row - first) * pitch + in_thirds(element, steps))
@@ -141,7 +144,7 @@ def measure_row(
     """
     a, panels, sizes = node.inputs
     depth, dtype = sizes.tensor.size, node.dtype
-    row = Row(b, a.tensor.extents, (a.rank - 1,), start)
+    row = Row(b, a.shape, (a.rank - 1,), start)
     greatest = b.local("greatest", literal(0, dtype, b.lanes), 4)
 
     def magnitude(e: Element) -> Expr:

@@ -8,6 +8,8 @@ from __future__ import annotations
 import math
 
 from satura.ir import ops
+from satura.ir.dims import Dim
+from satura.ir.estimates import NO_ESTIMATE
 from satura.ir.graph import Node, Op
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index
@@ -33,26 +35,30 @@ from satura.lowering.scheduling.vectors import (
 Windowed = ops.Conv | ops.ConvTranspose | ops.Pool
 
 
-def _inner_channels(op: Op, x: TensorType) -> int:
-    return x.extents[1] // op.groups if isinstance(op, ops.Conv | ops.ConvTranspose) else 1
+def _inner_channels(op: Op, x: TensorType) -> Dim:
+    return x.shape[1] // op.groups if isinstance(op, ops.Conv | ops.ConvTranspose) else 1
 
 
 def _cycles(target: Target, op: Windowed, x: TensorType, result: TensorType) -> float:
     lanes = lanes_of(target)
     vectors = math.prod(result.extents[:-1]) * math.ceil(result.extents[-1] / lanes)
     per_term = 4 if op.window.strides[-1] == 1 else 3 * lanes  # one accumulator, or a gather
-    return vectors * math.prod(op.window.kernel) * (_inner_channels(op, x) * per_term + 4)
+    inner = NO_ESTIMATE(_inner_channels(op, x))
+    return vectors * math.prod(op.window.kernel) * (inner * per_term + 4)
 
 
 def _build(b: KernelBuilder, node: Node, op: Windowed, epilogue: Epilogue) -> None:
     x, dtype = node.inputs[0], node.dtype.arithmetic
-    *outer, last = node.tensor.extents
+    *outer, last = node.shape
     how, inner = (
         op.combine if isinstance(op, ops.Pool) else Combine.SUM,
         _inner_channels(op, x.tensor),
     )
-    each = _cycles(b.target, op, x.tensor, node.tensor) / math.prod(outer)
-    with parallel_items(b, outer, each) as (image, channel, *line):
+    typical = b.typical.type(node.tensor)
+    each = _cycles(b.target, op, b.typical.type(x.tensor), typical) / math.prod(
+        typical.extents[:-1]
+    )
+    with parallel_items(b, outer, each, node.tensor.elements) as (image, channel, *line):
         with masked_vectors(b, last, b.lanes) as (column, mask):
             total = b.local("total", literal(how.identity(dtype), dtype, b.lanes))[0]
             with nest(b, "tap", op.window.kernel) as tap:
@@ -97,7 +103,7 @@ def _source(
             real = ex.both(real, below(reach % stride, 1, b.lanes))
         else:
             source.append(at * stride + t * dilation - before)
-    return source, ex.both(real, inside(source, x.extents[2:], b.lanes))
+    return source, ex.both(real, inside(source, x.shape[2:], b.lanes))
 
 
 def _microseconds(target: Target, work: Workload[Windowed]) -> float:

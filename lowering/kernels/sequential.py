@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
-from satura.ir import ops
+from satura.ir import dims, ops
+from satura.ir.dims import Dim, ceil_div
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node, Op
 from satura.ir.loops import expressions as ex
-from satura.ir.loops.index import Index, flatten, minimum
+from satura.ir.loops.index import LARGEST, Index, flatten, minimum
 from satura.ir.loops.syntax import Buffer, Expr, Fn
 from satura.ir.target import Target
 from satura.lowering.registry import KernelRecord, Workload
@@ -24,10 +25,12 @@ _SORT_CYCLES_PER_STEP = 12
 
 def _build_cumulative(b: KernelBuilder, node: Node, op: ops.Cumulative, epilogue: Epilogue) -> None:
     out = epilogue.destination.buffer
-    extents, dtype = node.tensor.extents, node.dtype.arithmetic
-    shape = math.prod(extents[: op.axis]), extents[op.axis], math.prod(extents[op.axis + 1 :])
-    x, lanes = ops.Reshape(shape)(node.inputs[0]), b.lanes if shape[2] > 1 else 1
-    with parallel_items(b, (shape[0], math.ceil(shape[2] / lanes)), 4 * shape[1]) as (
+    extents, dtype = node.shape, node.dtype.arithmetic
+    shape = dims.product(extents[: op.axis]), extents[op.axis], dims.product(extents[op.axis + 1 :])
+    x, lanes = ops.Reshape(shape)(node.inputs[0]), b.lanes if shape[2] != 1 else 1
+    with parallel_items(
+        b, (shape[0], ceil_div(shape[2], lanes)), 4 * b.typical(shape[1]), x.tensor.elements
+    ) as (
         outer,
         vector,
     ):
@@ -43,10 +46,10 @@ def _build_cumulative(b: KernelBuilder, node: Node, op: ops.Cumulative, epilogue
 def _build_scatter(b: KernelBuilder, node: Node, op: ops.Scatter, epilogue: Epilogue) -> None:
     out = epilogue.destination.buffer
     data, indices, updates = node.inputs
-    rows, columns = data.tensor.extents
-    lanes = b.lanes if columns > 1 else 1
+    rows, columns = data.shape
+    lanes = b.lanes if columns != 1 else 1
     build_map(b, data, out)
-    with b.loop("update", indices.tensor.size) as update:
+    with b.loop("update", indices.shape[0]) as update:
         reader = Reader(b, 1)
         row = b.index(reader.wrapped(reader.value(indices, (update,)), rows), 0, rows - 1)
         for column, mask, _ in vectors(b, columns, lanes):
@@ -57,7 +60,7 @@ def _build_scatter(b: KernelBuilder, node: Node, op: ops.Scatter, epilogue: Epil
 
 def build_store_row(b: KernelBuilder, value: Node, row: Node, out: Buffer) -> None:
     """out[row] = value, and nothing else of `out` changes: how a loop stacks its results."""
-    size = value.tensor.size
+    size = value.tensor.elements
     reader = Reader(b, 1)
     at = b.index(reader.wrapped(reader.value(row, ()), out.extents[0]), 0, out.extents[0] - 1)
     for column, mask, _ in vectors(b, size, b.lanes):
@@ -68,9 +71,10 @@ def build_store_row(b: KernelBuilder, value: Node, row: Node, out: Buffer) -> No
 def _build_argsort(b: KernelBuilder, node: Node, op: ops.ArgSort, epilogue: Epilogue) -> None:
     """A bottom-up merge sort of positions, between the two halves of a scratch buffer."""
     out = epilogue.destination.buffer
-    *outer, length = node.tensor.extents
-    rounds = (length - 1).bit_length()
-    with parallel_items(b, outer, 10 * length * max(rounds, 1)) as row:
+    *outer, length = node.shape
+    each = 10 * b.typical(length) * max((b.typical(length) - 1).bit_length(), 1)
+    with parallel_items(b, outer, each, node.tensor.elements) as row:
+        rounds, last = _bit_length(b, length - 1), ex.count(length - 1)
         keys = b.scratch("keys", node.inputs[0].dtype.arithmetic, (length,))
         order = b.scratch("order", DType.I64, (2, length))
         with b.loop("i", length) as i:
@@ -78,7 +82,7 @@ def _build_argsort(b: KernelBuilder, node: Node, op: ops.ArgSort, epilogue: Epil
             b.write(order, i, ex.position(i))
         with b.loop("round", rounds) as round:
             size = b.let(ex.apply(Fn.SHL, 1, ex.position(round)), "size")
-            pairs = ex.div(ex.add(ex.mul(size, 2), length - 1), ex.mul(size, 2))
+            pairs = ex.div(ex.add(ex.mul(size, 2), last), ex.mul(size, 2))
             with b.loop("pair", b.index(pairs, 1, length)) as pair:
                 start = b.index(ex.mul(ex.position(2 * pair), size), 0, length - 1)
                 run = b.index(size, 1, length)
@@ -87,9 +91,19 @@ def _build_argsort(b: KernelBuilder, node: Node, op: ops.ArgSort, epilogue: Epil
         with b.loop("i", length) as i:
             b.write(
                 out,
-                flatten((*row, i), node.tensor.extents),
+                flatten((*row, i), node.shape),
                 ex.read(order, rounds % 2 * length + i),
             )
+
+
+def _bit_length(b: KernelBuilder, value: Dim) -> Index:
+    if isinstance(value, int):
+        return Index.of(value.bit_length())
+    bits = b.local("bits", literal(0, DType.I64))[0]
+    with b.loop("bit", LARGEST.bit_length()) as bit:
+        is_reached = ex.at_most(ex.apply(Fn.SHL, 1, ex.position(bit)), ex.count(value))
+        b.assign(bits, ex.select(is_reached, ex.position(bit + 1), bits))
+    return b.index(bits, 0, LARGEST.bit_length(), "rounds")
 
 
 def _merge(
@@ -107,7 +121,7 @@ def _merge(
     with b.loop("i", stop, start) as i:
         heads, values = [], []
         for cursor in left, right:
-            at = b.index(ex.smaller(cursor, length - 1), 0, length - 1)
+            at = b.index(ex.smaller(cursor, ex.count(length - 1)), 0, length - 1)
             heads.append(b.index(ex.read(order, half * length + at), 0, length - 1))
             values.append(b.let(ex.read(keys, heads[-1])))
         overtakes = _precedes(*values) if op.descending else _precedes(*reversed(values))

@@ -1,7 +1,8 @@
 """Depthwise convolution and pooling, channels-last: each lane slides over a channel of its own.
 
 A run of pixels along the last spatial axis stays in registers, so that each input is loaded once
-for all the windows that hold it. Runs at the borders get code of their own, with no test in it.
+for all the windows that hold it. Runs at the borders get code of their own: with no test in it
+if the width is constant, and otherwise with one for each column.
 """
 
 from __future__ import annotations
@@ -10,9 +11,11 @@ import itertools
 import math
 
 from satura.ir import ops
+from satura.ir.dims import ceil_div
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
-from satura.ir.loops.index import Index, flatten
+from satura.ir.loops.index import Index, flatten, maximum, minimum
+from satura.ir.loops.syntax import Expr
 from satura.ir.ops import Combine
 from satura.ir.target import Target
 from satura.ir.types import TensorType
@@ -24,6 +27,7 @@ from satura.lowering.scheduling.streams import Reader
 from satura.lowering.scheduling.tasks import ISSUE_WIDTH, parallel_items, parallel_microseconds
 from satura.lowering.scheduling.vectors import (
     Coordinates,
+    below,
     combine,
     inside,
     literal,
@@ -46,8 +50,9 @@ def _cycles(target: Target, op: Sliding, result: TensorType) -> float:
 
 
 def _build(b: KernelBuilder, node: Node, op: Sliding, epilogue: Epilogue) -> None:
-    lines = node.tensor.extents[:-2]
-    with parallel_items(b, lines, _cycles(b.target, op, node.tensor) / math.prod(lines)) as line:
+    lines, typical = node.shape[:-2], b.typical.type(node.tensor)
+    each = _cycles(b.target, op, typical) / math.prod(typical.extents[:-2])
+    with parallel_items(b, lines, each, node.tensor.elements) as line:
         slide_line(b, node, op, line, epilogue)
 
 
@@ -55,10 +60,23 @@ def slide_line(
     b: KernelBuilder, node: Node, op: Sliding, line: Coordinates, epilogue: Epilogue
 ) -> None:
     """Computes the pixels along the last spatial axis."""
-    window, size = op.window, node.inputs[0].tensor.extents[-2]
-    pixels, stride = node.tensor.extents[-2], window.strides[-1]
+    window, size = op.window, node.inputs[0].shape[-2]
+    pixels, stride = node.shape[-2], window.strides[-1]
     room = min(_LONGEST_RUN, max(4, b.target.vector_registers - window.kernel[-1] - 3))
-    length = RowTiles.of(pixels, room if epilogue.is_light else min(room, 8)).tallest
+    length = RowTiles.of(b.typical(pixels), room if epilogue.is_light else min(room, 8)).tallest
+    if not isinstance(pixels, int) or not isinstance(size, int):
+        span = (length - 1) * stride + window.spans[-1]
+        with b.loop("run", ceil_div(pixels, length)) as run:
+            # The last run steps back to end with the line, unless that is shorter than one run.
+            first = maximum(minimum(run * length, pixels - length), 0)
+            start = first * stride - window.before[-1]
+            is_inner = ex.both(below(-1, start), below(start + span - 1, size))
+            assert is_inner is not None
+            with b.when(is_inner):
+                _slide_run(b, node, op, line, first, length, range(span), epilogue)
+            with b.otherwise():
+                _slide_run(b, node, op, line, first, length, None, epilogue)
+        return
 
     def pattern(first: int) -> tuple[int, range]:
         """How many pixels a run has, and which of the columns that it spans are real."""
@@ -80,9 +98,10 @@ def _slide_run(
     line: Coordinates,
     first: Index,
     count: int,
-    real: range,
+    real: range | None,
     epilogue: Epilogue,
 ) -> None:
+    """`real` are the columns under the run that are no padding. None: each is tested."""
     x, window, dtype = node.inputs[0], op.window, node.dtype.arithmetic
     how = op.combine if isinstance(op, ops.ChannelsLastPool) else Combine.SUM
     stride, dilation = window.strides[-1], window.dilations[-1]
@@ -90,16 +109,20 @@ def _slide_run(
     for pixel, tap in itertools.product(range(count), range(window.kernel[-1])):
         uses.setdefault(pixel * stride + tap * dilation, []).append((pixel, tap))
 
-    with masked_vectors(b, node.tensor.extents[-1], b.lanes) as (channel, mask):
+    with masked_vectors(b, node.shape[-1], b.lanes) as (channel, mask):
         totals = b.local("acc", literal(how.identity(dtype), dtype, b.lanes), count)
         with nest(b, "tap", window.kernel[:-1]) as taps:
             axes = zip(line[1:], window.strides, taps, window.dilations, window.before)
             source = [at * s + t * d - before for at, s, t, d, before in axes]
-            with provided(b, inside(source, x.tensor.extents[1:-2])):
+            with provided(b, inside(source, x.shape[1:-2])):
                 reader = Reader(b, b.lanes, mask)
-                for column in sorted(uses.keys() & set(real)):
+                for column in sorted(x for x in uses if real is None or x in real):
                     across = first * stride + column - window.before[-1]
-                    value = reader.widened(x, (line[0], *source, across, channel))
+                    position = (line[0], *source, across, channel)
+                    if real is None:
+                        value = _or_padding(b, x, position, mask, how.identity(dtype))
+                    else:
+                        value = reader.widened(x, position)
                     for pixel, tap in uses[column]:
                         if isinstance(op, ops.ChannelsLastPool):
                             b.assign(totals[pixel], combine(b, how, totals[pixel], value))
@@ -109,7 +132,19 @@ def _slide_run(
                             )
                             b.assign(totals[pixel], ex.fma(value, weight, totals[pixel]))
         with b.unroll("i", count) as i:
-            epilogue.put((*line, first + i, channel), totals[i], mask)
+            with provided(b, inside([first + i], node.shape[-2:-1]) if real is None else None):
+                epilogue.put((*line, first + i, channel), totals[i], mask)
+
+
+def _or_padding(
+    b: KernelBuilder, x: Node, position: Coordinates, mask: Expr | None, padding: float
+) -> Expr:
+    is_real = inside(position[-2:-1], x.shape[-2:-1])
+    if is_real is None:
+        return Reader(b, b.lanes, mask).widened(x, position)
+    is_real = b.let(is_real, "real")
+    value = Reader(b, b.lanes, ex.both(mask, ex.splat(is_real, b.lanes))).widened(x, position)
+    return b.let(ex.select(is_real, value, padding))
 
 
 def _microseconds(target: Target, work: Workload[Sliding]) -> float:

@@ -9,7 +9,8 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
-from satura.ir import ops
+from satura.ir import dims, ops
+from satura.ir.dims import Dim, ceil_div
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, IndexLike, minimum, unflatten
@@ -22,17 +23,11 @@ from satura.ir.types import TensorType
 from satura.lowering.kernels import paired
 from satura.lowering.kernels.matmul import product_flops
 from satura.lowering.registry import KernelRecord, Workload
-from satura.lowering.scheduling.blocking import (
-    Blocking,
-    Product,
-    Task,
-    best_microseconds,
-    choose,
-    parallel_tasks,
-)
+from satura.lowering.scheduling.blocking import Blocking, Task, choose, parallel_tasks
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.microkernel import Lookahead
+from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.vectors import (
     Coordinates,
     across_lanes,
@@ -71,12 +66,14 @@ def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
 
 def _build(b: KernelBuilder, node: Node, op: ops.StrassenMatMul, epilogue: Epilogue) -> None:
     a, panels, sizes = node.inputs
-    blocking = choose(b, describe(b.target, a.tensor, panels.tensor))
+    product = describe(b.target, b.typical.type(a.tensor), panels.tensor)
+    blocking = choose(b, product, ceil_div(dims.product(a.shape[:-1]), 2))
     rows, width = blocking.block_rows, panels.tensor.extents[-2]
     pitch = odd_vectors(PARTS * strassen_steps(sizes.tensor.size), b.lanes)
-    mine = math.ceil(blocking.product.panels / blocking.groups)
+    mine = ceil_div(blocking.panels, blocking.groups)
     sums_bytes = mine * PRODUCTS * rows * width * node.dtype.bytes
-    together = math.ceil(mine / math.ceil(sums_bytes / (_PRODUCTS_IN_L2 * b.target.l2_bytes)))
+    batches = ceil_div(sums_bytes, int(_PRODUCTS_IN_L2 * b.target.l2_bytes))
+    together = b.derive("together", ceil_div(mine, batches))
 
     with parallel_tasks(b, blocking) as task:
         block = _Block(
@@ -101,8 +98,8 @@ def _build(b: KernelBuilder, node: Node, op: ops.StrassenMatMul, epilogue: Epilo
         ) as batch:
             start = task.first_panel + batch * together
             stop = minimum(start + together, task.last_panel)
-            with b.loop("product", PRODUCTS) as product, b.loop("panel", stop - start) as nth:
-                block.multiply(product, start, stop, nth)
+            with b.loop("product", PRODUCTS) as which, b.loop("panel", stop - start) as nth:
+                block.multiply(which, start, stop, nth)
             with (
                 b.loop("panel", stop - start) as nth,
                 b.loop("pair", block.last, block.first) as pair,
@@ -118,7 +115,7 @@ class _Block:
     task: Task
     epilogue: Epilogue
     factors: Buffer
-    pitch: int
+    pitch: Dim
     #: Per pair of rows: each quadrant's share of the sums of a0*a1, then the rows' scales.
     terms: Buffer
     sums: Buffer
@@ -196,7 +193,7 @@ class _Block:
         upcoming = ex.select(below(product, PRODUCTS - 1), *map(ex.position, after[1:]))
         upcoming = ex.select(below(panel + 1, stop), ex.position(after[0]), upcoming)
         following = b.index(upcoming, 0, panels.tensor.size, "following")
-        pace = self.blocking.pace(PARTS * width)
+        pace = self.blocking.pace(b, PARTS * width)
         with b.loop("tile", self.task.last_tile, self.task.first_tile) as tile:
             row = tiles.start(tile) - self.first
             with (
@@ -224,14 +221,14 @@ class _Block:
                     self._panel(product, panel),
                     steps,
                     1,
-                    ahead if self.blocking.prefetches else None,
+                    ahead,
                 )
                 sums.save(self.sums, self._sum(nth, product, row), width)
 
     def combine_products(self, pair: Index, panel: Index, nth: Index) -> None:
         b, row, panels = self.b, pair - self.first, self.node.inputs[1]
         _, _, depth, width, _ = panels.tensor.extents
-        *leading, columns = self.node.tensor.extents
+        leading, columns = self.node.shape[:-1], self.node.tensor.extent(-1)
         with masked_vectors(b, width, b.lanes) as (at, _):
             products = [
                 b.let(ex.read(self.sums, self._sum(nth, p, row) + at, b.lanes))
@@ -252,19 +249,19 @@ class _Block:
                 )
                 column = panel * width + at
                 mask = lanes_below(b, column, min(self._half, columns - half * self._half), b.lanes)
-                with provided(b, inside([2 * pair + odd], [math.prod(leading)])):
+                with provided(b, inside([2 * pair + odd], [dims.product(leading)])):
                     self.epilogue.put(
                         self._place(2 * pair + odd, column + half * self._half), value, mask
                     )
 
     @property
     def _half(self) -> int:
-        return half_columns(self.node.tensor.extents[-1])
+        return half_columns(self.node.tensor.extent(-1))
 
     def _place(self, row: Index, column: Index) -> Coordinates:
         """The last of an odd number of rows is paired with itself."""
-        leading = self.node.tensor.extents[:-1]
-        return (*unflatten(minimum(row, math.prod(leading) - 1), leading), column)
+        leading = self.node.shape[:-1]
+        return (*unflatten(minimum(row, dims.product(leading) - 1), leading), column)
 
     def _factor(self, product: IndexLike, row: Index) -> Index:
         return row * self.pitch + product * self.factors.extents[1]

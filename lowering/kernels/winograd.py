@@ -9,7 +9,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from satura.ir import ops
+from satura.ir import dims, ops
+from satura.ir.dims import Dim, Shape, ceil_div
 from satura.ir.dtypes import Array
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
@@ -17,12 +18,13 @@ from satura.ir.loops.index import Index, maximum, minimum, unflatten
 from satura.ir.loops.syntax import Buffer, Expr
 from satura.ir.ops.native.winograd import transforms
 from satura.ir.target import Target
-from satura.ir.types import Ints, TensorType
+from satura.ir.types import TensorType
 from satura.lowering.registry import KernelRecord, Workload
-from satura.lowering.scheduling.blocking import Product, best_microseconds, choose, parallel_tasks
+from satura.lowering.scheduling.blocking import choose, parallel_tasks
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.microkernel import Lookahead, Tile
+from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.streams import Reader
 from satura.lowering.scheduling.vectors import (
     inside,
@@ -38,9 +40,9 @@ from satura.lowering.scheduling.vectors import (
 TRANSFORM_CYCLES = 3.0
 
 
-def _grid(op: ops.WinogradConv, result: TensorType) -> Ints:
-    images, height, width, _ = result.extents
-    return images, math.ceil(height / op.tile[0]), math.ceil(width / op.tile[1])
+def _grid(op: ops.WinogradConv, result: TensorType) -> Shape:
+    images, height, width, _ = result.shape
+    return images, ceil_div(height, op.tile[0]), ceil_div(width, op.tile[1])
 
 
 def describe(
@@ -50,7 +52,7 @@ def describe(
     lanes = lanes_of(target)
     return Product(
         1,
-        math.prod(_grid(op, result)),
+        result.with_shape(_grid(op, result)).size,
         points * channels,
         count,
         width // lanes,
@@ -69,7 +71,7 @@ class _Planes:
     pitch: int
 
     @staticmethod
-    def of(b: KernelBuilder, hint: str, node: Node, points: int, rows: int, pitch: int) -> _Planes:
+    def of(b: KernelBuilder, hint: str, node: Node, points: int, rows: Dim, pitch: int) -> _Planes:
         size = odd_vectors(rows * pitch, b.lanes)
         return _Planes(b.scratch(hint, node.dtype, (points, size)), pitch)
 
@@ -80,8 +82,12 @@ class _Planes:
 def _build(b: KernelBuilder, node: Node, op: ops.WinogradConv, epilogue: Epilogue) -> None:
     x, panels = node.inputs
     points, count, channels, width, _ = panels.tensor.extents
-    blocking = choose(b, describe(b.target, op, panels.tensor, node.tensor))
-    tiles, grid = blocking.tiles, _grid(op, node.tensor)
+    product, grid = (
+        describe(b.target, op, panels.tensor, b.typical.type(node.tensor)),
+        _grid(op, node.tensor),
+    )
+    blocking = choose(b, product, dims.product(grid))
+    tiles = blocking.tiles
     with parallel_tasks(b, blocking) as task:
         first, last = tiles.start(task.first_tile), tiles.start(task.last_tile)
         pitch = math.ceil(channels / b.lanes) * b.lanes
@@ -98,7 +104,7 @@ def _build(b: KernelBuilder, node: Node, op: ops.WinogradConv, epilogue: Epilogu
                 next_panel, next_point = unflatten(
                     (panel * points + point + 1) % (count * points), (count, points)
                 )
-                pace = blocking.pace(width)
+                pace = blocking.pace(b, width)
                 ahead = (next_point * count + next_panel) * size + (
                     tile - task.first_tile
                 ) * channels * pace
@@ -114,7 +120,7 @@ def _build(b: KernelBuilder, node: Node, op: ops.WinogradConv, epilogue: Epilogu
                         b.buffers[panels],
                         base,
                         channels,
-                        ahead=Lookahead(ahead, pace) if blocking.prefetches else None,
+                        ahead=Lookahead(ahead, pace),
                     )
                     accumulators.save(sums.buffer, sums.at(point, row, Index()), width)
             with b.loop("patch", last, first) as patch:
@@ -131,7 +137,7 @@ def _transform_input(
     planes: _Planes,
     row: Index,
 ) -> None:
-    _, *spatial, channels = x.tensor.extents
+    _, *spatial, channels = x.shape
     nearest, real = [], []
     for at, side, before, extent in zip(patch[1:], op.tile, op.window.before, spatial):
         # Every read goes to the nearest real pixel, and padding is zeroed afterwards.
@@ -140,12 +146,15 @@ def _transform_input(
         tests = [inside([c], [extent]) for c in coordinates]
         real.append([test and b.let(ex.splat(test, b.lanes), "real") for test in tests])
     down, across = (transforms(side).inputs for side in op.tile)
+    # Padding alone can make an output, of an image that has no nearest pixel.
+    may_be_empty = any(lo + hi >= 3 for lo, hi in zip(op.window.before, op.window.after))
+    has_pixels = inside([Index()], [dims.product(spatial)], b.lanes) if may_be_empty else None
 
     def zeroed(value: Expr, mask: Expr | None) -> Expr:
         return b.let(ex.select(mask, value, 0)) if mask else value
 
     with masked_vectors(b, channels, b.lanes) as (channel, mask):
-        reader, columns = Reader(b, b.lanes, mask), []
+        reader, columns = Reader(b, b.lanes, ex.both(mask, has_pixels)), []
         for right, is_real in zip(nearest[1], real[1]):
             pixels = [reader.value(x, (patch[0], at, right, channel)) for at in nearest[0]]
             column = _spread(b, down, list(map(zeroed, pixels, real[0])))
@@ -181,7 +190,7 @@ def _transform_output(
                 b.assign(pixels[i * width + j], value)
         with b.unroll("y", height) as y, b.unroll("x", width) as x:
             pixel = patch[1] * height + y, patch[2] * width + x
-            with provided(b, inside(pixel, node.tensor.extents[1:3])):
+            with provided(b, inside(pixel, node.shape[1:3])):
                 epilogue.put((patch[0], *pixel, channel), pixels[y * width + x], mask)
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from satura.ir import ops
+from satura.ir.estimates import NO_ESTIMATE, Estimate
 from satura.ir.graph import Node
 from satura.ir.loops.builder import Builder
 from satura.ir.loops.syntax import Buffer
@@ -17,9 +20,16 @@ def lanes_of(target: Target) -> int:
 
 class KernelBuilder(Builder):
     def __init__(
-        self, target: Target, buffers: dict[Node, Buffer] | None = None, choice: int = 0
+        self,
+        target: Target,
+        buffers: dict[Node, Buffer] | None = None,
+        choice: int = 0,
+        sizes: Mapping[str, int] | None = None,
     ) -> None:
-        super().__init__()
+        """`sizes` are the kernel's symbols, each with its typical value."""
+        super().__init__(list(sizes or ()))
+        #: For choices among schedules. The one chosen must be right for every size.
+        self.typical = Estimate.of(sizes) if sizes else NO_ESTIMATE
         self.target = target
         self.lanes = lanes_of(target)
         self.buffers = dict(buffers or {})
@@ -32,7 +42,7 @@ class KernelBuilder(Builder):
 
     def bind(self, node: Node, hint: str) -> Buffer:
         """Makes `node` the next parameter."""
-        self.buffers[node] = self.parameter(hint, node.dtype, node.tensor.extents)
+        self.buffers[node] = self.parameter(hint, node.dtype, node.shape)
         return self.buffers[node]
 
     def temporary(self, hint: str, type: TensorType) -> Node:

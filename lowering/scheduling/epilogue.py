@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from satura.ir import ops
+from satura.ir.dims import Shape
 from satura.ir.graph import Node, postorder
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, flatten
 from satura.ir.loops.syntax import Buffer, Expr
-from satura.ir.types import Ints
 from satura.lowering.scheduling import positions
 from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.streams import STREAMED, Reader, prefetch
@@ -22,7 +22,7 @@ class Dense:
     """A row-major buffer that holds a tensor from `origin` on."""
 
     buffer: Buffer
-    extents: Ints
+    extents: Shape
     origin: Coordinates | None = None
     #: Whether positions wrap around, so that it holds the latest part of a larger tensor.
     is_ring: bool = False

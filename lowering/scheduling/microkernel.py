@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from satura.ir.dims import Dim, ceil_div
 from satura.ir.dtypes import DType
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.builder import Registers
@@ -45,29 +46,38 @@ def step_cycles(rows: float, vectors: int) -> float:
 class RowTiles:
     """`rows` dealt into `count` tiles, whose heights differ by one at most."""
 
-    rows: int
-    count: int
+    rows: Dim
+    count: Dim
+    #: No tile is taller.
+    tallest: int
 
     @staticmethod
-    def of(rows: int, tallest: int) -> RowTiles:
-        return RowTiles(rows, math.ceil(rows / tallest))
-
-    @property
-    def tallest(self) -> int:
-        return math.ceil(self.rows / self.count)
+    def of(rows: Dim, most: int, b: KernelBuilder | None = None) -> RowTiles:
+        """`b` gives a name to a count that is known only at run time."""
+        count = ceil_div(rows, most)
+        if isinstance(rows, int) and isinstance(count, int):
+            return RowTiles(rows, count, math.ceil(rows / count))
+        assert b is not None
+        return RowTiles(b.derive("rows", rows), b.derive("tiles", count), most)
 
     def start(self, tile: IndexLike) -> Index:
         return share(tile, self.count, self.rows)
 
     def heights(self, b: KernelBuilder, tile: Index) -> Iterator[int]:
         """Emits the caller's body for each height that `tile` may have."""
-        if self.rows % self.count == 0:
-            yield self.tallest
-            return
-        with b.when(below(self.start(tile + 1) - self.start(tile), self.tallest)):
-            yield self.tallest - 1
-        with b.otherwise():
-            yield self.tallest
+        lowest = self.rows // self.count
+        height = self.start(tile + 1) - self.start(tile)
+
+        def from_height(tallest: int) -> Iterator[int]:
+            if tallest == (lowest if isinstance(lowest, int) else 1):
+                yield tallest
+                return
+            with b.when(below(height, tallest)):
+                yield from from_height(tallest - 1)
+            with b.otherwise():
+                yield tallest
+
+        return from_height(self.tallest)
 
 
 @dataclass(frozen=True)
@@ -76,7 +86,7 @@ class Lookahead:
 
     start: Index
     #: Elements to advance per step.
-    pace: int
+    pace: Dim
 
 
 class Tile:
@@ -93,11 +103,11 @@ class Tile:
             column = vector * self.b.lanes + Index.lane(self.b.lanes)
             yield row, column, self._sums[row * self.vectors + vector]
 
-    def save(self, buffer: Buffer, base: Index, pitch: int) -> None:
+    def save(self, buffer: Buffer, base: Index, pitch: Dim) -> None:
         for row, column, value in self.cells():
             self.b.write(buffer, base + row * pitch + column, value)
 
-    def restore(self, buffer: Buffer, base: Index, pitch: int) -> None:
+    def restore(self, buffer: Buffer, base: Index, pitch: Dim) -> None:
         for row, column, value in self.cells():
             self.b.assign(value, ex.read(buffer, base + row * pitch + column, self.b.lanes))
 
@@ -106,7 +116,7 @@ class Tile:
         left: Callable[[Index, Index], Expr],
         panel: Buffer,
         base: Index,
-        steps: int,
+        steps: Dim,
         unroll: int | None = None,
         ahead: Lookahead | None = None,
         limit: Index | None = None,
@@ -119,15 +129,22 @@ class Tile:
         # With no register to spare, LLVM loads for two steps at once and spills a sum for it.
         roomy = b.target.vector_registers - (self.rows + 1) * self.vectors >= 3
         unroll = unroll or (_UNROLL if roomy else 1)
-        trips = steps // unroll
-        for first, count, width in (0, trips, unroll), (trips * unroll, 1, steps % unroll):
+        trips, line = steps // unroll, CACHE_LINE // panel.dtype.bytes
+        rest = steps % unroll
+        tail = (1, rest) if isinstance(rest, int) else (rest, 1)
+        for first, count, width in (0, trips, unroll), (trips * unroll, *tail):
             if not count or not width:
                 continue
+            assert isinstance(width, int)
+            lines = ahead and b.derive("lines", ceil_div(ahead.pace * width, line))
             with b.loop("k", trips_before(limit, count, first, width)) as trip:
                 start = trip * width + first
-                if ahead:
-                    line = CACHE_LINE // panel.dtype.bytes
-                    with b.unroll("line", math.ceil(ahead.pace * width / line)) as each:
+                if ahead and lines:
+                    with (
+                        b.unroll("line", lines)
+                        if isinstance(lines, int)
+                        else b.loop("line", lines) as each
+                    ):
                         b.prefetch(panel, ahead.start + start * ahead.pace + each * line)
                 with b.unroll("u", width) as step:
                     self._step(left, panel, base, start + step)

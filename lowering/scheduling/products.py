@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from satura.ir import dims
+from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index
@@ -34,7 +35,7 @@ class Left:
 
 @dataclass(frozen=True)
 class Output:
-    columns: int
+    columns: Dim
     dtype: DType
     #: (row, column) to a position in the result, whose last coordinate holds the column.
     place: Callable[[Index, Index], Coordinates]
@@ -56,14 +57,14 @@ def multiply(
     kind: type[Tile] = Tile,
 ) -> None:
     """One task's share of left @ the matrix of this number in `panels`."""
-    product, tiles = blocking.product, blocking.tiles
-    width = product.vectors * b.lanes
+    tiles, steps = blocking.tiles, blocking.steps
+    width = blocking.vectors * b.lanes
     pitch = width * dot_group(panels.dtype) * kind.parts
-    slabs, segments, run = _slabs(b, product.steps, left.segments, pitch * panels.dtype.bytes)
+    slabs, segments, run = _slabs(b, steps, left.segments, pitch * panels.dtype.bytes)
     pieces = slabs * segments // left.segments
-    slab_size, panel_size = segments * run * pitch, math.prod(panels.extents[-3:])
-    pace = blocking.pace(pitch)
-    direct = slabs == 1 and product.steps <= _SHORT_STEPS and out.epilogue.is_light
+    slab_size, panel_size = segments * run * pitch, dims.product(panels.extents[-3:])
+    pace = blocking.pace(b, pitch)
+    direct = slabs == 1 and dims.at_least(_SHORT_STEPS, steps) and out.epilogue.is_light
     sums = (
         None
         if direct
@@ -73,18 +74,18 @@ def multiply(
     )
 
     with b.loop("panel", task.last_panel, task.first_panel) as panel, b.loop("slab", slabs) as slab:
-        start = (matrix * product.panels + panel) * panel_size + slab * slab_size
-        following = (start + slab_size) % math.prod(panels.extents)
+        start = (matrix * blocking.panels + panel) * panel_size + slab * slab_size
+        following = (start + slab_size) % dims.product(panels.extents)
         with b.loop("tile", task.last_tile, task.first_tile) as tile:
             first, nth = tiles.start(tile), tile - task.first_tile
             kept = nth * (tiles.tallest * width if slabs > 1 else 0)
             finishing = below(slabs - 2, slab) if slabs > 1 else None
             with provided(b, finishing), b.loop("i", tiles.start(tile + 1), first) as row:
-                with b.unroll("j", product.vectors) as vector:
+                with b.unroll("j", blocking.vectors) as vector:
                     column = panel * width + vector * b.lanes + Index.lane(b.lanes)
                     out.epilogue.prefetch(out.place(row, column))
             for height in tiles.heights(b, tile):
-                accumulators = kind(b, height, product.vectors, out.dtype)
+                accumulators = kind(b, height, blocking.vectors, out.dtype)
                 if sums and slabs > 1:
                     with b.when(below(0, slab)):
                         accumulators.restore(sums, kept, width)
@@ -100,9 +101,7 @@ def multiply(
 
                     ahead = Lookahead(following + (nth * segments + segment) * run * pace, pace)
                     base = start + segment * run * pitch
-                    accumulators.accumulate(
-                        read, panels, base, run, left.unroll, ahead if blocking.prefetches else None
-                    )
+                    accumulators.accumulate(read, panels, base, run, left.unroll, ahead)
                 if sums:
                     accumulators.save(sums, kept, width)
                 else:
@@ -110,7 +109,7 @@ def multiply(
                         _put(b, out, first + row, panel * width + column, value)
             if sums:
                 with provided(b, finishing), b.loop("i", tiles.start(tile + 1), first) as row:
-                    with b.unroll("j", product.vectors) as vector:
+                    with b.unroll("j", blocking.vectors) as vector:
                         column = vector * b.lanes + Index.lane(b.lanes)
                         total = ex.read(sums, kept + (row - first) * width + column, b.lanes)
                         _put(b, out, row, panel * width + column, total)
@@ -119,13 +118,15 @@ def multiply(
 def _put(b: KernelBuilder, out: Output, row: Index, column: Index, value: Expr) -> None:
     position = out.place(row, column)
     value = out.adjust(row, column, value) if out.adjust else value
-    extents = out.epilogue.path[0].tensor.extents
+    extents = out.epilogue.path[0].shape
     with provided(b, inside(position[:-1], extents[:-1]) if out.overhangs else None):
         out.epilogue.put(position, value, lanes_below(b, column, out.columns, b.lanes))
 
 
-def _slabs(b: KernelBuilder, steps: int, segments: int, step_bytes: int) -> tuple[int, int, int]:
+def _slabs(b: KernelBuilder, steps: Dim, segments: int, step_bytes: int) -> tuple[int, int, Dim]:
     """Cuts a panel into slabs that stay in L2 beside the next one: (slabs, segments, run)."""
+    if not isinstance(steps, int):
+        return 1, segments, steps // segments
     longest, run = b.target.l2_bytes // 4 // step_bytes, steps // segments
     if run <= longest:
         together = max(

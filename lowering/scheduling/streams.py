@@ -8,15 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
-from satura.ir import ops
+import numpy as np
+
+from satura.ir import dims, ops
+from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Node, Trait
 from satura.ir.loops import expressions as ex
-from satura.ir.loops.index import LANE, Index, Variable, flatten
+from satura.ir.loops.index import LANE, Index, Size, Variable, flatten
 from satura.ir.loops.syntax import Buffer, Check, Entropy, Expr, Fault, Fn
-from satura.ir.types import Ints
 from satura.lowering import scalar
 from satura.lowering.scheduling import positions
 from satura.lowering.scheduling.context import KernelBuilder
@@ -59,20 +62,47 @@ class Reader:
         """The value in the type in which it is computed."""
         return self.b.let(ex.convert(self.value(node, position), node.dtype.arithmetic))
 
+    def broadcast(self, node: Node, position: Sequence[Index], result: Shape) -> Expr:
+        """The value of an operand for a position in the `result` that it broadcasts to."""
+        skipped = len(result) - node.rank
+        for axis, extent in enumerate(node.shape, skipped):
+            if position[axis].varies and positions.may_repeat(extent, result[axis]):
+                # A branch for the whole vector keeps both reads from being gathers.
+                known, first = (
+                    (*result[:axis], extent, *result[axis + 1 :]),
+                    positions.replaced(position, axis, Index()),
+                )
+                return self._choose(
+                    node,
+                    Index.of(extent - 2),
+                    partial(Reader.broadcast, node=node, position=first, result=known),
+                    partial(Reader.broadcast, node=node, position=position, result=known),
+                )
+        return self.value(node, positions.broadcast(position, node.shape, result))
+
     def _compute(self, node: Node, position: Coordinates) -> Expr:
-        op, extents = node.op, node.tensor.extents
-        if node.tensor.size == 0:  # only a masked or a faulting lane asks for this
+        op, extents = node.op, node.shape
+        if node.tensor.is_empty:  # only a masked or a faulting lane asks for this
             return literal(0, node.dtype, self.lanes)
+        if isinstance(op, ops.Broadcast):
+            return self.broadcast(node.inputs[0], position, extents)
         if op.has(ADDRESSING):
             return self.value(node.inputs[0], positions.in_operand(node, position))
         if op.has(Trait.ELEMENTWISE):
-            places = [positions.broadcast(position, x.tensor.extents) for x in node.inputs]
-            return self._elementwise(node, list(map(self.value, node.inputs, places)))
+            return self._elementwise(
+                node, [self.broadcast(x, position, extents) for x in node.inputs]
+            )
         match op:
             case ops.Input():
                 return self._read(node, flatten(position, extents))
             case ops.Const(value):
                 return literal(value.item(), node.dtype, self.lanes)
+            case ops.Fill(number):
+                return literal(
+                    np.array(number).astype(node.dtype.numpy).item(), node.dtype, self.lanes
+                )
+            case ops.Dims(values):
+                return self._listed(values, flatten(position, extents))
             case ops.Iota():
                 return ex.position(position[0], self.lanes)
             case ops.Random():
@@ -88,8 +118,17 @@ class Reader:
 
     def _read(self, node: Node, address: Index) -> Expr:
         self.footprint.reads.append((self.b.buffers[node], address))
-        safe = address.low >= 0 and address.high < node.tensor.size
+        safe = self.mask is None or address.is_within(node.tensor.elements)
         return ex.read(self.b.buffers[node], address, self.lanes, None if safe else self.mask)
+
+    def _listed(self, values: Shape, offset: Index) -> Expr:
+        self.footprint.tests.append(offset)
+        result = ex.count(values[-1], self.lanes)
+        for at in reversed(range(len(values) - 1)):
+            result = ex.select(
+                below(offset, at + 1, self.lanes), ex.count(values[at], self.lanes), result
+            )
+        return result
 
     def _elementwise(self, node: Node, operands: list[Expr]) -> Expr:
         match node.op:
@@ -101,15 +140,17 @@ class Reader:
                 return scalar.cast(self.b, operands[0], dtype)
             case ops.Bitcast(dtype):
                 return ex.bitcast(operands[0], dtype)
-            case ops.WrapIndex(int(size)):
+            case ops.WrapIndex(size):
                 return self.wrapped(operands[0], size)
         return ex.select(*operands)
 
-    def wrapped(self, index: Expr, size: int) -> Expr:
+    def wrapped(self, index: Expr, size: Dim) -> Expr:
         """An index from the data as an int64 in [0, size), or a fault."""
-        index = self.b.let(ex.convert(index, DType.I64))
-        index = self.b.let(ex.select(ex.less(index, 0), ex.add(index, size), index))
-        valid = ex.less(ex.bitcast(index, DType.U64), size)
+        index, lanes = self.b.let(ex.convert(index, DType.I64)), index.type.lanes
+        index = self.b.let(
+            ex.select(ex.less(index, 0), ex.add(index, ex.count(size, lanes)), index)
+        )
+        valid = ex.less(ex.bitcast(index, DType.U64), ex.count(size, lanes, DType.U64))
         if self.mask is not None:
             valid = ex.apply(Fn.OR, valid, ex.apply(Fn.NOT, self.mask))
             index = ex.select(self.mask, index, 0)
@@ -118,20 +159,20 @@ class Reader:
 
     def _gather(self, node: Node, axis: int, position: Coordinates) -> Expr:
         data, indices = node.inputs
-        size, where = data.tensor.extents[axis], position[axis : axis + indices.rank]
+        size, where = data.shape[axis], position[axis : axis + indices.rank]
         self.footprint.tests += where
         uniform = not any(coordinate.varies for coordinate in where)
         reader = self
-        if uniform and (self.mask is None or inside(where, indices.tensor.extents) is None):
+        if uniform and (self.mask is None or inside(where, indices.shape) is None):
             reader = Reader(self.b, 1, footprint=self.footprint)
-        index = self.b.index(
-            reader.wrapped(reader.value(indices, where), size), 0, max(size - 1, 0)
-        )
+        # A bound that is a number, since a masked lane holds 0 even where the axis is empty.
+        last = max(Index.of(size).high - 1, 0)
+        index = self.b.index(reader.wrapped(reader.value(indices, where), size), 0, last)
         return self.value(data, (*position[:axis], index, *position[axis + indices.rank :]))
 
     def _concat(self, node: Node, axis: int, position: Coordinates) -> Expr:
         first, second = node.inputs
-        size = first.tensor.extents[axis]
+        size = first.shape[axis]
         shifted = positions.replaced(position, axis, position[axis] - size)
         return self._choose(
             node,
@@ -140,11 +181,11 @@ class Reader:
             lambda reader: reader.value(second, shifted),
         )
 
-    def _pad(self, node: Node, before: Ints, position: Coordinates) -> Expr:
+    def _pad(self, node: Node, before: Shape, position: Coordinates) -> Expr:
         x, filler = node.inputs
         inner = [coordinate - amount for coordinate, amount in zip(position, before)]
         gaps = []
-        for at, extent, padded in zip(inner, x.tensor.extents, node.tensor.extents):
+        for at, extent, padded in zip(inner, x.shape, node.shape):
             gaps += [-1 - at, at - extent] if padded != extent else []
         value = self.value(filler, ())
 
@@ -163,8 +204,8 @@ class Reader:
         other: Callable[[Reader], Expr],
     ) -> Expr:
         """One of two values by the sign of `gap`: a branch if the lanes agree, else a blend."""
-        if gap.high < 0 or gap.low >= 0:
-            return negative(self) if gap.high < 0 else other(self)
+        if (is_negative := gap.at_most(-1)) or Index().at_most(gap):
+            return negative(self) if is_negative else other(self)
         self.footprint.tests.append(gap)
         coarse = gap // self.lanes if gap.varies else gap
         if not coarse.varies:
@@ -197,23 +238,30 @@ def prefetch(
     reader.value(node, position)
     known = frozenset().union(*(coordinate.variables for coordinate in position))
     for buffer, address in [*reader.footprint.reads, *filter(None, [also])]:
-        large = address.high - address.low >= node.tensor.size // 2
-        if large and address.lane_stride == 1 and address.variables <= known:
+        needed = (x for x in address.variables if not isinstance(x, Size))
+        if (
+            _is_large(b, node, buffer, address)
+            and address.lane_stride == 1
+            and known.issuperset(needed)
+        ):
             b.prefetch(buffer, address.substitute({LANE: 0}), level)
+
+
+def _is_large(b: KernelBuilder, node: Node, buffer: Buffer, address: Index) -> bool:
+    span = min(address.high - address.low, b.typical(dims.product(buffer.extents)))
+    return span >= b.typical(node.tensor.elements) // 2
 
 
 def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype is dtype else ops.Cast(dtype)(x)
 
 
-def padded(x: Node, before: Sequence[int], extents: Sequence[int]) -> Node:
-    """`x` shifted by `before`, which may be negative, with zeros up to at least `extents`."""
-    for axis, (amount, size) in enumerate(zip(before, x.tensor.extents)):
+def padded(x: Node, before: Sequence[int], after: Sequence[Dim]) -> Node:
+    """`x` between zeros. A negative amount `before` crops it instead."""
+    for axis, (amount, size) in enumerate(zip(before, x.shape)):
         if amount < 0:
-            x = ops.Slice(axis, min(-amount, size), max(size + amount, 0), 1)(x)
-    front = tuple(max(amount, 0) for amount in before)
-    back = tuple(max(n - lo - size, 0) for n, lo, size in zip(extents, front, x.tensor.extents))
-    return ops.Pad(front, back)(x, ops.constant(0, x.dtype))
+            x = ops.Slice(axis, dims.minimum(-amount, size), dims.maximum(size + amount, 0), 1)(x)
+    return ops.Pad(tuple(max(n, 0) for n in before), tuple(after))(x, ops.constant(0, x.dtype))
 
 
 def axis_name(axis: int) -> str:
@@ -222,7 +270,7 @@ def axis_name(axis: int) -> str:
 
 def footprint(b: KernelBuilder, node: Node) -> Footprint:
     """What `node` depends on, in terms of one variable per axis. Nothing is emitted."""
-    extents = node.tensor.extents
+    extents = node.shape
     position = [Index.of(Variable(axis_name(axis), 0, n - 1)) for axis, n in enumerate(extents)]
     reader = Reader(KernelBuilder(b.target, b.buffers), 1)
     reader.value(node, position)
@@ -234,11 +282,9 @@ def contiguous_axis(b: KernelBuilder, node: Node) -> int:
     reads = [address for _, address in footprint(b, node).reads]
 
     def merit(axis: int) -> tuple[int, int]:
-        strides = [address.stride(axis_name(axis)) for address in reads]
-        return strides.count(1) - sum(stride not in (0, 1, None) for stride in strides), axis
+        steps = [address.step(axis_name(axis)) for address in reads]
+        none, one = Index(), Index.of(1)
+        return steps.count(one) - sum(step not in (none, one, None) for step in steps), axis
 
-    return max(
-        (axis for axis, n in enumerate(node.tensor.extents) if n > 1),
-        key=merit,
-        default=node.rank - 1,
-    )
+    axes = (axis for axis, n in enumerate(node.shape) if n not in (0, 1))
+    return max(axes, key=merit, default=node.rank - 1)

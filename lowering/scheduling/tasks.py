@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from satura.ir import dims
+from satura.ir.dims import Dim
 from satura.ir.loops.index import Index, unflatten
 from satura.ir.loops.syntax import Previous
 from satura.ir.target import Target
@@ -34,6 +36,16 @@ def task_count(target: Target, cycles: float) -> int:
     return min(worthwhile, _TASKS_PER_CORE * target.cores)
 
 
+def tasks_for(b: KernelBuilder, cycles: float, work: Dim) -> Dim:
+    """`task_count` for what takes `cycles` at typical sizes, and grows in proportion to `work`."""
+    if isinstance(work, int):
+        return task_count(b.target, cycles)
+    cores, least = b.target.cores, math.ceil(_LEAST_TASK_CYCLES * b.typical(work) / cycles)
+    worthwhile = b.derive("worthwhile", dims.maximum(work // least, 1))
+    even = dims.maximum(worthwhile // cores * cores, dims.minimum(worthwhile, cores))
+    return b.derive("tasks", dims.minimum(even, _TASKS_PER_CORE * cores))
+
+
 def parallel_microseconds(target: Target, cycles: float, items: float = math.inf) -> float:
     """The time for work that can be cut between `items` independent parts, and no finer."""
     return microseconds(target, cycles) / max(
@@ -41,18 +53,22 @@ def parallel_microseconds(target: Target, cycles: float, items: float = math.inf
     )
 
 
-def previous_task(b: KernelBuilder, tasks: int) -> Index:
+def previous_task(b: KernelBuilder, tasks: Dim) -> Index:
     """The task whose scratch memory this thread still holds, or -1."""
-    return b.index(Previous(), -1, tasks - 1, "previous") if tasks > 1 else Index.of(-1)
+    return b.index(Previous(), -1, tasks - 1, "previous") if tasks != 1 else Index.of(-1)
 
 
 @contextmanager
 def parallel_items(
-    b: KernelBuilder, extents: Sequence[int], cycles_each: float
+    b: KernelBuilder, extents: Sequence[Dim], cycles_each: float, work: Dim | None = None
 ) -> Iterator[Coordinates]:
-    """Visits every position of `extents`, with consecutive ones in one task."""
-    items = math.prod(extents)
-    tasks = min(items, task_count(b.target, items * cycles_each))
+    """Visits every position of `extents`, with consecutive ones in one task.
+
+    `cycles_each` is for typical sizes. All of them together grow as `work`, or else as their count.
+    """
+    items = dims.product(extents)
+    worthwhile = tasks_for(b, b.typical(items) * cycles_each, items if work is None else work)
+    tasks = b.derive("tasks", dims.minimum(items, worthwhile))
     with b.parallel("task", tasks) as task:
         with b.loop("item", share(task + 1, tasks, items), share(task, tasks, items)) as item:
             yield unflatten(item, extents)

@@ -16,8 +16,8 @@ from satura.ir import dims, ops
 from satura.ir.dtypes import Array, DType
 from satura.ir.errors import InputError, InvalidIRError
 from satura.ir.graph import Node, postorder
-from satura.ir.interpreter import bind_symbols
 from satura.ir.ops.native.packed import Panels
+from satura.ir.sizes import substituted
 from satura.rewrites.checking.leaves import ordinary_values
 from satura.rewrites.language.declarations import Fused
 
@@ -90,7 +90,7 @@ def _apply(node: Node, operands: list[Array], draw: Draw) -> Array:
             if not ((operands[0] > least - 1) & (operands[0] < greatest + 1)).all():
                 raise Undefined(f"a value is out of range for {dtype}")
     try:
-        return bind_symbols(node.op, draw.sizes).evaluate(*operands)
+        return substituted(node.op, draw.sizes).evaluate(*operands)
     except (InputError, InvalidIRError, IndexError, ValueError) as error:
         raise Undefined(str(error)) from None
 

@@ -2,16 +2,22 @@
 
 import numpy as np
 
-from satura.ir import ops
+from satura.ir import dims, ops
 from satura.ir.dtypes import DType
+from satura.ir.estimates import Estimate
 from satura.ir.graph import Graph, postorder
 from satura.ir.interpreter import interpret
+from satura.ir.sizes import substituted
+from satura.ir.target.files import resolve_target
 from satura.ir.types import TensorType
 from satura.lowering import lower
-from support.native import run_program, runnable
+from support.guards import guarded_run
+from support.native import build, runnable
 
 
 def tensor(name, *shape, dtype=DType.F32):
+    """An extent that is text is a symbol."""
+    shape = tuple(dims.symbol(n) if isinstance(n, str) else n for n in shape)
     return ops.Input(name, TensorType(dtype, shape))()
 
 
@@ -26,11 +32,24 @@ def weights(*shape, dtype=DType.F32):
     return ops.constant(draw(TensorType(dtype, shape), np.random.default_rng(shape)))
 
 
+def width(target, vectors):
+    return (
+        min(vectors, resolve_target(target).vector_registers // 8)
+        * resolve_target(target).vector_bytes
+        // 4
+    )
+
+
+def window(kernel, strides=1, dilations=1, before=0, after=None):
+    fields = (strides, dilations, before, before if after is None else after)
+    return ops.Window(kernel, *(x if isinstance(x, tuple) else (x,) * len(kernel) for x in fields))
+
+
 def fused(root):
     """`root` as one kernel, which loads its inputs and constants."""
     rebuilt = {}
     for node in postorder([root], lambda node: () if node.is_constant else node.inputs):
-        stored = node.is_constant or isinstance(node.op, ops.Input)
+        stored = node.is_constant or not node.inputs
         rebuilt[node] = ops.Load()(node) if stored else node.op(*map(rebuilt.get, node.inputs))
     return ops.Store()(rebuilt[root])
 
@@ -40,18 +59,25 @@ def graph_of(*outputs):
     return Graph(inputs, outputs, tuple(f"y{i}" for i in range(len(outputs))))
 
 
-def check(*outputs, target="host", given=None, tolerance=2e-5):
-    """Compares every output, relative to its largest finite value. `given` fixes some inputs."""
+def check(*outputs, target="host", given=None, tolerance=2e-5, sizes=({},), typical=None):
+    """Compares every output, relative to its largest finite value. `given` fixes some inputs.
+
+    One program runs at each of `sizes`, which give the symbols their values.
+    """
     graph, rng = graph_of(*outputs), np.random.default_rng(0)
-    feeds = [
-        np.asarray((given or {}).get(x, draw(x.type, rng)), x.dtype.numpy) for x in graph.inputs
-    ]
-    actual = run_program(lower(graph, runnable(target)), feeds, target)
-    for got, want in zip(actual, interpret(graph, feeds), strict=True):
-        assert (got.shape, got.dtype) == (want.shape, want.dtype)
-        if DType.of(want.dtype).is_float:
-            got, want = got.astype(np.float64), want.astype(np.float64)
-            scale = np.abs(want[np.isfinite(want)]).max(initial=0)
-            np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale)
-        else:
-            np.testing.assert_array_equal(got, want)
+    executable = build(lower(graph, runnable(target), Estimate.of(typical or {})), target)
+    for values in sizes:
+        feeds = [
+            np.asarray((given or {}).get(x, draw(substituted(x.type, values), rng)), x.dtype.numpy)
+            for x in graph.inputs
+        ]
+        for got, want in zip(guarded_run(executable, feeds), interpret(graph, feeds), strict=True):
+            assert (got.shape, got.dtype) == (want.shape, want.dtype), values
+            if DType.of(want.dtype).is_float:
+                got, want = got.astype(np.float64), want.astype(np.float64)
+                scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+                np.testing.assert_allclose(
+                    got, want, rtol=0, atol=tolerance * scale, err_msg=str(values)
+                )
+            else:
+                np.testing.assert_array_equal(got, want, err_msg=str(values))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from satura.ir.dims import ceil_div
 from satura.ir.dtypes import Array, DType, widened
 from satura.ir.graph import Op
 from satura.ir.ops.linear import ByteMatMul, product_shape
@@ -40,9 +41,9 @@ class Panels(Op):
 
     def infer(self, matrix: TensorType) -> TensorType:
         require(matrix.rank >= 2 and self.width > 0, "panels are cut from a matrix")
-        *batch, depth, columns = matrix.extents
+        *batch, depth, columns = matrix.shape
         group = dot_group(matrix.dtype)
-        counts = math.ceil(columns / self.width), math.ceil(depth / group)
+        counts = ceil_div(columns, self.width), ceil_div(depth, group)
         return matrix.with_shape((*batch, *counts, self.width, group))
 
     def evaluate(self, matrix: Array) -> Array:

@@ -16,8 +16,8 @@ from satura.ir import dims, ops
 from satura.ir.cost import CostModel, Value
 from satura.ir.errors import InvalidIRError, UnsupportedError
 from satura.ir.graph import Graph, Node, Op, postorder
-from satura.ir.interpreter import bind_symbols
 from satura.ir.queries import bodies
+from satura.ir.sizes import substituted as bind_symbols
 from satura.ir.types import TensorType, Type
 
 Sizes = Mapping[str, int]

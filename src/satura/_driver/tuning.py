@@ -44,7 +44,8 @@ def tuned(graph: Graph, target: Target) -> Program:
     winners = _read(path)
     if pending := [kernel.name for kernel in program.kernels() if kernel.name not in winners]:
         rivals = [
-            lowering.lower(graph, target, dict.fromkeys(pending, rank)) for rank in range(1, _RANKS)
+            lowering.lower(graph, target, choices=dict.fromkeys(pending, rank))
+            for rank in range(1, _RANKS)
         ]
         try:
             times = _time([program, *rivals], target)
@@ -53,7 +54,7 @@ def tuned(graph: Graph, target: Target) -> Program:
         else:
             winners |= {name: _winner([each[name] for each in times]) for name in pending}
             _write(path, _read(path) | winners)
-    return lowering.lower(graph, target, winners)
+    return lowering.lower(graph, target, choices=winners)
 
 
 def cache_file(target: Target) -> Path:

@@ -5,30 +5,16 @@ import pytest
 
 from satura.ir import build, ops
 from satura.ir.dtypes import DType
-from satura.ir.target.files import resolve_target
 from satura.lowering import lower
-from support.kernels import check, fused, graph_of, tensor, weights
+from support.kernels import check, fused, graph_of, tensor, weights, width, window
 from support.native import TARGETS, run_program, runnable
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
 
 
-def width(target, vectors):
-    return (
-        min(vectors, resolve_target(target).vector_registers // 8)
-        * resolve_target(target).vector_bytes
-        // 4
-    )
-
-
 def with_epilogue(x, fn=ops.UnaryFn.RELU):
     biased = build.add(x, weights(x.shape[-1]))
     return fused(ops.Unary(fn)(build.add(biased, tensor("residual", *x.shape))))
-
-
-def window(kernel, strides=1, dilations=1, before=0, after=None):
-    fields = (strides, dilations, before, before if after is None else after)
-    return ops.Window(kernel, *(x if isinstance(x, tuple) else (x,) * len(kernel) for x in fields))
 
 
 @pytest.mark.parametrize(

@@ -95,14 +95,15 @@ def _reading(target: Target, size: int, threads: int = 1) -> _Probe:
     rows = max(1, size // (threads * _CHAINS * target.vector_bytes))
     data = b.parameter("data", DType.F32, (threads, rows, _CHAINS, lanes))
     out = b.parameter("sums", DType.F32, (threads, _CHAINS, lanes))
-    passes = max(1, _CACHE_TRAFFIC_BYTES // data.bytes)
+    read = threads * rows * _CHAINS * target.vector_bytes
+    passes = max(1, _CACHE_TRAFFIC_BYTES // read)
     with b.parallel("thread", threads) as thread:
         sums = _sums(b, lanes)
         with b.loop("pass", passes), b.loop("row", rows) as row, b.unroll("i", _CHAINS) as i:
             at = ((thread * rows + row) * _CHAINS + i) * lanes + Index.lane(lanes)
             b.assign(sums[i], ex.add(sums[i], ex.read(data, at, lanes)))
         _keep(b, sums, out, thread)
-    return _Probe(b.finish("read"), passes * data.bytes, threads)
+    return _Probe(b.finish("read"), passes * read, threads)
 
 
 def _sums(b: Builder, lanes: int) -> Registers:
