@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from satura.ir import dims, folding, ops
+from satura.ir.conditions import recorded
 from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node, Op
@@ -24,7 +25,8 @@ Operand = Node | float | dims.Symbolic
 
 def apply(op: Op, *inputs: Node) -> Node:
     """`op(*inputs)`, folded where that is cheap."""
-    node = op(*inputs)
+    with recorded():  # an interned node assumes nothing again, so no node's needs are passed on
+        node = op(*inputs)
     if not isinstance(node.type, TensorType):
         return node
     return inputs[0] if _changes_nothing(node) else folding.fold(node)

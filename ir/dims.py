@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import permutations
@@ -104,6 +105,9 @@ class Symbolic:
 Dim = int | Symbolic
 Shape = tuple[Dim, ...]
 
+#: The cases of a proof double with each min or max, so none is tried for a longer text.
+_LONGEST_PROOF = 400
+
 _NUMBERS = (int, Symbolic, Integral)
 _remembered = lru_cache(maxsize=1 << 14)
 
@@ -153,6 +157,27 @@ def is_never_one(dim: Dim) -> bool:
     step = math.gcd(*(c for m, c in terms if m))
     constant = sum(c for m, c in terms if not m)
     return constant != 1 if not step else (constant - 1) % step != 0 or at_least(dim, 2)
+
+
+def vanishes_with(a: Dim, b: Dim) -> bool:
+    """Whether a is certain to be 0 when b is."""
+    if a == 0 or (isinstance(b, Symbolic) and _exact_quotient(a, b) is not None):
+        return True
+    (monomial, _), *others = _terms(b)
+    if others or not monomial:
+        return False
+    if len(monomial) > 1 or sole_atom(b) is None:
+        return all(vanishes_with(a, _atom(atom)) for atom in monomial)
+    if name := symbol_name(b):
+        with suppress(ValueError):
+            return substitute(a, {name: 0}) == 0
+    # An axis that is 0 stays so in a broadcast.
+    return any(
+        _broadcast_parts(b) <= _broadcast_parts(_atom(atom))
+        for factors, _ in _terms(a)
+        for atom in factors
+        if len(_terms(a)) == 1
+    )
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
@@ -232,7 +257,23 @@ def _multiply(a: Symbolic, b: Dim) -> Dim:
 
 @_remembered
 def _is_non_negative(dim: Symbolic) -> bool:
-    return all(c >= 0 and all(map(_non_negative, m)) for m, c in dim.terms)
+    doubtful = [(m, c) for m, c in dim.terms if c < 0 or not all(map(_non_negative, m))]
+    if not doubtful:
+        return True
+    if len(str(dim)) > _LONGEST_PROOF:
+        return False
+    # An atom that is a term by itself gives way to its operands, the outermost first.
+    atoms = [(m[0], c) for m, c in dim.terms if len(m) == 1 and isinstance(m[0], Opaque)]
+    for atom, c in sorted(atoms, key=lambda pair: -len(str(pair[0]))):
+        assert isinstance(atom, Opaque)
+        rest, left, right = dim - c * _atom(atom), atom.left, atom.right
+        if atom.function in ("min", "max"):
+            sides = (at_least(rest + c * side, 0) for side in (left, right))
+            return any(sides) if (atom.function == "max") == (c > 0) else all(sides)
+        if atom.function == "floordiv" and isinstance(right, int) and right > 0:
+            # A whole number that is above -1 is not negative.
+            return at_least(right * rest + c * (left - right + 1 if c > 0 else left), 1 - right)
+    return False
 
 
 def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
@@ -276,10 +317,19 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
     if b == 0:
         return 0
     if isinstance(b, int):
+        inexact = [c for m, c in _terms(a) if m and c % b]
+        if b > 0 and inexact and max(inexact) < 0:
+            return -_floordiv(b - 1 - a, b)  # so that the sign of a rounded-up extent shows
         # The constant is reduced too, so that (n - 1) // 2 + 1 and (n + 1) // 2 are one dimension.
         whole = _polynomial((m, c // b) for m, c in _terms(a) if c % b == 0 or not m)
         rest = a - whole * b
-        return whole + (rest // b if isinstance(rest, int) else _atom(Opaque("floordiv", rest, b)))
+        if isinstance(rest, int):
+            return whole + rest // b
+        (monomial, coefficient), *others = rest.terms
+        match monomial, coefficient, [m for m, _ in others if m]:
+            case (Opaque("floordiv", left, int(inner)) as atom,), 1, [] if inner > 0 and b > 0:
+                return whole + _floordiv(left + (rest - _atom(atom)) * inner, inner * b)
+        return whole + _atom(Opaque("floordiv", rest, b))
     quotient = _exact_quotient(a, b)
     return _atom(Opaque("floordiv", a, b)) if quotient is None else quotient
 

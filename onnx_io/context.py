@@ -8,12 +8,13 @@ from typing import Any, Protocol
 
 from onnx import GraphProto, NodeProto, TensorProto
 
-from satura.ir import build, dims, folding, interpreter
+from satura.ir import build, folding, interpreter
 from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import Array, DType
-from satura.ir.graph import Graph, Node
-from satura.ir.types import Ints, Type, require
+from satura.ir.graph import Node
+from satura.ir.types import Ints, TensorType, require, require_at_most
 from satura.onnx_io import literals, schemas, tensors
+from satura.onnx_io.elements import Element, elements
 from satura.onnx_io.state import ImportState
 from satura.onnx_io.subgraphs import label
 
@@ -23,11 +24,11 @@ class Declined(Exception):
 
 
 class ValueNeeded(Declined):
-    """The expansion depends on the value of `node`, which is known only at run time."""
+    """The expansion depends on the values of `nodes`, which are known only at run time."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, *nodes: Node) -> None:
         super().__init__("its shape depends on a value that is known only at run time")
-        self.node = node
+        self.nodes = nodes
 
 
 class Surroundings(Protocol):
@@ -40,15 +41,7 @@ class Surroundings(Protocol):
 
     def spell(self, value: Node, alternative: Node) -> None: ...
 
-    def inline(self, graph: GraphProto, arguments: Sequence[Node]) -> list[Node]: ...
-
-    def close(
-        self,
-        graph: GraphProto,
-        types: Sequence[Type],
-        outer: Mapping[str, Node],
-        captured: Sequence[Node],
-    ) -> Graph: ...
+    def inline(self, graph: GraphProto, arguments: Sequence[Node], spelled: bool) -> list[Node]: ...
 
 
 @dataclass(frozen=True)
@@ -152,40 +145,51 @@ class Context:
 
         It is an error at run time if that is negative, so clamp what may be.
         """
+        (element,) = self.elements(build.reshape(node, ()))
+        return self.scope.state.size(element) if isinstance(element, Node) else element
+
+    def elements(self, node: Node) -> list[Element]:
+        """Each integer of `node`: a dimension, or an int64 scalar where data decides it."""
+        state = self.scope.state
         if (known := folding.known_dims(node)) is not None:
-            return known.item()
-        if node.is_constant or self.scope.state.for_export:
-            return int(self.number(node))
-        return self.scope.state.size(build.cast(build.reshape(node, ()), DType.I64))
+            return list(known.flat)
+        if node.is_constant or node in state.known or not isinstance(node.type, TensorType):
+            return list(self.ints(node))
+        if not node.tensor.is_static:
+            raise ValueNeeded(build.dims_tensor(node.shape))
+        found = elements(node, state.dimension_of, state.extents.__contains__)
+        if state.for_export and any(isinstance(x, Node) for x in found):
+            raise ValueNeeded(node)
+        return found
 
     def ints(self, node: Node) -> Ints:
         return tuple(int(value) for value in self.array(node).flat)
 
     def dims(self, node: Node) -> Shape:
-        """Like `ints`, but an element may be symbolic."""
-        known = folding.known_dims(node)
-        return self.ints(node) if known is None else tuple(known.flat)
+        """Like `ints`, but an element may be symbolic. One that data decides takes two symbols."""
+
+        def signed(x: Node) -> Dim:
+            above = build.maximum(x, 0)
+            return self.size(above) - self.size(build.sub(above, build.maximum(x, 1 - 2**63)))
+
+        return tuple(signed(x) if isinstance(x, Node) else x for x in self.elements(node))
 
     def shape(self, node: Node) -> Shape:
         """Like `dims`, for values that must not be negative."""
-        shape = self.dims(node)
-        require(not any(dims.at_least(-1, dim) for dim in shape), "a size is negative")
+        shape = tuple(self.size(x) if isinstance(x, Node) else x for x in self.elements(node))
+        for dim in shape:
+            require_at_most(0, dim, "a size is negative")
         return shape
 
     # Subgraphs
 
     def inline(self, attribute: str, arguments: Sequence[Node] = ()) -> list[Node]:
         """The outputs of a subgraph, built into the current graph."""
-        return self.scope.inline(self.attribute(attribute), arguments)
+        return self.scope.inline(self.attribute(attribute), arguments, spelled=True)
 
-    @property
-    def captured(self) -> list[Node]:
-        """The outer values that each `body` of this node takes after its own inputs."""
-        return list(dict.fromkeys(x for x in self.outer.values() if not folding.is_known(x)))
-
-    def body(self, attribute: str, types: Sequence[Type] = ()) -> Graph:
-        """A subgraph as a closed graph: its inputs have `types`, then those of `captured`."""
-        return self.scope.close(self.attribute(attribute), types, self.outer, self.captured)
+    def body(self, attribute: str, arguments: Sequence[Node] = ()) -> list[Node]:
+        """Like `inline`, for nodes that are to go into a branch or a loop."""
+        return self.scope.inline(self.attribute(attribute), arguments, spelled=False)
 
     # Other values
 

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+from onnx import GraphProto
 
 from satura.ir import ops
 from satura.ir.dtypes import Array
 from satura.ir.errors import OptionError
-from satura.ir.graph import Graph, Node
-from satura.ir.sizes import needed_sizes
-from satura.ir.types import TensorType
-from satura.onnx_io.inputs import Shapes, input_types
+from satura.ir.graph import Graph, Node, postorder
+from satura.ir.sizes import all_conditions, input_symbols
+from satura.ir.types import TensorType, Type, symbols_of
+from satura.onnx_io.equalities import solved
+from satura.onnx_io.frames import Frame
+from satura.onnx_io.inputs import Shapes, input_types, with_dimensions
 from satura.onnx_io.model import Model
 from satura.onnx_io.scope import Scope, Spellings
-from satura.onnx_io.state import ImportState
+from satura.onnx_io.source import source_of
+from satura.onnx_io.state import ACTIVE, ImportState, known_symbols
+from satura.onnx_io.subgraphs import captured_names
 
 
 def import_graph(
@@ -25,6 +30,7 @@ def import_graph(
     values: Mapping[str, Array] | None = None,
     known: Mapping[Node, Array] | None = None,
     for_export: bool = False,
+    by_name: bool = False,
 ) -> Graph:
     """The model as primitives, with each ONNX node as written among the spellings.
 
@@ -32,12 +38,36 @@ def import_graph(
     `values` puts constants in their place (the inputs stay, unread). `known` answers the `needs`
     of nodes that an earlier import left opaque. With `for_export`, nodes that a portable model
     must keep as they are, such as quantization, get no expansion.
+
+    Two axes of the inputs share a symbol only if the model cannot run unless they are equal. An
+    axis may so become a number or an expression, whose symbols are each a whole axis elsewhere.
+    With `by_name`, axes that are declared with one name share a symbol too. That graph is simpler,
+    but serves only the inputs that fit its types.
     """
     values = {name: np.asarray(value) for name, value in (values or {}).items()}
-    types = input_types(model, {**(shapes or {}), **{name: x.shape for name, x in values.items()}})
-    inputs = {name: ops.Input(name, type)() for name, type in types.items()}
+    shapes = {**(shapes or {}), **{name: x.shape for name, x in values.items()}}
+    types = input_types(model, shapes, by_name)
+    known = known or {}
+    names = frozenset().union(*map(symbols_of, types.values()))
+    types = with_dimensions(types, known_symbols(known, names))
+    while True:
+        state = ImportState(model, known, for_export)
+        token = ACTIVE.set(state)
+        try:
+            graph = _converted(state, types, values)
+        finally:
+            ACTIVE.reset(token)
+        # A number in a portable model's interface would look like one that the user has fixed.
+        free = list(input_symbols(graph))
+        learned = solved(all_conditions(graph), free, numbers=not for_export) if free else {}
+        if not learned:
+            return graph
+        types = with_dimensions(types, learned)
 
-    state, spellings = ImportState(model, known or {}, for_export), Spellings()
+
+def _converted(state: ImportState, types: Mapping[str, Type], values: Mapping[str, Array]) -> Graph:
+    inputs = {name: ops.Input(name, type)() for name, type in types.items()}
+    spellings = Spellings()
     scope = Scope.main(state, spellings)
     scope.values.update(inputs)
     for name, value in values.items():
@@ -47,18 +77,47 @@ def import_graph(
         # The caller may reuse its array, unless that is a weight.
         scope.values[name] = ops.constant(value.copy() if value.flags.writeable else value)
 
-    for index, node in enumerate(model.proto.graph.node):
-        state.begin(index)
-        scope.convert(node)
+    proto = state.model.proto.graph
+    used = _used_nodes(proto)
 
-    names = tuple(output.name for output in model.proto.graph.output)
+    def convert(indices: Iterable[int]) -> None:
+        for index in sorted(indices):
+            state.begin(index)
+            scope.convert(proto.node[index])
+
+    convert(used)
+    with state.nested():  # the others must be valid too, but what they assume does not count
+        convert(set(range(len(proto.node))) - used)
+
+    names = tuple(output.name for output in proto.output)
     outputs = tuple(scope.values[name] for name in names)
-    graph = Graph(
-        tuple(inputs.values()), outputs, names, spellings, sizes=needed_sizes(outputs, state.sizes)
-    )
+    sizes, conditions = _sizes(state.frame, outputs), state.frame.conditions
+    graph = Graph(tuple(inputs.values()), outputs, names, spellings, {}, sizes, conditions)
     live = graph.nodes_with_spellings()
     return replace(
         graph,
         spellings={node: spellings[node] for node in live if node in spellings},
         origins={node: state.origins[node] for node in live if node in state.origins},
     )
+
+
+def _used_nodes(graph: GraphProto) -> set[int]:
+    """The positions of those that an output depends on."""
+    read, used = {output.name for output in graph.output}, set()
+    for index, node in reversed(list(enumerate(graph.node))):
+        if not read.isdisjoint(filter(None, node.output)):
+            used.add(index)
+            read.update(node.input, captured_names(node))
+    return used
+
+
+def _sizes(frame: Frame, outputs: tuple[Node, ...]) -> tuple[Node, ...]:
+    """Those of the outputs, and of the values that opaque nodes wait for."""
+    roots = dict.fromkeys(outputs)
+    while True:
+        sizes, count = frame.needed(list(roots)), len(roots)
+        for node in postorder([*sizes, *roots]):
+            if isinstance(node.op, ops.Onnx):
+                roots |= dict.fromkeys(source_of(node.op).needs)
+        if len(roots) == count:
+            return sizes

@@ -11,6 +11,7 @@ from satura.ir.folding import SMALL_ELEMENTS
 from satura.ir.graph import Node
 from satura.ir.types import Type
 from satura.onnx_io import schemas, tensors
+from satura.onnx_io.runtime_inference import inferred_by_runtime
 from satura.onnx_io.state import ImportState
 from satura.onnx_io.subgraphs import all_nodes, graphs_of
 
@@ -22,13 +23,13 @@ def output_types(
     declared: Mapping[str, TypeProto],
     state: ImportState,
 ) -> list[Type]:
-    """What ONNX can infer, with a fresh symbol for each dimension that it cannot.
+    """What ONNX or ONNX Runtime can infer, with a fresh symbol for each other dimension.
 
-    Declared shapes are often stale. They are asked only where ONNX knows nothing, and only for
+    Declared shapes are often stale. They are asked only where neither knows anything, and only for
     their rank.
     """
     types = {name: tensors.type_to_proto(x.type, state.alias) for name, x in operands.items()}
-    inferred = _infer(node, operands, types, opsets)
+    inferred = _infer(node, operands, types, opsets, ask_runtime=not state.for_export)
 
     results = []
     for name in node.output:
@@ -55,16 +56,19 @@ def _infer(
     operands: Mapping[str, Node],
     types: dict[str, TypeProto],
     opsets: Mapping[str, int],
+    ask_runtime: bool,
 ) -> dict[str, TypeProto]:
     domain = schemas.domain_of(node.domain)
     schema = schemas.find(domain, node.op_type, opsets.get(domain, 1))
-    if schema is None or any(type.WhichOneof("value") is None for type in types.values()):
+    if any(type.WhichOneof("value") is None for type in types.values()):
         return {}
     data = {
         name: numpy_helper.from_array(x.op.value, name)
         for name, x in operands.items()
         if isinstance(x.op, ops.Const) and x.op.value.size <= SMALL_ELEMENTS
     }
+    if schema is None:
+        return inferred_by_runtime(node, types, data, opsets) if ask_runtime else {}
     node = _without_claims(node)
     imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
     try:

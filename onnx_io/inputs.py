@@ -22,8 +22,14 @@ _NO_NAMES = frozenset({"", "*", "-1", "None", "none", "null", "unk", "unknown", 
 Shapes = Mapping[str, Sequence[int]]
 
 
-def input_types(model: Model, shapes: Shapes | None = None) -> dict[str, Type]:
-    """A fixed shape also fixes the same named dimensions of the other inputs."""
+def input_types(
+    model: Model, shapes: Shapes | None = None, by_name: bool = False
+) -> dict[str, Type]:
+    """Each open axis has a symbol of its own, since exporters give one name to sizes that differ.
+
+    With `by_name`, axes of one name share a symbol. Either way, a fixed shape also fixes the same
+    named dimensions of the other inputs.
+    """
     shapes = shapes or {}
     types = {info.name: _declared(info, info.type, model) for info in model.inputs}
     for name in shapes:
@@ -40,18 +46,42 @@ def input_types(model: Model, shapes: Shapes | None = None) -> dict[str, Type]:
             sizes.update(dict.fromkeys(dims.symbols(dim), extent))
         fixed = helper.make_tensor_type_proto(info.type.tensor_type.elem_type, shape)
         types[info.name] = _declared(info, fixed, model)
+    types = with_dimensions(types, sizes)
+    return types if by_name else _independent(types)
+
+
+def with_dimensions(types: Mapping[str, Type], values: Mapping[str, dims.Dim]) -> dict[str, Type]:
+    """`types` with the named symbols replaced."""
     return {
-        name: type.with_shape(tuple(dims.substitute(dim, sizes) for dim in type.shape))
+        name: type.with_shape(tuple(dims.substitute(dim, values) for dim in type.shape))
         if isinstance(type, TensorType)
         else type
         for name, type in types.items()
     }
 
 
+def _independent(types: Mapping[str, Type]) -> dict[str, Type]:
+    """The first axis of each name keeps it."""
+    result, taken = dict(types), set()
+    for name, type in types.items():
+        if isinstance(type, TensorType):
+            shape = []
+            for axis, dim in enumerate(type.shape):
+                shape.append(_unnamed(name, axis) if dim in taken else dim)
+                if not isinstance(dim, int):
+                    taken.add(dim)
+            result[name] = type.with_shape(tuple(shape))
+    return result
+
+
+def _unnamed(input: str, axis: int) -> dims.Dim:
+    return dims.symbol(f"{ANONYMOUS}{input}[{axis}]")
+
+
 def _declared(info: ValueInfoProto, proto: TypeProto, model: Model) -> Type:
     def symbol(axis: int, name: str) -> dims.Dim:
         anonymous = name in _NO_NAMES or name.startswith(ANONYMOUS)
-        return dims.symbol(f"{ANONYMOUS}{info.name}[{axis}]" if anonymous else name)
+        return _unnamed(info.name, axis) if anonymous else dims.symbol(name)
 
     if proto.WhichOneof("value") is None:
         if info.name not in model.weights:

@@ -15,6 +15,8 @@ from satura.onnx_io.model import Model
 from satura.onnx_io.source import Source, source_of
 from satura.onnx_io.state import ImportState
 
+_IS_SEQUENCE = "its result is a sequence"
+
 
 def weight(name: str, array: Array) -> Node:
     """A weight of the main graph."""
@@ -53,7 +55,7 @@ def sequence(items: Sequence[Node], dtype: DType, state: ImportState) -> Node:
         node = helper.make_node("SequenceConstruct", ["item"] * len(items), ["sequence"])
     else:
         node = helper.make_node("SequenceEmpty", [], ["sequence"], dtype=tensors.CODES[dtype])
-    return _written(node, items, type, "its result is a sequence", state)
+    return _written(node, items, type, _IS_SEQUENCE, state)
 
 
 def sequence_items(node: Node) -> tuple[Node, ...] | None:
@@ -62,6 +64,29 @@ def sequence_items(node: Node) -> tuple[Node, ...] | None:
         "SequenceEmpty",
     )
     return node.inputs if is_literal else None
+
+
+def split_sequence(whole: Node, axis: int, lengths: Node | None, state: ImportState) -> Node:
+    """A sequence of any length: the parts of `whole`, or with no `lengths` its rows."""
+    element = helper.make_tensor_type_proto(tensors.CODES[whole.dtype], None)
+    type = tensors.OnnxType.of(helper.make_sequence_type_proto(element))
+    operands = [whole, lengths] if lengths else [whole]
+    names = ["whole", "lengths"][: len(operands)]
+    node = helper.make_node(
+        "SplitToSequence", names, ["sequence"], axis=axis, keepdims=int(lengths is not None)
+    )
+    return _written(node, operands, type, _IS_SEQUENCE, state)
+
+
+def split_operands(node: Node) -> tuple[Node, int, Node | None] | None:
+    """What `split_sequence` made `node` from."""
+    if not isinstance(node.op, ops.Onnx) or node.op.op_type != "SplitToSequence":
+        return None
+    source = source_of(node.op)
+    if source.reason != _IS_SEQUENCE:
+        return None
+    (axis,) = (x.i for x in source.proto.attribute if x.name == "axis")
+    return node.inputs[0], axis, node.inputs[1] if len(node.inputs) > 1 else None
 
 
 def _written(

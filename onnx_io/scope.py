@@ -10,8 +10,8 @@ from onnx import FunctionProto, GraphProto, NodeProto, TypeProto, defs
 
 from satura.ir import ops
 from satura.ir.errors import InputError, InvalidIRError, ModelError
-from satura.ir.graph import Graph, Node, postorder
-from satura.ir.types import TensorType, TupleType, Type, require
+from satura.ir.graph import Node, postorder
+from satura.ir.types import TensorType, TupleType, Type, require, symbols_of
 from satura.onnx_io import functions, inference, literals, schemas, tensors
 from satura.onnx_io.context import Context, Declined, ValueNeeded
 from satura.onnx_io.registry import converters
@@ -30,9 +30,6 @@ _KEPT_FOR_EXPORT = (
     "QLinear",
     "Quantize",
 )
-
-# Their expansions drop the operand, and with it the only link to the node that decides its shape.
-_READ_ONLY_A_SHAPE = ("EyeLike", "RandomNormalLike", "RandomUniformLike", "Shape", "Size")
 
 # What a converter meets when a node's attributes or constant inputs make no sense.
 _MALFORMED = (InvalidIRError, InputError, ArithmeticError, LookupError, TypeError, ValueError)
@@ -80,12 +77,17 @@ class Scope:
         outer = {name: self.values[name] for name in captured_names(proto)}
         inputs = tuple(None if x in self.state.empty else x for x in operands)
         context = Context(self, proto, inputs, outer)
+        state, origin = self.state, self.origin or label(proto)
+        place, defined = state.place, len(state.frame.sizes)
+        # A slash would make one label look like the stem of another.
+        state.place = f":{label(proto).replace('/', '_')}" if self.depth else ""
         results: Sequence[Node | None]
         try:
-            if function := self.local_functions.get(functions.callee(proto)):
-                results = self._call(function, context)
-            else:
-                results = self._spelled(context, self._expand(context))
+            with state.attempt(origin):
+                if function := self.local_functions.get(functions.callee(proto)):
+                    results = self._call(function, context)
+                else:
+                    results = self._spelled(context, self._expand(context))
         except Declined as declined:
             results = self._opaque(context, declined)
         except _MALFORMED as error:
@@ -93,11 +95,13 @@ class Scope:
             raise ModelError(
                 f"node {label(proto)!r} ({proto.op_type} of {types}) is not valid: {error}"
             ) from error
-        named = {name: x for name, x in zip(proto.output, results) if name and x is not None}
+        finally:
+            state.place = place
+        named = {name: state.specialised(x) for name, x in zip(proto.output, results) if name and x}
         self.values.update(named)
-        self.state.admit(named.values(), self.origin or label(proto))
+        state.admit([*named.values(), *state.frame.sizes[defined:]], origin)
 
-    def inline(self, graph: GraphProto, arguments: Sequence[Node]) -> list[Node]:
+    def inline(self, graph: GraphProto, arguments: Sequence[Node], spelled: bool) -> list[Node]:
         """The outputs of a subgraph that sees this scope."""
         given = {x.name: literals.tensor(x, self.state) for x in graph.initializer}
         for sparse in graph.sparse_initializer:
@@ -110,6 +114,7 @@ class Scope:
             self,
             values=self.values.new_child(given),
             declared=inference.declared_types(graph, given),
+            spellings=self.spellings if spelled else None,
             depth=self.depth + 1,
         )
         try:
@@ -119,22 +124,6 @@ class Scope:
             # A branch that does not fit these shapes is no fault unless it is taken.
             raise Declined(f"in its subgraph, {error}") from error
         return [inner.values[output.name] for output in graph.output]
-
-    def close(
-        self,
-        graph: GraphProto,
-        types: Sequence[Type],
-        outer: Mapping[str, Node],
-        captured: Sequence[Node],
-    ) -> Graph:
-        """A subgraph with inputs of `types`, and further inputs in the place of `captured`."""
-        all_types = (*types, *(x.type for x in captured))
-        inputs = [ops.Input(f"{self.depth}.{i}", type)() for i, type in enumerate(all_types)]
-        stand_ins = dict(zip(captured, inputs[len(types) :]))
-        visible = {name: stand_ins.get(x, x) for name, x in outer.items()}
-        closed = replace(self, values=ChainMap(visible), spellings=None)
-        outputs = closed.inline(graph, inputs[: len(types)])
-        return Graph(tuple(inputs), tuple(outputs), tuple(x.name for x in graph.output))
 
     def _expand(self, context: Context) -> Sequence[Node | None]:
         proto, domain = context.proto, schemas.domain_of(context.proto.domain)
@@ -151,9 +140,6 @@ class Scope:
             for x in context.operands:
                 if not isinstance(x.type, TensorType):
                     raise Declined(f"it reads a value of type {x.type}")
-        measures = not domain and proto.op_type in _READ_ONLY_A_SHAPE and not self.state.for_export
-        if measures and self.state.depends_on_data(context.input(0).shape):
-            raise Declined("the shape that it reads is known only at run time")
         if converter is None:
             assert schema is not None
             return self._standard_body(schema, context)
@@ -166,13 +152,15 @@ class Scope:
         if function is None:
             raise Declined(f"{context.op_type} is not supported")
         origin = self.origin or label(context.proto)
+        defined = len(self.state.frame.sizes)
         results = replace(self, spellings=None, origin=origin)._call(function, context)
+        roots = [*self.state.frame.sizes[defined:], *filter(None, results)]
         given = {*context.operands, *context.outer.values()}
-        for node in postorder(filter(None, results), lambda x: () if x in given else x.inputs):
+        for node in postorder(roots, lambda x: () if x in given else x.inputs):
             if isinstance(node.op, ops.Onnx) and node not in given:
                 source = source_of(node.op)
                 if source.needs:
-                    raise ValueNeeded(source.needs[0])
+                    raise ValueNeeded(*source.needs)
                 raise Declined(f"its definition uses {node.op.op_type}: {source.reason}")
         return results
 
@@ -215,8 +203,11 @@ class Scope:
         proto = context.proto
         operands = {name: self.values[name] for name in (*proto.input, *context.outer) if name}
         types = inference.output_types(proto, operands, self.opsets, self.declared, self.state)
-        needs = (declined.node,) if isinstance(declined, ValueNeeded) else ()
-        return self._as_written(context, types, str(declined), needs)
+        wanted = declined.nodes if isinstance(declined, ValueNeeded) else ()
+        needs = tuple(dict.fromkeys(x for node in wanted for x in self.state.needs(node)))
+        given = (symbols_of(x.type) for x in operands.values())
+        fresh = symbols_of(TupleType(tuple(types))).difference(*given)
+        return self._as_written(context, types, str(declined), needs, fresh)
 
     def _as_written(
         self,
@@ -224,6 +215,7 @@ class Scope:
         types: Sequence[Type],
         reason: str | None = None,
         needs: tuple[Node, ...] = (),
+        fresh: frozenset[str] = frozenset(),
     ) -> list[Node]:
         proto, state = context.proto, self.state
         definition, captured = proto.SerializeToString(), tuple(context.outer)
@@ -231,10 +223,13 @@ class Scope:
             state.index, state.serial(), label(proto), definition, captured, reason, needs
         )
         operands = [self.values[name] for name in (*proto.input, *captured) if name]
-        if len(types) == 1:
-            return [ops.Onnx(proto.op_type, source, types[0])(*operands)]
-        node = ops.Onnx(proto.op_type, source, TupleType(tuple(types)))(*operands)
-        return [ops.Result(index)(node) for index in range(len(types))]
+        type = types[0] if len(types) == 1 else TupleType(tuple(types))
+        # A portable model runs in one runtime, which passes the sizes on by itself.
+        fresh = frozenset() if state.for_export else fresh
+        node = ops.Onnx(proto.op_type, source, type, fresh)(*operands)
+        if fresh:
+            state.frame.sizes.append(node)
+        return [node] if len(types) == 1 else [ops.Result(i)(node) for i in range(len(types))]
 
 
 def _is_kept_for_export(context: Context) -> bool:

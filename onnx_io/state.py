@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from satura.ir import dims, ops
-from satura.ir.dtypes import Array
+from satura.ir import build, dims, folding, ops
+from satura.ir.conditions import Condition, Relation, recorded
+from satura.ir.dtypes import Array, DType
 from satura.ir.errors import LimitError
 from satura.ir.graph import Node, postorder
+from satura.ir.sizes import conditions_of
+from satura.ir.types import TensorType, require, symbols_of
+from satura.onnx_io.frames import Frame
 from satura.onnx_io.inputs import ANONYMOUS
 from satura.onnx_io.model import Model
 from satura.onnx_io.structure import too_deep
 
 _UNPACKING_GROWTH = 8  # see Limits.folded_bytes
 _SERIALS_PER_NODE = 2**32
+
+#: The import that is under way, for code that builds a loop and is handed no `Context`.
+ACTIVE: ContextVar[ImportState] = ContextVar("import")
 
 
 @dataclass
@@ -30,15 +40,18 @@ class ImportState:
     #: Values that are known to be optionals with no element.
     empty: set[Node] = field(default_factory=set)
 
-    #: The nodes that define a symbol, in the order in which they were made.
-    sizes: list[Node] = field(default_factory=list)
-    _size_of: dict[Node, dims.Dim] = field(default_factory=dict)
+    #: That of the graph which is being built.
+    frame: Frame = field(default_factory=Frame)
+    #: The dimensions that `Shape` has read, none of which can be negative.
+    extents: set[dims.Dim] = field(default_factory=set)
+    #: Tells the node that is being converted from others under the same node of the main graph.
+    place: str = ""
+
+    _labels: Counter[str] = field(default_factory=Counter)
     _serial: int = 0
     _converted: int = 0
     _growth: int = 0
     _aliases: dict[str, dims.Dim] = field(default_factory=dict)
-    #: The symbols that opaque nodes' results brought in.
-    _measured: set[str] = field(default_factory=set)
     _seen: set[Node] = field(default_factory=set)
 
     def begin(self, index: int) -> None:
@@ -62,25 +75,77 @@ class ImportState:
         """The dimension that has this alias, or else a fresh symbol."""
         if alias in self._aliases:
             return self._aliases[alias]
-        name = self.label()
-        self._measured.add(name)
-        return dims.symbol(name)
+        return dims.symbol(self.label())
 
     def label(self) -> str:
-        """A name for a new symbol, or the stem of several."""
-        return f"{ANONYMOUS}{self.index}.{self.serial()}"
+        """A name for a new symbol, or the stem of several.
+
+        They are counted for each node, so that what is `known` of others does not change them.
+        """
+        stem = f"{ANONYMOUS}{self.index}{self.place}"
+        self._labels[stem] += 1
+        return f"{stem}.{self._labels[stem]}"
+
+    def dimension_of(self, value: Node) -> dims.Dim | None:
+        """What an int64 scalar that data decides is known to equal."""
+        return int(self.known[value]) if value in self.known else self.frame.symbol_of(value)
 
     def size(self, value: Node) -> dims.Dim:
         """The symbol that an int64 scalar defines."""
-        if value not in self._size_of:
+        if (dim := self.dimension_of(value)) is None:
             label = self.label()
-            self.sizes.append(ops.Size(label)(value))
-            self._size_of[value] = dims.symbol(label)
-        return self._size_of[value]
+            self.frame.sizes.append(ops.Size(label)(value))
+            return dims.symbol(label)
+        require(not dims.at_least(-1, dim), f"a size of {dim} is negative")
+        return dim
 
-    def depends_on_data(self, shape: dims.Shape) -> bool:
-        """Whether only running an opaque node can tell `shape`."""
-        return any(dims.symbols(dim) & self._measured for dim in shape)
+    def needs(self, node: Node) -> tuple[Node, ...]:
+        """What must be `known` for the value of `node`: for dimensions, each of their symbols."""
+        if (values := folding.known_dims(node)) is None:
+            return (node,)
+        sizes = self.frame.visible_sizes()
+        operands = {x.op.label: x.inputs[0] for x in sizes if isinstance(x.op, ops.Size)}
+        names = sorted(frozenset().union(*map(dims.symbols, values.flat)))
+        return tuple(operands.get(name) or _scalar(name) for name in names)
+
+    def specialised(self, value: Node) -> Node:
+        """`value` with numbers for its `known` extents, where a node's result defines those."""
+        if not self.known or not isinstance(value.type, TensorType):
+            return value
+        numbers = known_symbols(self.known, symbols_of(value.type))
+        self.frame.require(
+            Condition(dims.symbol(name), Relation.EQUAL, n, f"it was compiled for a size of {n}")
+            for name, n in numbers.items()
+        )
+        shape = [dims.substitute(dim, numbers) for dim in value.shape]
+        return build.reshape(value, shape) if numbers else value
+
+    @contextmanager
+    def nested(self) -> Iterator[Frame]:
+        """The frame of a branch or a loop's body, which takes what the block defines or assumes."""
+        outer = self.frame
+        self.frame = inner = Frame(outer)
+        try:
+            with recorded() as assumed:
+                yield inner
+            inner.require(assumed)
+        finally:
+            self.frame = outer
+
+    @contextmanager
+    def attempt(self, origin: str) -> Iterator[None]:
+        """Keeps what the block defines and assumes, unless it raises."""
+        frame = self.frame
+        sizes, conditions = len(frame.sizes), len(frame.conditions)
+        try:
+            with recorded() as assumed:
+                yield
+        except BaseException:
+            del frame.sizes[sizes:]
+            while len(frame.conditions) > conditions:
+                frame.conditions.popitem()
+            raise
+        frame.require(assumed, origin)
 
     def count_node(self, depth: int) -> None:
         limits = self.model.limits
@@ -91,12 +156,16 @@ class ImportState:
             raise too_deep(limits)
 
     def admit(self, values: Iterable[Node], origin: str) -> None:
-        """Records where the new nodes under `values` came from, and what folding them takes."""
+        """Records of the new nodes under `values` their origin, conditions and cost of folding.
+
+        The conditions outlive a node that is folded away, as the original would still check them.
+        """
         roots = [x for x in values if x not in self._seen]
         for node in postorder(roots, lambda node: [x for x in node.inputs if x not in self._seen]):
             self._seen.add(node)
             if node.inputs:
                 self.origins[node] = (origin,)
+                self.frame.require(conditions_of(node), origin)
             if node.is_constant and not isinstance(node.op, ops.Const):
                 operands = sum(x.tensor.bytes for x in node.inputs)
                 self._growth += max(0, node.tensor.bytes - operands)
@@ -106,3 +175,12 @@ class ImportState:
                 f"with node {origin!r}, the model's constant expressions take {self._growth:,} "
                 f"bytes, and the limit is {limit:,}"
             )
+
+
+def known_symbols(known: Mapping[Node, Array], names: Iterable[str]) -> dict[str, int]:
+    """Those of `names` whose values are `known`."""
+    return {name: int(known[_scalar(name)]) for name in sorted(names) if _scalar(name) in known}
+
+
+def _scalar(name: str) -> Node:
+    return build.scalar(dims.symbol(name), DType.I64)

@@ -38,6 +38,10 @@ class Size(Op):
         return frozenset({self.label})
 
 
+def result_extent(label: str, result: int, axis: int) -> Symbolic:
+    return dims.symbol(f"{label}/{result}.{axis}")
+
+
 class _Labelled(Op):
     label: str
 
@@ -52,7 +56,7 @@ class _Labelled(Op):
     def extent(self, result: int, axis: int) -> Symbolic:
         """The new symbol for one axis of one result."""
         require(self.label, "a result's shape is known only afterwards, so it needs a label")
-        return dims.symbol(f"{self.label}/{result}.{axis}")
+        return result_extent(self.label, result, axis)
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,19 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from satura.ir import build, folding, ops
+from satura.ir.conditions import recorded
+from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.graph import Graph, Node, postorder
-from satura.ir.types import TensorType, TupleType, Type
+from satura.ir.ops.control import COUNT, result_extent
+from satura.ir.sizes import mentioned
+from satura.ir.types import TensorType, TupleType, Type, symbols_of
+from satura.onnx_io.context import Declined
+from satura.onnx_io.frames import Frame
+from satura.onnx_io.state import ACTIVE
 
 #: A loop of at most this many iterations is written out, which lets its steps fuse.
 UNROLLED_ITERATIONS = 2
-
-_COUNT = TensorType(DType.I64, ())
 
 #: Operators that may fail, never end, or differ between two runs.
 _EFFECTS = (ops.Gather, ops.Scatter, ops.WrapIndex, ops.Random, ops.Loop, ops.If, ops.Onnx)
@@ -37,52 +42,124 @@ class Iteration:
 Step = Callable[[Node, Sequence[Node]], Iteration]
 
 
+@dataclass(frozen=True)
+class Traced:
+    """A loop's step, applied to placeholders whose types fit every iteration."""
+
+    label: str
+    #: The iteration's number, then the state.
+    parameters: Sequence[Node]
+    iteration: Iteration
+    frame: Frame
+
+    @property
+    def local_symbols(self) -> frozenset[str]:
+        """Those that may change from one iteration to the next."""
+        names = (name for x in self.parameters for name in symbols_of(x.type))
+        return self.frame.defined.union(x for x in names if x.startswith(f"{self.label}/"))
+
+
 def repeat(
-    count: int | Node, state: Sequence[Node], step: Step, start: Node | None = None
+    count: Dim | Node, state: Sequence[Node], step: Step, start: Node | None = None
 ) -> list[Node]:
     """The state after up to `count` steps, then the stacked values of every step.
 
-    Only a loop that runs exactly `count` times, a plain number, can stack. Whatever `step`
-    computes from outer values alone is computed once, before the loop.
+    The state's extents may change. Whatever `step` computes from outer values alone is computed
+    once, before the loop.
     """
-    parameters = [_placeholder(kind) for kind in (_COUNT, *(x.type for x in state))]
-    iteration = step(parameters[0], parameters[1:])
-    is_plain = start is None and iteration.proceed is None and not iteration.pinned
+    loop = traced(state, step)
+    is_plain = start is None and loop.iteration.proceed is None and not loop.iteration.pinned
     if is_plain and isinstance(count, int) and 0 < count <= UNROLLED_ITERATIONS:
         return _unrolled(count, state, step)
+    return looped(loop, count, state, start)
 
-    true = build.constant(True)
-    outputs = [iteration.proceed or true, *iteration.state, *iteration.stacked]
-    invariants = _invariants(outputs, {*parameters, *iteration.pinned})
-    body = closed([*parameters, *invariants], outputs)
+
+def traced(state: Sequence[Node], step: Step) -> Traced:
+    """Each extent that a step changes gets a symbol, and then the step is tried again."""
+    importing = ACTIVE.get()
+    label, types = importing.label(), [x.tensor for x in state]
+    while True:
+        parameters = [placeholder(kind) for kind in (COUNT, *types)]
+        with importing.nested() as frame:
+            iteration = step(parameters[0], parameters[1:])
+        pairs = enumerate(zip(types, iteration.state, strict=True))
+        wider = [_widened(kind, x.type, label, position) for position, (kind, x) in pairs]
+        if wider == types:
+            return Traced(label, parameters, iteration, frame)
+        types = wider
+
+
+def _widened(before: TensorType, after: Type, label: str, position: int) -> TensorType:
+    if not isinstance(after, TensorType) or (after.dtype, after.rank) != (
+        before.dtype,
+        before.rank,
+    ):
+        raise Declined("a value changes its type or its rank from one iteration to the next")
+    pairs = enumerate(zip(before.shape, after.shape))
+    return before.with_shape(
+        tuple(m if m == n else result_extent(label, position, axis) for axis, (m, n) in pairs)
+    )
+
+
+def looped(
+    loop: Traced, count: Dim | Node, state: Sequence[Node], start: Node | None = None
+) -> list[Node]:
+    """`repeat`, for a step that has been traced."""
+    iteration, true = loop.iteration, build.constant(True)
+    proceed, start = iteration.proceed or true, start or true
+    outputs = [proceed, *iteration.state, *iteration.stacked]
+    sizes = loop.frame.needed(outputs)
+    inside = {*loop.parameters, *iteration.pinned, *sizes}
+    invariants = _invariants([*sizes, *outputs], inside, loop.local_symbols)
+    body = closed([*loop.parameters, *invariants], outputs, loop.frame)
+
     limit = count if isinstance(count, Node) else build.scalar(count, DType.I64)
-    capacity = count if iteration.stacked and isinstance(count, int) else 0
-    return results(ops.Loop(body, len(state), capacity)(limit, start or true, *state, *invariants))
+    capacity: Dim | None = 0
+    if iteration.stacked:
+        capacity = _trip_count(limit, start) if proceed is true else None
+    op = ops.Loop(body, len(state), capacity, loop.label)
+    return results(op(limit, start, *state, *invariants))
+
+
+def _trip_count(limit: Node, start: Node) -> Dim | None:
+    count = build.where(start, build.maximum(limit, 0), 0)
+    if (known := folding.known_dims(count)) is not None:
+        return known.item()
+    importing = ACTIVE.get()
+    return None if importing.for_export else importing.size(count)
 
 
 def results(node: Node) -> list[Node]:
-    """Each result of a loop or a branch."""
+    """Each result of a loop or a branch that has just been made."""
     assert isinstance(node.type, TupleType)
+    if node.op.defines(node.type):
+        importing = ACTIVE.get()
+        if importing.for_export:
+            raise Declined("the shapes of its results are known only afterwards")
+        importing.frame.sizes.append(node)
     return [ops.Result(index)(node) for index in range(len(node.type.items))]
 
 
-def closed(inputs: Sequence[Node], outputs: Sequence[Node]) -> Graph:
-    """The graph from `inputs` to `outputs`.
+def closed(inputs: Sequence[Node], outputs: Sequence[Node], frame: Frame) -> Graph:
+    """The graph from `inputs` to `outputs`, which were built in `frame`.
 
     Equal bodies are one object, so that importing a model twice gives the same nodes.
     """
     parameters = tuple(ops.Input(f"body.{i}", x.type)() for i, x in enumerate(inputs))
-    values = tuple(substituted(outputs, dict(zip(inputs, parameters))))
+    copies = dict(zip(inputs, parameters))
+    values, sizes = (_substituted(roots, copies) for roots in (outputs, frame.needed(outputs)))
     names = tuple(f"result.{i}" for i in range(len(values)))
-    return _BODIES.setdefault((parameters, values), Graph(parameters, values, names))
+    graph = Graph(parameters, values, names, sizes=sizes, conditions=frame.conditions)
+    return _BODIES.setdefault((parameters, values, sizes, frozenset(frame.conditions)), graph)
 
 
-def substituted(outputs: Sequence[Node], replacements: dict[Node, Node]) -> list[Node]:
+def _substituted(outputs: Sequence[Node], replacements: dict[Node, Node]) -> tuple[Node, ...]:
     """`outputs` computed from other values. `replacements` gains every node on the way."""
-    for node in postorder(outputs, lambda x: () if x in replacements else x.inputs):
-        if node not in replacements:
-            replacements[node] = node.op(*(replacements[x] for x in node.inputs))
-    return [replacements[x] for x in outputs]
+    with recorded():  # what the copies need is the body's affair
+        for node in postorder(outputs, lambda x: () if x in replacements else x.inputs):
+            if node not in replacements:
+                replacements[node] = node.op(*(replacements[x] for x in node.inputs))
+    return tuple(replacements[x] for x in outputs)
 
 
 def effects(nodes: Iterable[Node]) -> list[Node]:
@@ -99,22 +176,24 @@ def _unrolled(count: int, state: Sequence[Node], step: Step) -> list[Node]:
     return [*state, *(build.stack(column, 0) for column in zip(*rows))]
 
 
-def _invariants(outputs: Sequence[Node], inside: set[Node]) -> list[Node]:
-    """The outer values that a body reads, apart from those that it can compute itself."""
-    read: list[Node] = []
-    for node in postorder(outputs):
-        if node in inside or any(x in inside for x in node.inputs):
+def _invariants(roots: Sequence[Node], inside: set[Node], symbols: frozenset[str]) -> list[Node]:
+    """The outer values that a body reads. `symbols` have values only within it."""
+    nodes = postorder(roots)
+    for node in nodes:
+        if any(x in inside for x in node.inputs) or (symbols and symbols & mentioned(node)):
             inside.add(node)
-            read += node.inputs
-    outer = (x for x in (*read, *outputs) if x not in inside and not folding.is_known(x))
-    return list(dict.fromkeys(outer))
+    return operands_of([x for x in nodes if x in inside], roots)
 
 
-def _placeholder(kind: Type) -> Node:
+def operands_of(nodes: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
+    """What a body of `nodes` reads from outside, apart from what it can compute itself."""
+    inside, read = set(nodes), (*(x for node in nodes for x in node.inputs), *roots)
+    return list(dict.fromkeys(x for x in read if x not in inside and not folding.is_known(x)))
+
+
+def placeholder(kind: Type) -> Node:
     return ops.Input(f"placeholder.{next(_PLACEHOLDERS)}", kind)()
 
 
 _PLACEHOLDERS = itertools.count()
-_BODIES: weakref.WeakValueDictionary[tuple[tuple[Node, ...], ...], Graph] = (
-    weakref.WeakValueDictionary()
-)
+_BODIES: weakref.WeakValueDictionary[object, Graph] = weakref.WeakValueDictionary()

@@ -1,56 +1,90 @@
 """If, Loop and Scan.
 
-What is known while importing is inlined. What keeps its shapes becomes a native branch or loop.
-The rest asks for the condition or the trip count, or is declined, and a session drives it.
+What is known while importing is inlined, and the rest becomes a native branch or loop. Where ranks
+differ or a body has no native code, the node asks for its condition or its trip count.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 from satura.ir import build, dims, ops
 from satura.ir.dtypes import DType
-from satura.ir.graph import Graph, Node
-from satura.ir.types import TensorType, Type, agreed, require
-from satura.onnx_io.context import Context, Declined
+from satura.ir.graph import Node, postorder
+from satura.ir.sizes import conditions_of, mentioned
+from satura.ir.types import TensorType, agreed, require
+from satura.onnx_io.context import Context, Declined, ValueNeeded
+from satura.onnx_io.frames import Frame
+from satura.onnx_io.operators import lists
 from satura.onnx_io.operators.bodies import (
     Iteration,
     closed,
     effects,
+    operands_of,
+    placeholder,
     repeat,
     results,
-    substituted,
+    traced,
 )
-from satura.onnx_io.operators.idioms import element, fixed, flipped
+from satura.onnx_io.operators.idioms import flipped
 from satura.onnx_io.registry import converter
+from satura.onnx_io.source import source_of
+from satura.onnx_io.subgraphs import label
 
 #: Branches with at most this many nodes between them are also offered as a selection.
 _SELECTED_NODES = 48
 #: A constant loop is written out if that takes at most this many ONNX nodes.
 _SHORT_LOOP_NODES = 64
-#: The same limit for a loop that has no native form, because its shapes change.
+#: The same limit for a loop that has no native form, such as one that reorders a sequence.
 _LONG_LOOP_NODES = 4096
+
+
+class _Unsupported(Declined):
+    """A body holds a node that has no native code, whatever is known."""
+
+
+@dataclass(frozen=True)
+class _Branch:
+    outputs: list[Node]
+    nodes: list[Node]
+    frame: Frame
+
+    @property
+    def may_always_run(self) -> bool:
+        return not (self.frame.sizes or self.frame.conditions or _pinned(self.nodes))
 
 
 @converter("If", takes_any_type=True)
 def if_(ctx: Context) -> list[Node]:
     condition = _scalar(ctx.input(0), DType.BOOL)
-    if not condition.is_constant:
-        then, otherwise = _native_body(ctx, "then_branch"), _native_body(ctx, "else_branch")
-        if then and otherwise and _types(then.outputs) == _types(otherwise.outputs):
-            return _branch(ctx, condition, then, otherwise)
+    if not condition.is_constant and condition not in ctx.scope.state.known:
+        with suppress(Declined):  # the branch that is taken may be fine
+            return _native_if(ctx, condition)
     return ctx.inline("then_branch" if ctx.number(condition) else "else_branch")
 
 
-def _branch(ctx: Context, condition: Node, then: Graph, otherwise: Graph) -> list[Node]:
-    outputs = results(ops.If(then, otherwise)(condition, *ctx.captured))
-    nodes = then.nodes() + otherwise.nodes()
-    if len(nodes) <= _SELECTED_NODES and not effects(nodes):
-        sides = (
-            substituted(body.outputs, dict(zip(body.inputs, ctx.captured)))
-            for body in (then, otherwise)
-        )
-        for output, a, b in zip(outputs, *sides):
+def _native_if(ctx: Context, condition: Node) -> list[Node]:
+    state, outside = ctx.scope.state, _outside(ctx)
+    sides = []
+    for attribute in "then_branch", "else_branch":
+        with state.nested() as frame:
+            outputs = ctx.body(attribute)
+            sides.append(_Branch(outputs, _own_nodes(ctx, outputs, outside), frame))
+    then, otherwise = sides
+    if [(x.dtype, x.rank) for x in then.outputs] != [(x.dtype, x.rank) for x in otherwise.outputs]:
+        raise Declined("its branches differ in rank")
+
+    nodes = then.nodes + otherwise.nodes
+    operands = operands_of(nodes, then.outputs + otherwise.outputs)
+    first, second = (closed(operands, side.outputs, side.frame) for side in sides)
+    node = ops.If(first, second, state.label())(condition, *operands)
+    outputs = results(node)
+    is_cheap = len(nodes) <= _SELECTED_NODES and not node.op.defines(node.type)
+    if is_cheap and then.may_always_run and otherwise.may_always_run:
+        for output, a, b in zip(outputs, then.outputs, otherwise.outputs):
             ctx.spell(output, build.where(condition, a, b))
     return outputs
 
@@ -67,55 +101,72 @@ def loop(ctx: Context) -> list[Node]:
 
     if limit.is_constant and start.is_constant:
         is_short = ctx.number(limit) <= _iterations_within(ctx, _SHORT_LOOP_NODES)
-        if is_short and (outputs := _unrolled(ctx, ctx.number(limit), start, state)):
-            return outputs
+        # Written out, a loop leaves sequences of static length, which every operator can read.
+        if is_short or (ctx.optional(0) and not all(map(_is_tensor, state))):
+            with suppress(Declined):
+                return _unrolled(ctx, limit, start, state)
+    try:
+        with ctx.scope.state.attempt(label(ctx.proto)):
+            return _native_loop(ctx, limit, start, state)
+    except Declined as declined:
+        if isinstance(declined, ValueNeeded) and not ctx.scope.state.for_export:
+            raise
+        if isinstance(declined, _Unsupported) and not (limit.is_constant and start.is_constant):
+            raise
+        try:
+            return _unrolled(ctx, limit, start, state)
+        except ValueNeeded:
+            raise
+        except Declined:
+            raise declined from None
 
-    counters = _counters(ctx, build.scalar(0, DType.I64))
-    body = _native_body(ctx, "body", _types([*counters, *state]))
-    if body and _types(body.outputs[1 : 1 + len(state)]) == _types(state):
-        return _native_loop(ctx, body, limit, start, state)
-    outputs = _unrolled(ctx, ctx.number(limit), start, state)
-    if outputs is None:
-        raise Declined("its shapes change from one iteration to the next")
+
+def _native_loop(ctx: Context, limit: Node, start: Node, state: list[Node]) -> list[Node]:
+    """The sequences among `state` must only be appended to."""
+    outside = _outside(ctx)
+    sequences = {i: placeholder(x.type) for i, x in enumerate(state) if not _is_tensor(x)}
+    if sequences and ctx.scope.state.for_export:
+        raise Declined("it carries a sequence")
+    appended: list[list[Node]] = []
+
+    def step(index: Node, values: Sequence[Node]) -> Iteration:
+        tensors = iter(values)
+        arguments = [sequences.get(i) or next(tensors) for i in range(len(state))]
+        flag, *outputs = ctx.body("body", [*_counters(ctx, index), *arguments])
+        appended[:] = [lists.appended(outputs[i], before) for i, before in sequences.items()]
+        carried = [x for i, x in enumerate(outputs[: len(state)]) if i not in sequences]
+        stacked, proceed = outputs[len(state) :], _scalar(flag, DType.BOOL)
+        roots = [proceed, *carried, *stacked, *(x for items in appended for x in items)]
+        return Iteration(carried, stacked, proceed, _pinned(_own_nodes(ctx, roots, outside)))
+
+    initial = [x for x in state if _is_tensor(x)]
+    loop = traced(initial, step)
+    growing = [lists.Growing(lists.items_of(ctx, state[i]), x) for i, x in zip(sequences, appended)]
+    outputs, finished = lists.looped_with_lists(ctx, loop, limit, initial, start, growing)
+    for position, sequence in zip(sequences, finished):
+        outputs.insert(position, sequence)
     return outputs
 
 
-def _native_loop(
-    ctx: Context, body: Graph, limit: Node, start: Node, state: list[Node]
-) -> list[Node]:
-    def step(index: Node, values: Sequence[Node]) -> Iteration:
-        outputs, pinned = _called(body, [*_counters(ctx, index), *values, *ctx.captured])
-        proceed = _scalar(outputs[0], DType.BOOL)
-        return Iteration(outputs[1 : 1 + len(state)], outputs[1 + len(state) :], proceed, pinned)
-
-    if len(body.outputs) == 1 + len(state):
-        return repeat(limit, state, step, start)
-
-    # The stacked outputs have one row per iteration, so their number must be known.
-    (proceed,) = substituted(body.outputs[:1], {body.inputs[1]: _counters(ctx, limit)[1]})
-    if not (proceed.is_constant and ctx.number(proceed)) or ctx.optional(0) is None:
-        raise Declined("the length of its outputs depends on when its condition ends it")
-    return repeat(ctx.number(build.where(start, build.maximum(limit, 0), 0)), state, step)
-
-
-def _unrolled(ctx: Context, limit: int, start: Node, state: list[Node]) -> list[Node] | None:
-    """The loop written out; None if it is too long, or if data decides when it ends."""
+def _unrolled(ctx: Context, limit: Node, start: Node, state: list[Node]) -> list[Node]:
+    """The loop written out."""
     rows: list[list[Node]] = []
-    proceed = ctx.number(start)
-    while proceed and len(rows) < limit:
-        if len(rows) == _iterations_within(ctx, _LONG_LOOP_NODES):
-            return None
-        counters = _counters(ctx, build.scalar(len(rows), DType.I64))
-        flag, *outputs = ctx.inline("body", [*counters, *state])
-        state = outputs[: len(state)]
-        rows.append(outputs[len(state) :])
-        if len(rows) < limit:
-            if not flag.is_constant:
-                return None
-            proceed = ctx.number(flag)
-    if not rows and len(ctx.attribute("body").output) > 1 + len(state):
-        return None  # only the body can tell the type of an empty stack
-    return [*state, *(_stacked(column) for column in zip(*rows))]
+    count, proceed = ctx.number(limit), ctx.number(start)
+    with ctx.scope.state.attempt(label(ctx.proto)):
+        while proceed and len(rows) < count:
+            if len(rows) == _iterations_within(ctx, _LONG_LOOP_NODES):
+                raise Declined("it is too long to be written out")
+            counters = _counters(ctx, build.scalar(len(rows), DType.I64))
+            flag, *outputs = ctx.inline("body", [*counters, *state])
+            state = outputs[: len(state)]
+            rows.append(outputs[len(state) :])
+            if len(rows) < count:
+                if not flag.is_constant:
+                    raise Declined("data decides when it ends")
+                proceed = ctx.number(flag)
+        if not rows and len(ctx.attribute("body").output) > 1 + len(state):
+            raise Declined("only its body can tell the type of an empty stack")
+        return [*state, *(_stacked(column) for column in zip(*rows))]
 
 
 def _counters(ctx: Context, index: Node) -> list[Node]:
@@ -135,11 +186,12 @@ def scan(ctx: Context) -> list[Node]:
     # Opset 8 puts a batch axis in front of everything.
     if ctx.optional(0) is not None:
         raise Declined("sequence_lens is not supported")
-    runs = [
-        _scan(ctx, [element(x, 0, index) for x in ctx.operands], ctx.attribute("directions"))
-        for index in range(fixed(ctx.operands[0].shape[0]))
-    ]
-    return [build.stack(column, 0) for column in zip(*runs)]
+
+    def run(index: Node, _: Sequence[Node]) -> Iteration:
+        operands = [build.gather(x, index) for x in ctx.operands]
+        return Iteration([], _scan(ctx, operands, ctx.attribute("directions")))
+
+    return repeat(_common_length(ctx.operands), [], run)
 
 
 def _scan(ctx: Context, operands: list[Node], directions: Sequence[int] | None) -> list[Node]:
@@ -149,21 +201,14 @@ def _scan(ctx: Context, operands: list[Node], directions: Sequence[int] | None) 
     axes = _each(ctx.attribute("scan_input_axes"), len(scanned))
     scanned = [build.move_axis(x, axis, 0) for x, axis in zip(scanned, axes)]
     backward = _each(directions, len(scanned))
-    count = fixed(scanned[0].shape[0])
-    for x in scanned:
-        agreed(x.shape[0], count)
-
-    def slices(index: Node) -> list[Node]:
-        last = build.sub(count - 1, index)
-        return [build.gather(x, last if back else index) for x, back in zip(scanned, backward)]
-
-    kinds = [*_types(state), *(x.tensor.with_shape(x.shape[1:]) for x in scanned)]
-    body = _native_body(ctx, "body", kinds)
-    if body is None or _types(body.outputs[:carried]) != _types(state):
-        raise Declined("its body has no native code")
+    count, outside = _common_length(scanned), _outside(ctx, *state, *scanned)
 
     def step(index: Node, values: Sequence[Node]) -> Iteration:
-        outputs, pinned = _called(body, [*values, *slices(index), *ctx.captured])
+        last = build.sub(count - 1, index)
+        rows = [build.gather(x, last if back else index) for x, back in zip(scanned, backward)]
+        outputs = ctx.body("body", [*values, *rows])
+        nodes = _own_nodes(ctx, outputs, outside)
+        pinned = _pinned([x for x in nodes if x not in rows])
         return Iteration(outputs[:carried], outputs[carried:], pinned=pinned)
 
     outputs = repeat(count, state, step)
@@ -178,32 +223,55 @@ def _scan(ctx: Context, operands: list[Node], directions: Sequence[int] | None) 
     ]
 
 
+def _common_length(tensors: Sequence[Node]) -> dims.Dim:
+    return functools.reduce(agreed, (x.shape[0] for x in tensors))
+
+
 def _each(values: Sequence[int] | None, count: int) -> Sequence[int]:
     """An attribute with one entry per scanned tensor, which is 0 unless given."""
     require(not values or len(values) == count, f"{values} must have {count} entries")
     return values or [0] * count
 
 
-def _native_body(ctx: Context, attribute: str, types: Sequence[Type] = ()) -> Graph | None:
-    """A subgraph, if it is all primitives over tensors."""
-    if not all(isinstance(kind, TensorType) for kind in (*types, *_types(ctx.captured))):
-        return None
-    try:
-        body = ctx.body(attribute, types)
-    except Declined:
-        return None  # a body that does not fit these shapes is an error only if it runs
-    if any(isinstance(x.op, ops.Onnx) for x in body.nodes()):
-        return None
-    if not all(isinstance(x.type, TensorType) for x in body.outputs):
-        return None
-    return closed(body.inputs, body.outputs)
+def _outside(ctx: Context, *others: Node) -> set[Node]:
+    """The nodes that are computed whether or not a subgraph runs."""
+    return set(postorder([*ctx.operands, *ctx.outer.values(), *others]))
 
 
-def _called(body: Graph, arguments: Sequence[Node]) -> tuple[list[Node], list[Node]]:
-    """The outputs of `body` for `arguments`, and those of its own nodes that have effects."""
-    copies = dict(zip(body.inputs, arguments, strict=True))
-    outputs = substituted(body.outputs, copies)
-    return outputs, [copies[x] for x in effects(body.nodes())]
+def _own_nodes(ctx: Context, outputs: Sequence[Node], outside: set[Node]) -> list[Node]:
+    """Those of the subgraph that is being built. Declines one that is not all primitives."""
+    roots = [*ctx.scope.state.frame.needed(outputs), *outputs]
+    reached = postorder(roots, lambda x: () if x in outside else x.inputs)
+    nodes = [x for x in reached if x not in outside]
+    for node in nodes:
+        if isinstance(node.op, ops.Onnx) and node.op.op_type != "Constant":
+            source = source_of(node.op)
+            if source.needs and all(_is_known_before(ctx, x, outside) for x in source.needs):
+                raise ValueNeeded(*source.needs)
+            is_lasting = not source.needs and node.inputs and all(map(_is_tensor, node.inputs))
+            kind = _Unsupported if is_lasting and _is_tensor(node) else Declined
+            raise kind(f"its body holds {node.op.op_type} {source.name!r}: {source.reason}")
+    if not all(map(_is_tensor, outputs)):
+        raise Declined("its body gives a value that is not a tensor of known rank")
+    return nodes
+
+
+def _is_known_before(ctx: Context, value: Node, outside: set[Node]) -> bool:
+    """Whether a value of a body can be computed without running the body."""
+    state = ctx.scope.state
+    reached = postorder([value], lambda x: () if x in outside else x.inputs)
+    own = [x for x in reached if x not in outside]
+    # The body's own symbols are those that no frame around it and no input gives.
+    assert state.frame.outer is not None
+    defined = (x.op.defines(x.type) for x in state.frame.outer.visible_sizes())
+    visible = frozenset().union(*defined, *map(mentioned, outside))
+    is_plain = not _pinned(own) and not any(isinstance(x.op, ops.Input) for x in own)
+    return is_plain and all(mentioned(x) <= visible for x in own)
+
+
+def _pinned(nodes: Sequence[Node]) -> list[Node]:
+    """Those that could fail where the model would not have run them."""
+    return [*effects(nodes), *(x for x in nodes if conditions_of(x))]
 
 
 def _stacked(rows: Sequence[Node]) -> Node:
@@ -220,5 +288,5 @@ def _scalar(x: Node, dtype: DType) -> Node:
     return build.reshape(x, ())
 
 
-def _types(nodes: Sequence[Node]) -> list[Type]:
-    return [x.type for x in nodes]
+def _is_tensor(x: Node) -> bool:
+    return isinstance(x.type, TensorType)

@@ -11,19 +11,22 @@ from satura.ir.dims import Dim
 from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, UnaryFn
 from satura.ir.types import Ints, require
-from satura.onnx_io.context import Context, Declined
+from satura.onnx_io.context import Context, ValueNeeded
 
 Choice = TypeVar("Choice")
 
 
 def fixed(dim: Dim) -> int:
-    """`dim` as a number. A symbol declines the node until shapes are known."""
+    """`dim` as a number. For a symbol, the model is compiled on first use of each value."""
     if not isinstance(dim, int):
-        raise Declined(f"dimension {dim} is not fixed")
+        raise ValueNeeded(build.dims_tensor([dim]))
     return dim
 
 
 def fixed_shape(shape: Iterable[Dim]) -> Ints:
+    shape = tuple(shape)
+    if not all(isinstance(dim, int) for dim in shape):
+        raise ValueNeeded(build.dims_tensor(shape))
     return tuple(map(fixed, shape))
 
 

@@ -1,16 +1,19 @@
-"""Sequences of static length and optionals, which exist only while a model is imported."""
+"""Sequences and optionals, which exist only while a model is imported."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from satura.ir import build, dims
+from satura.ir.conditions import Relation, assume
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Node
-from satura.ir.types import TensorType, require
+from satura.ir.ops import Combine
+from satura.ir.types import TensorType, agreed, require, require_at_most
 from satura.onnx_io.context import Context, Declined
 from satura.onnx_io.operators.idioms import element, fixed
+from satura.onnx_io.operators.lists import Parts, items_of
 from satura.onnx_io.registry import converter
 
 
@@ -26,12 +29,16 @@ def sequence_construct(ctx: Context) -> Node:
 
 @converter("SequenceLength", takes_any_type=True)
 def sequence_length(ctx: Context) -> Node:
-    return build.scalar(len(ctx.items(ctx.input(0))), DType.I64)
+    parts = Parts.of(ctx.input(0))
+    return build.scalar(parts.count if parts else len(ctx.items(ctx.input(0))), DType.I64)
 
 
 @converter("SequenceAt", takes_any_type=True)
 def sequence_at(ctx: Context) -> Node:
-    items, position = ctx.items(ctx.input(0)), _tensor(ctx.input(1))
+    position = _tensor(ctx.input(1))
+    if parts := Parts.of(ctx.input(0)):
+        return parts.at(ctx, build.reshape(position, ()))
+    items = ctx.items(ctx.input(0))
     if not position.is_constant and len({x.type for x in items}) == 1:
         return build.gather(build.stack(items, 0), build.reshape(position, ()))
     return items[_position(ctx, position, len(items), len(items) - 1)]
@@ -39,14 +46,14 @@ def sequence_at(ctx: Context) -> Node:
 
 @converter("SequenceInsert", takes_any_type=True)
 def sequence_insert(ctx: Context) -> Node:
-    items, x, position = list(ctx.items(ctx.input(0))), _tensor(ctx.input(1)), ctx.optional(2)
+    items, x, position = list(items_of(ctx, ctx.input(0))), _tensor(ctx.input(1)), ctx.optional(2)
     items.insert(_position(ctx, position, len(items), len(items)), x)
     return ctx.sequence(items, x.dtype)
 
 
 @converter("SequenceErase", takes_any_type=True)
 def sequence_erase(ctx: Context) -> Node:
-    items = list(ctx.items(ctx.input(0)))
+    items = list(items_of(ctx, ctx.input(0)))
     require(items, "the sequence is empty")
     erased = items.pop(_position(ctx, ctx.optional(1), len(items), len(items) - 1))
     return ctx.sequence(items, erased.dtype)
@@ -61,6 +68,8 @@ def _position(ctx: Context, position: Node | None, length: int, last: int) -> in
 
 @converter("ConcatFromSequence", takes_any_type=True)
 def concat_from_sequence(ctx: Context) -> Node:
+    if parts := Parts.of(ctx.input(0)):
+        return parts.joined(ctx.attribute("axis"), bool(ctx.attribute("new_axis")))
     join = build.stack if ctx.attribute("new_axis") else build.concat
     return join(ctx.items(ctx.input(0)), ctx.attribute("axis"))
 
@@ -69,6 +78,8 @@ def concat_from_sequence(ctx: Context) -> Node:
 def split_to_sequence(ctx: Context) -> Node:
     x, split = ctx.input(0), ctx.optional(1)
     axis = build.axis_of(ctx.attribute("axis"), x.rank)
+    if not ctx.scope.state.for_export and (parts := _open_parts(ctx, x, axis, split)):
+        return parts.sequence(ctx)
     sizes: Sequence[dims.Dim]
     if split is None and not ctx.attribute("keepdims"):
         return ctx.sequence([element(x, axis, i) for i in range(fixed(x.shape[axis]))], x.dtype)
@@ -77,18 +88,38 @@ def split_to_sequence(ctx: Context) -> Node:
         require(chunk > 0, f"cannot split into parts of {chunk}")
         sizes = [min(chunk, length - start) for start in range(0, length, chunk)]
     else:
-        sizes = ctx.dims(split)
-        require(not dims.differ(sum(sizes), x.shape[axis]), f"{list(sizes)} do not fit {x.type}")
+        sizes = ctx.shape(split)
+        assume(sum(sizes), Relation.EQUAL, x.shape[axis], f"{list(sizes)} do not fit {x.type}")
     return ctx.sequence(build.split(x, axis, sizes), x.dtype)
+
+
+def _open_parts(ctx: Context, x: Node, axis: int, split: Node | None) -> Parts | None:
+    """The result of SplitToSequence, if its length is no number."""
+    extent = x.shape[axis]
+    if split is not None and split.rank:
+        if split.tensor.is_static:
+            return None
+        lengths = build.cast(split, DType.I64)
+        agreed(ctx.size(build.reduce(Combine.SUM, lengths, [0])), extent)
+        return Parts(x, axis, lengths)
+    chunk = ctx.size(split) if split else 1
+    if isinstance(extent, int) and isinstance(chunk, int):
+        return None
+    if split is None:
+        kept = build.unsqueeze(x, [axis + 1]) if ctx.attribute("keepdims") else x
+        return Parts(build.move_axis(kept, axis, 0))
+    require_at_most(1, chunk, f"cannot split into parts of {chunk}")
+    starts = build.mul(build.iota(dims.ceil_div(extent, chunk)), chunk)
+    return Parts(x, axis, build.minimum(build.sub(extent, starts), chunk))
 
 
 @converter("SequenceMap", takes_any_type=True)
 def sequence_map(ctx: Context) -> list[Node]:
-    length = len(ctx.items(ctx.input(0)))
+    length = len(items_of(ctx, ctx.input(0)))
     if length == 0:
         raise Declined("the element type of an empty result is not known")
     columns = [
-        [x] * length if isinstance(x.type, TensorType) else ctx.items(x) for x in ctx.operands
+        [x] * length if isinstance(x.type, TensorType) else items_of(ctx, x) for x in ctx.operands
     ]
     require(all(len(items) == length for items in columns), "the sequences differ in length")
     rows = [[_tensor(y) for y in ctx.inline("body", arguments)] for arguments in zip(*columns)]
@@ -116,8 +147,8 @@ def optional_get_element(ctx: Context) -> Node:
 def _content(ctx: Context) -> Node | None:
     """An optional that holds a value is that value, and an empty one is None."""
     x = ctx.optional(0)
-    if x is not None and not isinstance(x.type, TensorType):
-        ctx.items(x)  # declines any value but a sequence of static length
+    if x is not None and not isinstance(x.type, TensorType) and not Parts.of(x):
+        ctx.items(x)  # declines any value but a sequence of known tensors
     return x
 
 

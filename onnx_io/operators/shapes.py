@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+
 from satura.ir import build, dims
+from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
-from satura.ir.types import require
+from satura.ir.types import agreed, require, require_at_most
 from satura.onnx_io.context import Context, Declined
+from satura.onnx_io.elements import Element
+from satura.onnx_io.operators.idioms import fixed_shape
 from satura.onnx_io.registry import converter
 
 
@@ -17,6 +22,7 @@ def identity(ctx: Context) -> list[Node | None]:
 
 @converter("Shape")
 def shape(ctx: Context) -> Node:
+    ctx.scope.state.extents.update(ctx.input(0).shape)
     return build.dims_tensor(ctx.input(0).shape[ctx.attribute("start") : ctx.attribute("end")])
 
 
@@ -28,11 +34,53 @@ def size(ctx: Context) -> Node:
 @converter("Reshape")
 def reshape(ctx: Context) -> Node:
     x = ctx.input(0)
-    target = ctx.attribute("shape") if ctx.opset < 5 else ctx.dims(ctx.input(1))
+    given = list(ctx.attribute("shape")) if ctx.opset < 5 else ctx.elements(ctx.input(1))
+    # What a 0 stands for on each axis.
+    copies = [*(() if ctx.attribute("allowzero") else x.shape), *[0] * len(given)]
     if not ctx.attribute("allowzero"):
-        require(0 not in target[x.rank :], "a 0 in its shape copies an axis that does not exist")
-        target = tuple(x.shape[axis] if dim == 0 else dim for axis, dim in enumerate(target))
-    return build.reshape(x, target)
+        require(0 not in given[x.rank :], "a 0 in its shape copies an axis that does not exist")
+    target = [_with_copy(dim, copy, x, -1 in given) for dim, copy in zip(given, copies)]
+    return build.reshape(x, _decided(ctx, target, x.tensor.elements))
+
+
+def _with_copy(dim: Element, copy: Dim, x: Node, has_rest: bool) -> Element:
+    """`dim`, or `copy` where that is 0. `has_rest` says whether the target holds a -1."""
+    if isinstance(dim, Node):
+        return dim if copy == 0 else build.where(build.equal(dim, 0), copy, dim)
+    if isinstance(dim, int):
+        return dim or copy
+    if dim not in x.shape:
+        require_at_most(0, dim, "a size is negative")
+    if dims.at_least(dim, 1) or dims.vanishes_with(copy, dim):
+        return dim
+    # Where the count of elements shows that `x` must be empty for a copy to fit, the exact extent
+    # is not worth its length, which every later shape would carry.
+    total = x.tensor.elements
+    is_own = dims.symbols(dim) <= dims.symbols(total)
+    if dims.vanishes_with(total, dim) or (is_own and not has_rest):
+        reason = f"dimension {dim} is 0, which Reshape would read as a copy of {copy}"
+        require_at_most(dims.minimum(copy, 1), dim, reason)
+        return dim
+    return dim + copy * dims.maximum(1 - dim, 0)
+
+
+def _decided(ctx: Context, target: list[Element], total: Dim) -> list[Dim]:
+    """`target` with a dimension for each element that data decides, any of which may be -1."""
+    unknown = [x for x in target if isinstance(x, Node)]
+    if not unknown or -1 in target:
+        return [ctx.size(x) if isinstance(x, Node) else x for x in target]
+    known = dims.product(x for x in target if not isinstance(x, Node))
+    product = functools.reduce(build.mul, unknown, build.scalar(known, DType.I64))
+    rest = build.div(total, build.maximum(build.sub(0, product), 1))
+
+    def extent(x: Node) -> Dim:
+        size = ctx.size(build.where(build.equal(x, -1), rest, x))
+        if len(unknown) > 1 or not dims.at_least(known, 1):
+            return size
+        agreed(size, total // known)  # only one value fits
+        return total // known
+
+    return [extent(x) if isinstance(x, Node) else x for x in target]
 
 
 @converter("Flatten")
@@ -47,8 +95,7 @@ def squeeze(ctx: Context) -> Node:
     x, axes = ctx.input(0), ctx.ints_argument("axes", 1)
     if axes:
         return build.squeeze(x, axes)
-    if not x.tensor.is_static:
-        raise Declined("its rank depends on dimensions that are not fixed")
+    fixed_shape(dim for dim in x.shape if not dims.is_never_one(dim))
     return build.reshape(x, (dim for dim in x.shape if dim != 1))
 
 

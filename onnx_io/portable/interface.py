@@ -26,7 +26,8 @@ class Interface:
         types = [x.type for x in graph.inputs]
         extents = [dim for type in types if isinstance(type, TensorType) for dim in type.shape]
         symbols = frozenset().union(*map(dims.symbols, extents))
-        return Interface(types != list(input_types(model).values()), symbols)
+        pairs = zip(types, input_types(model).values())
+        return Interface(any(_fixed_part(a) != _fixed_part(b) for a, b in pairs), symbols)
 
     def declared(self, original: ValueInfoProto, type: Type) -> ValueInfoProto:
         """`original`, changed only where it is wrong or where the user has fixed the shapes."""
@@ -54,6 +55,12 @@ class Interface:
             claimed.ClearField("dim_value")
             if name := _name_of(dim):
                 claimed.dim_param = name
+
+
+def _fixed_part(type: Type) -> list[int | None] | None:
+    if not isinstance(type, TensorType):
+        return None
+    return [dim if isinstance(dim, int) else None for dim in type.shape]
 
 
 def _name_of(dim: dims.Dim) -> str | None:

@@ -13,6 +13,7 @@ from satura.ir import ops
 from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Graph
 from satura.ir.interpreter import interpret
+from satura.ir.sizes import needed_sizes
 from satura.onnx_io import import_graph, load_model, source_of
 
 
@@ -66,7 +67,11 @@ def expanded(model, feeds):
         first = min(opaque, key=lambda source: source.index)
         if not first.needs:
             raise UnsupportedError(first.reason)
-        known.update(zip(first.needs, _run(Graph(graph.inputs, first.needs, ()), feeds)))
+        known.update(zip(first.needs, computed_ahead(graph, first.needs, feeds)))
+
+
+def computed_ahead(graph, nodes, feeds):
+    return _run(Graph(graph.inputs, nodes, (), sizes=needed_sizes(nodes, graph.sizes)), feeds)
 
 
 def interpreted(model, feeds):
