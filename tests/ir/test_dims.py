@@ -33,10 +33,11 @@ def expression(rng, depth):
 
 def test_arithmetic_and_its_certainties_hold_for_every_size():
     rng = random.Random(0)
-    for _ in range(150):
+    for _ in range(600):
         (x, f), (y, g) = expression(rng, 3), expression(rng, 1)
         assert [dims.substitute(x, sizes) for sizes in SIZES] == list(map(f, SIZES))
         assert not dims.at_least(x, y) or all(f(sizes) >= g(sizes) for sizes in SIZES)
+        assert not dims.vanishes_with(x, y) or all(g(sizes) or not f(sizes) for sizes in SIZES)
         assert not dims.differ(x, y) or all(f(sizes) != g(sizes) for sizes in SIZES)
 
 
@@ -45,6 +46,13 @@ def test_equal_expressions_are_one_dimension():
     assert A * B * 12 // (B * 4) == 3 * A
     assert (A - 1) // 2 + 1 == (A + 1) // 2
     assert A - A == 0 and isinstance(A - A, int)
+
+
+def test_quotients_stay_short_and_show_their_sign():
+    assert ((A + 1) // 2 + 1) // 2 == (A + 3) // 4
+    assert A + -A % 4 == dims.round_up(A, 4)
+    assert dims.at_least(-A % 4, 0) and dims.at_least(3, A % 4) and not dims.at_least(2, A % 4)
+    assert dims.at_least(A, A // 2) and dims.at_least(512, dims.minimum(A, 512))
 
 
 def test_two_unknowns_are_neither_equal_nor_different():

@@ -61,16 +61,16 @@ def test_imports_for_other_shapes_share_the_weights_without_copying():
     assert first.op.value is model.weights["w"]
 
 
-def test_a_shape_known_at_run_time_is_asked_for():
-    text = """g (float[6] x, int64[2] s) => (float[?,?] y) { t = Abs(s)  y = Reshape(x, t) }"""
+def test_axes_known_at_run_time_are_asked_for():
+    text = """g (float[6] x, int64[1] s) => (float[?,?] y) { t = Abs(s)  y = Unsqueeze(x, t) }"""
     model = load_model(model_of(text))
-    (reshape,) = opaque(import_graph(model))
-    source = source_of(reshape.op)
-    assert (source.index, source.name, reshape.rank) == (1, "y", 2)
+    (unsqueeze,) = opaque(import_graph(model))
+    source = source_of(unsqueeze.op)
+    assert (source.index, source.name) == (1, "y")
 
-    known = import_graph(model, known={source.needs[0]: np.array([3, 2])})
-    given = import_graph(model, values={"s": np.array([-3, 2])})
-    assert known.outputs == given.outputs and given.outputs[0].shape == (3, 2)
+    known = import_graph(model, known={source.needs[0]: np.array([1])})
+    given = import_graph(model, values={"s": np.array([-1])})
+    assert known.outputs == given.outputs and given.outputs[0].shape == (6, 1)
 
 
 def test_stale_value_info_is_not_believed():

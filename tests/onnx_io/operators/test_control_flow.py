@@ -131,13 +131,12 @@ def test_stacked_outputs():
     assert interpreted(loop(COUNTING, stacks=True), loop_feeds(0))[1].shape == (0, 4, 3)
 
 
-def test_a_growing_value_unrolls():
+def test_a_growing_value():
     agree(loop(GROWING), loop_feeds(4))
 
 
-def test_a_stack_of_unknown_length_is_left_to_the_session():
-    with pytest.raises(UnsupportedError, match="when its condition ends it"):
-        interpreted(loop(UNTIL_LARGE, stacks=True), loop_feeds(50))
+def test_a_stack_whose_length_the_condition_decides():
+    agree(loop(UNTIL_LARGE, stacks=True), loop_feeds(50))
 
 
 def test_nested_bodies_read_every_outer_scope():
