@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from satura.ir import build, dims
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
+from satura.ir.ops import UnaryFn
 from satura.ir.types import require
 from satura.onnx_io import literals, tensors
 from satura.onnx_io.context import Context, Declined
 from satura.onnx_io.operators.elementwise import widened
+from satura.onnx_io.operators.extents import (
+    as_dim,
+    counts,
+    entries,
+    steps_within,
+)
+from satura.onnx_io.operators.idioms import fixed
 from satura.onnx_io.registry import converter
 
 
@@ -38,24 +44,36 @@ def constant_of_shape(ctx: Context) -> Node:
     value = ctx.attribute("value", np.float32(0))
     if tensors.code_of(value) not in tensors.DTYPES:
         raise Declined(f"element type {value.dtype} is not supported")
-    return build.broadcast_to(build.constant(value.reshape(())), ctx.shape(ctx.input(0)))
+    shape = counts(ctx, ctx.input(0), fixed(dims.product(ctx.input(0).shape)))
+    return build.broadcast_to(build.constant(value.reshape(())), shape)
 
 
 @converter("Range")
 def range_(ctx: Context) -> Node:
-    start, limit, delta = (build.reshape(x, ()) for x in ctx.operands)
-    step = ctx.number(ctx.input(2))
+    start, limit, delta = (entries(ctx, x, 1, "number in each input")[0] for x in ctx.operands)
+    first, end, step = map(as_dim, (start, limit, delta))
     require(step != 0, "its step is 0")
-    if start.dtype.is_float:
-        span = ctx.number(ctx.input(1)) - ctx.number(ctx.input(0))
-        count: dims.Dim = max(math.ceil(span / step), 0)
+    if first is not None and end is not None and isinstance(step, int):
+        count = dims.maximum(dims.ceil_div(end - first if step > 0 else first - end, abs(step)), 0)
     else:
-        (first,), (end,) = ctx.dims(ctx.input(0)), ctx.dims(ctx.input(1))
-        distance = end - first if step > 0 else first - end
-        count = dims.maximum((distance + abs(step) - 1) // abs(step), 0)
+        count = ctx.size(_range_length(start, limit, delta))
     values = build.cast(build.iota(count), limit.dtype.arithmetic)
     if step != 1:
         values = build.mul(values, widened(delta))
-    if not start.is_constant or ctx.number(start) != 0:
+    if first != 0:
         values = build.add(values, widened(start))
     return build.cast(values, limit.dtype)
+
+
+def _range_length(*operands: Node) -> Node:
+    """As an int64 scalar, which is negative where the range has no end."""
+    wide = DType.F64 if operands[0].dtype.is_float else DType.I64
+    start, limit, delta = (build.cast(x, wide) for x in operands)
+    span = limit if as_dim(start) == 0 else build.sub(limit, start)
+    if wide is DType.I64:
+        if not dims.at_least(as_dim(delta) or 0, 1):
+            span = build.mul(span, build.unary(UnaryFn.SIGN, delta))
+        return steps_within(span, delta)
+    count = build.unary(UnaryFn.CEIL, build.div(span, delta))
+    is_finite = build.less(build.unary(UnaryFn.ABS, count), 2.0**63)
+    return build.cast(build.where(is_finite, build.maximum(count, 0), -1), DType.I64)

@@ -6,8 +6,13 @@ from satura.ir import build, dims, ops
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, Combine
-from satura.ir.types import agreed, require
+from satura.ir.types import require, require_at_most
 from satura.onnx_io.context import Context
+from satura.onnx_io.operators.extents import (
+    conformed,
+    count_of,
+    with_extent,
+)
 from satura.onnx_io.operators.idioms import (
     chosen,
     element,
@@ -44,7 +49,7 @@ def gather_elements(ctx: Context) -> Node:
 @converter("ScatterElements", "Scatter")
 def scatter_elements(ctx: Context) -> Node:
     data, updates, positions = ctx.input(0), ctx.input(2), _element_positions(ctx)
-    _require_shape(updates, positions.shape)
+    updates = conformed(updates, positions.shape, "updates")
     return _scatter(ctx, data, data.rank, positions, updates)
 
 
@@ -53,8 +58,8 @@ def _element_positions(ctx: Context) -> Node:
     indices = require_rank(ctx.input(1), "indices", data.rank)
     axis = build.axis_of(ctx.attribute("axis"), data.rank)
     for i, (have, used) in enumerate(zip(data.shape, indices.shape)):
-        fits = i == axis or not dims.at_least(used, have + 1)
-        require(fits, f"indices {indices.type} exceed data {data.type} on axis {i}")
+        if i != axis:
+            require_at_most(used, have, f"indices {indices.type} exceed {data.type} on axis {i}")
     return element_positions(data.shape, checked(indices, data.shape[axis]), axis)
 
 
@@ -68,9 +73,11 @@ def gather_nd(ctx: Context) -> Node:
 
 @converter("ScatterND")
 def scatter_nd(ctx: Context) -> Node:
-    data, updates = ctx.input(0), ctx.input(2)
-    positions, leading = _tuple_positions(data, ctx.input(1), 0)
-    _require_shape(updates, positions.shape + data.shape[leading:])
+    data, indices, updates = ctx.input(0), ctx.input(1), ctx.input(2)
+    if indices.rank and not isinstance(indices.shape[-1], int):  # the ranks tell a tuple's length
+        indices = with_extent(indices, -1, data.rank + indices.rank - 1 - updates.rank)
+    positions, leading = _tuple_positions(data, indices, 0)
+    updates = conformed(updates, positions.shape + data.shape[leading:], "updates")
     return _scatter(ctx, data, leading, positions, updates)
 
 
@@ -81,8 +88,10 @@ def _tuple_positions(data: Node, indices: Node, batch: int) -> tuple[Node, int]:
     require(leading <= data.rank, f"indices {indices.type} name more axes than {data.type} has")
     if leading == 0:
         return build.full(indices.shape[:-1], 0, DType.I64), 0
+    for axis in range(batch):
+        indices = with_extent(indices, axis, data.shape[axis])
     coordinates = [
-        build.iota(agreed(data.shape[axis], indices.shape[axis]), axis, indices.rank - 1)
+        build.iota(indices.shape[axis], axis, indices.rank - 1)
         if axis < batch
         else checked(element(indices, -1, axis - batch), data.shape[axis])
         for axis in range(leading)
@@ -113,23 +122,18 @@ def _scatter_mean(data: Node, rows: Node, updates: Node) -> Node:
     return build.cast(build.div(sums, counts), data.dtype)
 
 
-def _require_shape(updates: Node, shape: dims.Shape) -> None:
-    fits = updates.rank == len(shape) and not any(map(dims.differ, updates.shape, shape))
-    require(fits, f"updates must have shape {list(shape)}, but are {updates.type}")
-
-
 @converter("TensorScatter")
 def tensor_scatter(ctx: Context) -> Node:
     cache, update, starts = ctx.input(0), ctx.input(1), ctx.optional(2)
     axis = build.axis_of(ctx.attribute("axis"), cache.rank)
     require(axis > 0, "the sequence axis cannot be the batch axis")
     require_rank(update, "update", cache.rank)
-    _require_shape(update, cache.tensor.with_dim(axis, update.shape[axis]).shape)
+    update = conformed(update, cache.tensor.with_dim(axis, update.shape[axis]).shape, "update")
 
     leading, capacity = axis + 1, cache.shape[axis]
     places = build.iota(update.shape[axis], axis, leading)
     if starts is not None:
-        places = build.add(places, build.along(starts, 0, leading))
+        places = build.add(places, build.along(with_extent(starts, 0, update.shape[0]), 0, leading))
     if one_of(ctx, "mode", "linear", "circular") == "circular":
         places = build.binary(BinaryFn.MOD, places, capacity)
     places = build.broadcast_to(checked(places, capacity), update.shape[:leading])
@@ -139,11 +143,9 @@ def tensor_scatter(ctx: Context) -> Node:
 
 @converter("OneHot")
 def one_hot(ctx: Context) -> Node:
-    indices, values = build.cast(ctx.input(0), DType.I64), ctx.input(2)
-    sizes = ctx.dims(ctx.input(1))
-    require(len(sizes) == 1 and not dims.at_least(-1, sizes[0]), "depth must be one count")
-    require(values.shape == (2,), f"values must be [off, on], but are {values.type}")
-    depth, axis = sizes[0], build.axis_of(ctx.attribute("axis"), indices.rank + 1)
+    indices, values = build.cast(ctx.input(0), DType.I64), conformed(ctx.input(2), [2], "values")
+    depth = count_of(ctx, ctx.input(1), "depth")
+    axis = build.axis_of(ctx.attribute("axis"), indices.rank + 1)
     if ctx.opset >= 11:
         indices = build.where(build.less(indices, 0), build.add(indices, depth), indices)
     hot = build.equal(build.unsqueeze(indices, [axis]), build.iota(depth, axis, indices.rank + 1))
@@ -154,8 +156,8 @@ def one_hot(ctx: Context) -> Node:
 def reverse_sequence(ctx: Context) -> Node:
     x, time, batch = ctx.input(0), ctx.attribute("time_axis"), ctx.attribute("batch_axis")
     require({time, batch} == {0, 1} and x.rank >= 2, "time and batch must be the first two axes")
-    agreed(x.shape[batch], require_rank(ctx.input(1), "sequence_lens", 1).shape[0])
-    lengths, steps = build.along(ctx.input(1), batch, 2), build.iota(x.shape[time], time, 2)
+    lengths = conformed(ctx.input(1), [x.shape[batch]], "sequence_lens")
+    lengths, steps = build.along(lengths, batch, 2), build.iota(x.shape[time], time, 2)
     mirrored = build.sub(build.sub(lengths, 1), steps)
     sources = checked(build.where(build.less(steps, lengths), mirrored, steps), x.shape[time])
     rows = build.gather(as_rows(x, 2), element_positions(x.shape[:2], sources, time))

@@ -5,17 +5,20 @@ from __future__ import annotations
 from satura.ir import build, dims, ops
 from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, Combine, UnaryFn
-from satura.ir.types import agreed, require
+from satura.ir.types import agreed, require, require_at_most
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.elementwise import widened
-from satura.onnx_io.operators.idioms import fixed, one_of, padded_axis, require_rank, total
+from satura.onnx_io.operators.extents import (
+    counts,
+)
+from satura.onnx_io.operators.idioms import one_of, padded_axis, require_rank, total
 from satura.onnx_io.operators.positions import (
     flattened,
     padded_extents,
     scatter_flat,
     window_positions,
 )
-from satura.onnx_io.operators.windows import window_of
+from satura.onnx_io.operators.windows import written_window
 from satura.onnx_io.registry import converter
 
 
@@ -51,11 +54,12 @@ def space_to_depth(ctx: Context) -> Node:
 def col2im(ctx: Context) -> Node:
     """Adds each tap of each window to the pixel that it would be read from."""
     x = require_rank(widened(ctx.input(0)), "the input", 3)
-    spatial, kernel = ctx.dims(ctx.input(1)), ctx.ints(ctx.input(2))
+    kernel = ctx.ints(ctx.input(2))
+    spatial = counts(ctx, ctx.input(1), len(kernel))
     require(min(kernel, default=0) > 0, f"{list(kernel)} is not the shape of a block")
     batch, taps = x.shape[0], dims.product(kernel)
     channels = x.shape[1] // taps
-    window = window_of(ctx, build.full((batch, channels, *spatial), 0, x.dtype), kernel)
+    window = written_window(ctx, build.full((batch, channels, *spatial), 0, x.dtype), kernel)
     windows = agreed(x.shape[2], dims.product(window.output(spatial)))
 
     planes, padded = batch * channels, padded_extents(window, spatial)
@@ -75,13 +79,13 @@ def col2im(ctx: Context) -> Node:
 def max_unpool(ctx: Context) -> Node:
     x, indices = ctx.input(0), ctx.input(1)
     if given := ctx.optional(2):
-        shape = ctx.dims(given)
+        shape = counts(ctx, given, x.rank)
     else:
-        window = window_of(ctx, x, ctx.attribute("kernel_shape"))
+        window = written_window(ctx, x, ctx.attribute("kernel_shape"))
         axes = zip(x.shape[2:], window.strides, window.kernel, window.before, window.after)
         shape = (*x.shape[:2], *((n - 1) * s + k - lo - hi for n, s, k, lo, hi in axes))
-    is_valid = len(shape) == x.rank and not any(dims.at_least(-1, size) for size in shape)
-    require(is_valid, f"{x.type} cannot be unpooled to {list(shape)}")
+    for size in shape:
+        require_at_most(0, size, f"{x.type} cannot be unpooled to {list(shape)}")
     return scatter_flat(Combine.LAST, build.full(shape, 0, x.dtype), indices, x)
 
 
@@ -90,8 +94,9 @@ def lrn(ctx: Context) -> Node:
     x, size, beta = widened(ctx.input(0)), ctx.attribute("size"), ctx.attribute("beta")
     require(size > 0, "size must be positive")
     require(x.rank >= 2, f"{x.type} has no channels")
-    channels = fixed(x.shape[1])
-    before, after = min((size - 1) // 2, channels), min(size // 2, channels)
+    channels = x.shape[1]
+    reach = channels if isinstance(channels, int) else size
+    before, after = min((size - 1) // 2, reach), min(size // 2, reach)
     squares = padded_axis(build.mul(x, x), 1, before, after)
     sums = total(build.slice_axis(squares, 1, i, channels) for i in range(before + after + 1))
     base = build.add(build.mul(sums, ctx.attribute("alpha") / size), ctx.attribute("bias"))

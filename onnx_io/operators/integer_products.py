@@ -9,12 +9,14 @@ from satura.ir import build, dims, ops
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, Combine, UnaryFn, Window
-from satura.ir.types import agreed, require
+from satura.ir.types import require
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.idioms import fixed_shape
+from satura.onnx_io.operators.extents import (
+    with_extent,
+)
 from satura.onnx_io.operators.positions import padded_extents, window_positions
 from satura.onnx_io.operators.quantization import is_zero, saturated
-from satura.onnx_io.operators.windows import window_of
+from satura.onnx_io.operators.windows import convolving, filters_of
 from satura.onnx_io.registry import converter
 
 #: float32 holds every partial sum of this many products of two byte differences exactly.
@@ -120,11 +122,13 @@ def qlinear_conv(ctx: Context) -> Node:
 
 def _convolution(ctx: Context, x: _Bytes, w: _Bytes) -> Node:
     """The int32 sums with channels last, so that consecutive layers need no transposes."""
-    require(x.zero_point.rank == 0, "the input must have one zero point")
-    window, groups = window_of(ctx, x.values, w.values.shape[2:]), ctx.attribute("group")
-    filters, channels, *kernel = fixed_shape(w.values.shape)
+    is_one = not dims.differ(dims.product(x.zero_point.shape), 1)
+    require(is_one, "the input must have one zero point")
+    w, zero_point = _Bytes(filters_of(w.values), w.zero_point), build.reshape(x.zero_point, ())
+    (filters, channels, *kernel), groups = w.values.tensor.extents, ctx.attribute("group")
     require(groups > 0 and filters % groups == 0, f"{filters} filters make no {groups} groups")
-    agreed(x.values.shape[1], channels * groups)
+    slide = convolving(ctx, image := with_extent(x.values, 1, channels * groups), tuple(kernel))
+    x, window = _Bytes(slide.prepared(image, zero_point), zero_point), slide.window
     depth = channels * math.prod(kernel)
 
     if groups > 1 and depth <= _EXACT_FLOAT_DEPTH:
@@ -148,7 +152,9 @@ def _convolution(ctx: Context, x: _Bytes, w: _Bytes) -> Node:
         build.reshape(build.move_axis(grouped, 2, 0), (groups, windows, depth)), x.zero_point
     )
     matrices = build.move_axis(build.reshape(by_tap, (groups, share, depth)), 1, 2)
-    offsets = build.reshape(w.zero_point, (groups, 1, share)) if w.zero_point.rank else w.zero_point
+    offsets = w.zero_point
+    if offsets.rank:
+        offsets = build.reshape(build.broadcast_to(offsets, [filters]), (groups, 1, share))
     sums = _product(ctx, rows, _Bytes(matrices, offsets))
     return build.reshape(build.move_axis(sums, 0, 1), (*output, filters))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from satura.ir import build, dims
+from satura.ir.conditions import Relation, assume
 from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
@@ -16,6 +17,13 @@ from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.bodies import Iteration, repeat
 from satura.onnx_io.operators.elementwise import real, widened
+from satura.onnx_io.operators.extents import (
+    as_dim,
+    conformed,
+    count_of,
+    entries,
+    with_extent,
+)
 from satura.onnx_io.operators.idioms import (
     all_of,
     between,
@@ -27,7 +35,7 @@ from satura.onnx_io.operators.idioms import (
     total,
 )
 from satura.onnx_io.operators.positions import as_rows, checked, flat_position
-from satura.onnx_io.operators.windows import window_of
+from satura.onnx_io.operators.windows import written_window
 from satura.onnx_io.registry import converter
 
 _CUBIC_A = -0.75
@@ -102,7 +110,7 @@ def grid_sample(ctx: Context) -> Node:
     x = real(ctx.input(0))
     require(x.rank > 2, f"X must have spatial axes, but is {x.type}")
     grid = build.cast(require_rank(ctx.input(1), "grid", x.rank), x.dtype)
-    agreed(grid.shape[-1], x.rank - 2)
+    grid = with_extent(with_extent(grid, 0, x.shape[0]), -1, x.rank - 2)
     interpolation = chosen(ctx, "mode", _INTERPOLATIONS)
     padding = one_of(ctx, "padding_mode", "zeros", "border", "reflection")
     corners = bool(ctx.attribute("align_corners"))
@@ -119,7 +127,7 @@ def grid_sample(ctx: Context) -> Node:
             for tap in interpolation(coordinate)
         ]
 
-    image = build.iota(agreed(x.shape[0], grid.shape[0]), 0, x.rank - 1)
+    image = build.iota(grid.shape[0], 0, x.rank - 1)
     samples = total(weighted_corners(x, image, [taps(*axis) for axis in enumerate(x.shape[2:])]))
     return build.cast(build.move_axis(samples, -1, 1), ctx.input(0).dtype)
 
@@ -131,9 +139,35 @@ def _padded_place(place: Node, size: Dim, padding: str, corners: bool) -> Node:
     if padding == "border" or size == 1:
         return build.clip(place, 0, size - 1)
     # The mirrors stand on the outer pixels' centres with `corners`, else on their edges.
-    period = 2 * (size - 1) if corners else 2 * size
+    period = dims.maximum(2 * (size - 1), 1) if corners else 2 * size
     phase = build.binary(BinaryFn.MOD, place, period)
     return build.minimum(phase, build.sub(period if corners else period - 1, phase))
+
+
+@converter("AffineGrid")
+def affine_grid(ctx: Context) -> Node:
+    theta, size = widened(require_rank(ctx.input(0), "theta", 3)), ctx.input(1)
+    given = dims.product(size.shape)
+    rank = given - 2 if isinstance(given, int) else fixed(theta.shape[1])
+    require(rank in (2, 3), "it makes grids of 2 or 3 axes")
+    batch, _, *sides = entries(ctx, size, rank + 2, "sizes")
+    if (count := as_dim(batch)) is not None:
+        agreed(count, theta.shape[0])
+    theta = conformed(theta, (theta.shape[0], rank, rank + 1), "theta")
+
+    def column(index: int) -> Node:
+        return build.unsqueeze(element(theta, 2, index), range(1, rank + 1))
+
+    terms = []
+    for axis, side in enumerate(count_of(ctx, x, "a size") for x in sides):
+        doubled = build.cast(build.mul(build.iota(side, 1 + axis, rank + 2), 2), theta.dtype)
+        if ctx.attribute("align_corners"):
+            fraction = build.div(doubled, dims.maximum(side - 1, 1))
+        else:
+            fraction = build.div(build.add(doubled, 1), side)
+        # The matrix lists the axes from the last to the first.
+        terms.append(build.mul(build.sub(fraction, 1), column(rank - 1 - axis)))
+    return build.cast(total([column(rank), *terms]), ctx.input(0).dtype)
 
 
 @converter("RoiAlign")
@@ -141,13 +175,15 @@ def roi_align(ctx: Context) -> Node:
     """A loop over the samples of a bin, for all bins at once; regions may need different counts."""
     x = widened(require_rank(ctx.input(0), "X", 4))
     regions = build.mul(_regions(ctx.input(1), 4), ctx.attribute("spatial_scale"))
-    image = build.along(checked(ctx.input(2), x.shape[0]), 0, 3)
+    images = conformed(ctx.input(2), regions.shape[:1], "batch_indices")
+    regions = with_extent(regions, 0, images.shape[0])
+    image = build.along(checked(images, x.shape[0]), 0, 3)
     bins = ctx.attribute("output_height"), ctx.attribute("output_width")
     require(min(bins) > 0, "the output must have a positive size")
     averages = one_of(ctx, "mode", "avg", "max") == "avg"
     half_pixel = ctx.attribute("coordinate_transformation_mode") == "half_pixel"
     ratio = ctx.attribute("sampling_ratio")
-    shape = (agreed(regions.shape[0], image.shape[0]), *bins, x.shape[1])
+    shape = (regions.shape[0], *bins, x.shape[1])
 
     starts, sizes, counts = [], [], []
     for axis, count in enumerate(bins):
@@ -193,8 +229,7 @@ def _samples(bin_size: Node) -> Node:
 
 
 def _regions(regions: Node, columns: int) -> Node:
-    agreed(require_rank(regions, "rois", 2).shape[1], columns)
-    return widened(regions)
+    return widened(with_extent(require_rank(regions, "rois", 2), 1, columns))
 
 
 @converter("MaxRoiPool")
@@ -230,12 +265,13 @@ def max_roi_pool(ctx: Context) -> Node:
 def deform_conv(ctx: Context) -> Node:
     """Samples every tap of every window, then multiplies by the filters."""
     x, w, offsets = (widened(ctx.input(index)) for index in range(3))
-    window = window_of(ctx, x, w.shape[2:])
+    window = written_window(ctx, x, w.shape[2:])
     batch, rank, groups = x.shape[0], x.rank - 2, ctx.attribute("group")
     offset_groups, output = ctx.attribute("offset_group"), window.output(x.shape[2:])
-    channels, filters = fixed(x.shape[1]), fixed(w.shape[0])
+    channels, filters = agreed(x.shape[1], w.shape[1] * groups), w.shape[0]
     for count, parts in (channels, offset_groups), (channels, groups), (filters, groups):
-        require(parts > 0 and count % parts == 0, f"{count} channels do not make {parts} groups")
+        require(parts > 0, "there must be at least one group")
+        assume(count % parts, Relation.EQUAL, 0, f"{count} channels do not make {parts} groups")
 
     # Samples are [images, *kernel, *output], where each offset group counts as an image.
     images, sample_rank = batch * offset_groups, 1 + 2 * rank

@@ -1,7 +1,6 @@
 """Operators whose result has a size that depends on data.
 
-Each computes its count as a tensor and asks for that value. A session runs the graph up to the
-count, and specialises the rest on it.
+Each computes its count as a tensor, and that defines a symbol.
 """
 
 from __future__ import annotations
@@ -12,15 +11,17 @@ from satura.ir import build, dims, ops
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, Combine, UnaryFn
-from satura.ir.types import agreed, require
+from satura.ir.types import require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.bodies import Iteration, repeat
+from satura.onnx_io.operators.extents import (
+    conformed,
+    lengthened,
+)
 from satura.onnx_io.operators.idioms import (
     all_of,
     any_of,
     element,
-    fixed,
-    fixed_shape,
     negated,
     padded_axis,
     require_rank,
@@ -36,18 +37,18 @@ from satura.onnx_io.operators.positions import (
 )
 from satura.onnx_io.registry import converter
 
-#: The numbers of candidate boxes per class that NonMaxSuppression is specialised for.
-_CANDIDATE_COUNTS = (32, 256, 2048)
+#: NonMaxSuppression does not count its candidates among at most this many boxes.
+_FEW_BOXES = 32
 
 
 def _true_positions(ctx: Context, mask: Node) -> Node:
     """The flat positions at which `mask` holds, ascending."""
     mask = flattened(mask)
-    count = ctx.number(build.reduce(Combine.SUM, build.cast(mask, DType.I64), [0]))
+    count = ctx.size(build.reduce(Combine.SUM, build.cast(mask, DType.I64), [0]))
     return _packed_positions(mask, count)
 
 
-def _packed_positions(mask: Node, capacity: int) -> Node:
+def _packed_positions(mask: Node, capacity: dims.Dim) -> Node:
     """The positions on the last axis at which `mask` holds, then zeros up to `capacity`."""
     axis, ones = mask.rank - 1, build.cast(mask, DType.I64)
     # Each kept position goes to its rank, counted from 1; the others all land on slot 0.
@@ -60,11 +61,11 @@ def _packed_positions(mask: Node, capacity: int) -> Node:
 
 def _coordinates(positions: Node, shape: dims.Shape) -> list[Node]:
     """Flat positions as one coordinate per axis."""
-    strides = (dims.product(shape[axis + 1 :]) for axis in range(len(shape)))
-    return [
-        build.binary(BinaryFn.REM, build.div(positions, stride), size)
-        for stride, size in zip(strides, shape)
-    ]
+    coordinates = []
+    for size in reversed(shape[1:]):
+        coordinates.append(build.binary(BinaryFn.REM, positions, size))
+        positions = build.div(positions, size)
+    return [positions, *reversed(coordinates)]
 
 
 @converter("NonZero")
@@ -79,10 +80,11 @@ def non_zero(ctx: Context) -> Node:
 @converter("Compress")
 def compress(ctx: Context) -> Node:
     x, axis = ctx.input(0), ctx.attribute("axis")
-    positions = _true_positions(ctx, require_rank(ctx.input(1), "condition", 1))
     if axis is None:
-        return build.gather(flattened(x), positions)
-    return build.gather(x, positions, axis)
+        x, axis = flattened(x), 0
+    condition = require_rank(ctx.input(1), "condition", 1)
+    shared = dims.minimum(condition.shape[0], x.shape[build.axis_of(axis, x.rank)])
+    return build.gather(x, _true_positions(ctx, build.slice_axis(condition, 0, 0, shared)), axis)
 
 
 @converter("Unique")
@@ -91,15 +93,15 @@ def unique(ctx: Context) -> list[Node]:
     if axis is None:
         x, axis = flattened(x), 0
     rows = as_rows(build.move_axis(x, axis, 0), 1)
-    size = fixed(rows.shape[0])
+    size = rows.shape[0]
     if size == 0:
         return [x, *[build.full([0], 0, DType.I64)] * 3]
 
     order = _lexical_order(rows)
-    is_first = padded_axis(_changes(build.gather(rows, order)), 0, 1, 0, True)
+    is_first = any_of(build.equal(build.iota(size), 0), _changes(build.gather(rows, order)))
     starts = _true_positions(ctx, is_first)
     groups = build.apply(ops.Cumulative(Combine.SUM, 0), build.cast(is_first, DType.I64))
-    ends = build.slice_axis(padded_axis(starts, 0, 0, 1, size), 0, 1, starts.shape[0])
+    ends = build.slice_axis(lengthened(starts, 0, 1, size), 0, 1, starts.shape[0])
 
     # The sort is stable, so a group starts with its earliest member.
     firsts, counts = build.gather(order, starts), build.sub(ends, starts)
@@ -117,7 +119,7 @@ def _ascending(x: Node) -> Node:
 
 def _lexical_order(rows: Node) -> Node:
     """Stable sorts by each column in turn, from the last to the first."""
-    columns = fixed(rows.shape[1])
+    columns = rows.shape[1]
 
     def by_column(index: Node, state: Sequence[Node]) -> Iteration:
         keys = build.gather(build.gather(rows, build.sub(columns - 1, index), 1), state[0])
@@ -127,8 +129,8 @@ def _lexical_order(rows: Node) -> Node:
 
 
 def _changes(rows: Node) -> Node:
-    """Whether each row after the first differs from the one before. NaN equals NaN."""
-    above, below = (build.slice_axis(rows, 0, start, rows.shape[0] - 1) for start in (0, 1))
+    """Whether each row differs from the one before, or the first from zeros. NaN equals NaN."""
+    above, below = build.slice_axis(padded_axis(rows, 0, 1, 0), 0, 0, rows.shape[0]), rows
     same = build.equal(above, below)
     if rows.dtype.is_float:
         same = any_of(same, all_of(*(build.unary(UnaryFn.IS_NAN, x) for x in (above, below))))
@@ -139,10 +141,10 @@ def _changes(rows: Node) -> Node:
 def non_max_suppression(ctx: Context) -> Node:
     """Every class of every image picks its best remaining box in the same iteration."""
     boxes, scores = require_rank(ctx.input(0), "boxes", 3), require_rank(ctx.input(1), "scores", 3)
-    for have, want in zip(boxes.shape, (scores.shape[0], scores.shape[2], 4)):
-        agreed(have, want)
+    boxes = conformed(boxes, (scores.shape[0], scores.shape[2], 4), "boxes")
+    scores = conformed(scores, (boxes.shape[0], scores.shape[1], boxes.shape[1]), "scores")
     most, overlap_limit, score_limit = (_optional_scalar(ctx, index) for index in (2, 3, 4))
-    if most is None or 0 in fixed_shape(scores.shape):
+    if most is None or scores.tensor.is_empty:
         return build.full((0, 3), 0, DType.I64)
 
     order, is_candidate = _candidates(ctx, scores, score_limit)
@@ -157,28 +159,29 @@ def non_max_suppression(ctx: Context) -> Node:
         is_best = all_of(remaining, build.equal(build.iota(order.shape[2], 2, 3), best))
         dropped = any_of(is_best, build.less(threshold, _overlap(extents, best)))
         remaining = all_of(remaining, negated(dropped))
-        proceed = build.reduce(Combine.GREATEST, remaining, range(3), keepdims=False)
-        return Iteration([remaining, any_of(picked, is_best)], proceed=proceed)
+        return Iteration([remaining, any_of(picked, is_best)], proceed=_greatest(remaining))
 
-    _, picked = repeat(most, [is_candidate, build.full(order.shape, False, DType.BOOL)], pick)
+    state = [is_candidate, build.full(order.shape, False, DType.BOOL)]
+    _, picked = repeat(most, state, pick, start=_greatest(is_candidate))
     positions = _true_positions(ctx, picked)
     image, label, _ = _coordinates(positions, order.shape)
     return build.stack([image, label, build.gather(flattened(order), positions)], 1)
 
 
+def _greatest(x: Node) -> Node:
+    return build.reduce(Combine.GREATEST, x, range(x.rank), keepdims=False)
+
+
 def _candidates(ctx: Context, scores: Node, limit: Node | None) -> tuple[Node, Node]:
     """Each class's boxes from the best down, and whether each one's score is high enough.
 
-    Only as many are kept as the fullest class needs, rounded up so that few sizes ever occur.
+    Only as many are kept as the fullest class needs.
     """
-    kept = fixed(scores.shape[2])
+    kept = scores.shape[2]
     passes = build.less(limit, scores) if limit else negated(build.unary(UnaryFn.IS_NAN, scores))
     counts = build.reduce(Combine.SUM, build.cast(passes, DType.I32), [2])
-    if limit and kept > _CANDIDATE_COUNTS[0]:
-        fullest = build.reduce(Combine.GREATEST, counts, range(3), keepdims=False)
-        sizes = build.constant(_CANDIDATE_COUNTS, DType.I32)
-        enough = build.where(build.less_or_equal(fullest, sizes), build.minimum(sizes, kept), kept)
-        kept = ctx.number(build.reduce(Combine.LEAST, enough, [0]))
+    if limit and not dims.at_least(_FEW_BOXES, kept):
+        kept = ctx.size(build.maximum(_greatest(counts), 0))
     boxes = _packed_positions(passes, kept)
     is_used = build.less(build.cast(build.iota(kept), DType.I32), counts)
     keys = build.where(is_used, take_along(scores, boxes, 2), -float("inf"))
@@ -190,7 +193,8 @@ def _optional_scalar(ctx: Context, index: int) -> Node | None:
     x = ctx.optional(index)
     if x is None or 0 in x.shape:
         return None
-    require(dims.product(x.shape) == 1, f"input {index} must be one number, but is {x.type}")
+    is_one = not dims.differ(dims.product(x.shape), 1)
+    require(is_one, f"input {index} must be one number, but is {x.type}")
     return build.reshape(x, ())
 
 

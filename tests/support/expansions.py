@@ -78,10 +78,14 @@ def _run(graph, feeds):
 
 
 def runtime_outputs(model, feeds):
+    return runtime_session(model).run(None, feeds)
+
+
+def runtime_session(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def assert_outputs(actual, expected, tolerance=1e-5):
