@@ -106,6 +106,24 @@ def same_batch(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and a[:-2] == b[:-2]
 
 
+@helper("batch-broadcasts-to")
+def batch_broadcasts_to(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(m in (1, n) for m, n in zip(a[:-2], b))
+
+
+@helper("keeps-extents")
+def keeps_extents(a: Shape, b: Shape) -> bool:
+    """A symbol that broadcasts with a number other than 1 gives that number."""
+    return len(a) == len(b) and all(m == 1 or n != 1 for m, n in zip(a, b))
+
+
+@helper("open-matrices")
+def open_matrices(before: Shape, after: Shape) -> Shape | None:
+    changed = [m for m, n in zip(before[-2:], after[-2:]) if m != n]
+    is_open = len(before) > 2 and changed and not any(isinstance(m, int) for m in changed)
+    return before[:-2] + after[-2:] if is_open and before[:-2] != after[:-2] else None
+
+
 @helper("reshaped-operand")
 def reshaped_operand(before: Shape, after: Shape, operand: Shape) -> Shape | None:
     if len(operand) != len(before) or any(m not in (1, n) for m, n in zip(operand, before)):
