@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from satura.ir import build, folding, ops
+from satura.ir import build, dims, folding, ops
 from satura.ir.conditions import recorded
 from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
@@ -75,25 +75,40 @@ def repeat(
 
 
 def traced(state: Sequence[Node], step: Step) -> Traced:
-    """Each extent that a step changes gets a symbol, and then the step is tried again."""
+    """Each extent that a step changes gets a symbol, and then the step is tried again.
+
+    The step is told of an axis that is never empty, so that its last row is exactly one row.
+    """
     importing = ACTIVE.get()
     label, types = importing.label(), [x.tensor for x in state]
+    filled = _filled_axes(state)
     while True:
         parameters = [placeholder(kind) for kind in (COUNT, *types)]
         with importing.nested() as frame:
-            iteration = step(parameters[0], parameters[1:])
+            values = [_with_floor(x, i, filled) for i, x in enumerate(parameters[1:])]
+            iteration = step(parameters[0], values)
         pairs = enumerate(zip(types, iteration.state, strict=True))
-        wider = [_widened(kind, x.type, label, position) for position, (kind, x) in pairs]
-        if wider == types:
+        wider = [_widened(kind, x, label, i) for i, (kind, x) in pairs]
+        still_filled = filled & _filled_axes(iteration.state)
+        if (wider, still_filled) == (types, filled):
             return Traced(label, parameters, iteration, frame)
-        types = wider
+        types, filled = wider, still_filled
 
 
-def _widened(before: TensorType, after: Type, label: str, position: int) -> TensorType:
-    if not isinstance(after, TensorType) or (after.dtype, after.rank) != (
-        before.dtype,
-        before.rank,
-    ):
+def _filled_axes(state: Sequence[Node]) -> set[tuple[int, int]]:
+    """The positions and axes that are certain not to be empty."""
+    axes = ((i, axis, dim) for i, x in enumerate(state) for axis, dim in enumerate(x.shape))
+    return {(i, axis) for i, axis, dim in axes if dims.at_least(dim, 1)}
+
+
+def _with_floor(x: Node, position: int, filled: set[tuple[int, int]]) -> Node:
+    axes = enumerate(x.shape)
+    return build.reshape(x, [dims.maximum(n, 1) if (position, i) in filled else n for i, n in axes])
+
+
+def _widened(before: TensorType, x: Node, label: str, position: int) -> TensorType:
+    after = x.type
+    if not isinstance(after, TensorType) or (x.dtype, x.rank) != (before.dtype, before.rank):
         raise Declined("a value changes its type or its rank from one iteration to the next")
     pairs = enumerate(zip(before.shape, after.shape))
     return before.with_shape(

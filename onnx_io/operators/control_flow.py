@@ -281,6 +281,8 @@ def _stacked(rows: Sequence[Node]) -> Node:
 
 
 def _scalar(x: Node, dtype: DType) -> Node:
+    if isinstance(x.op, ops.Onnx) and x.op.op_type == "Squeeze" and source_of(x.op).needs:
+        x = x.inputs[0]  # its rank is not known, and does not matter for one element
     if not isinstance(x.type, TensorType):
         raise Declined("the type of its condition or trip count is not known")
     fits = x.dtype is dtype and not dims.differ(dims.product(x.shape), 1)

@@ -304,3 +304,34 @@ def test_a_loop_that_appends_to_a_list(initial, item, reader):
 def test_a_tensor_split_into_any_number_of_parts(split, reader):
     text = f"g (float[a,b] x) => (y) {{ list = SplitToSequence{split}  y = {reader} }}"
     native(model_of(text, two=2, last=-1, first=0), [(1, 1)], [(5, 3)], [(4, 2)])
+
+
+def decoder(length):
+    text = f"""g (int64[{length}] start) => (tokens) {{
+        tokens = Loop(many, yes, start) <body = b (int64 i, bool c, s) => (d, t) {{
+            last = Slice(s, back, end)  next = Add(last, three)  goes = Less(next, stop)
+            d = Squeeze(goes)  t = Concat<axis = 0>(s, next) }}> }}"""
+    return model_of(text, many=200, yes=True, back=[-1], end=[2**63 - 1], three=[3], stop=[100])
+
+
+def test_a_decoder_that_starts_from_a_prompt():
+    native(decoder("n"), [[1]], [[5, 99]], [[7, 8, 9]])
+
+
+def test_the_last_row_of_what_is_never_empty_is_one_row():
+    graph = native(decoder(1), [[1]], [[99]])
+    assert all(x.tensor.is_static for x in nested_nodes(graph) if isinstance(x.op, ops.Binary))
+
+
+def test_a_value_that_shrinks_to_nothing():
+    text = """g (int64 n, float[3] x) => (y, all) {
+        y, all = Loop(n, yes, x) <body = b (int64 i, bool c, s) => (d, t, row) {
+            d = Identity(c)  t = Slice(s, one, end)  row = Size(s) }> }"""
+    native(model_of(text, yes=True, one=[1], end=[9]), [1, (3,)], [6, (3,)])
+
+
+def test_a_loop_that_slices_by_its_counter():
+    body = """d = Identity(c)  k = Unsqueeze(i, zero)  e = Add(k, one)
+        r = Slice(x, k, e, zero)  t = Concat<axis = 0>(s, r)
+        head = Slice(x, zero, e, zero)  row = ReduceSum(head, zero)"""
+    native(loop(body), *([n, (a, 3), (1, 1)] for n, a in [(1, 1), (5, 2), (3, 4)]))
