@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import math
 
-from satura.ir import build, dims, ops
+from satura.ir import build, ops
+from satura.ir.conditions import Relation, assume
 from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import Combine, UnaryFn
-from satura.ir.types import require
+from satura.ir.types import agreed, require, require_at_most
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.idioms import all_of, fixed, repeated, require_rank
+from satura.onnx_io.operators.elementwise import widened
+from satura.onnx_io.operators.extents import (
+    conformed,
+    lengthened,
+    with_extent,
+)
+from satura.onnx_io.operators.idioms import all_of, repeated, require_rank
 from satura.onnx_io.operators.norms import softmax_along
 from satura.onnx_io.registry import converter
 
@@ -25,14 +32,22 @@ def attention(ctx: Context) -> list[Node | None]:
     if past_keys and past_values:
         keys, values = build.concat([past_keys, keys], 2), build.concat([past_values, values], 2)
 
-    heads, shared = fixed(q.shape[1]), fixed(keys.shape[1])
-    require(shared and heads % shared == 0, f"{heads} query heads cannot share {shared} key heads")
+    keys = with_extent(keys, 0, q.shape[0])
+    values = conformed(values, (*keys.shape[:3], values.shape[3]), "V")
+    heads, shared = q.shape[1], keys.shape[1]
+    reason = f"{heads} query heads cannot share {shared} key heads"
+    require_at_most(1, shared, reason)
+    assume(heads % shared, Relation.EQUAL, 0, reason)
+
+    def for_each_head(x: Node) -> Node:
+        return with_extent(repeated(x, 1, heads // shared), 1, heads)
+
     bias = _bias(ctx, q, keys.shape[2])
     y, stages = _attend(
         ctx,
         q,
-        build.transpose(repeated(keys, 1, heads // shared), (0, 1, 3, 2)),
-        build.cast(repeated(values, 1, heads // shared), q.dtype),
+        build.transpose(for_each_head(keys), (0, 1, 3, 2)),
+        build.cast(for_each_head(values), q.dtype),
         bias,
     )
     if ctx.input(0).rank == 3:
@@ -57,7 +72,12 @@ def _attend(
     """The result, and the scores after each stage: product, cap, bias and softmax."""
     scale = ctx.attribute("scale")
     if scale is None:
-        scale = 1 / math.sqrt(max(fixed(q.shape[3]), 1))
+        size = agreed(q.shape[3], keys.shape[2])
+        if isinstance(size, int):
+            scale = 1 / math.sqrt(max(size, 1))
+        else:
+            divisor = build.unary(UnaryFn.SQRT, build.scalar(size, q.dtype.arithmetic))
+            q, scale = build.cast(build.div(widened(q), divisor), q.dtype), 1.0
     cap, precision = ctx.attribute("softcap"), ctx.dtype_attribute("softmax_precision", q.dtype)
     is_half = q.dtype is not q.dtype.arithmetic
     if is_half:  # scaling each side keeps the product from overflowing
@@ -118,7 +138,5 @@ def _bias(ctx: Context, q: Node, length: Dim) -> Node | None:
 def _extended(mask: Node, length: Dim, hidden: float) -> Node:
     """A mask that is shorter than the keys hides the rest of them."""
     mask = build.with_rank(mask, 4)
-    if not dims.at_least(length, mask.shape[3] + 1):
-        return mask
-    rest = build.full((*mask.shape[:3], length - mask.shape[3]), hidden, mask.dtype)
-    return build.concat([mask, rest], 3)
+    require_at_most(mask.shape[3], length, f"the mask is longer than the {length} keys")
+    return lengthened(mask, 3, length - mask.shape[3], hidden)

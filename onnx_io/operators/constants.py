@@ -14,11 +14,9 @@ from satura.onnx_io.context import Context, Declined
 from satura.onnx_io.operators.elementwise import widened
 from satura.onnx_io.operators.extents import (
     as_dim,
-    counts,
-    entries,
+    as_tensor,
     steps_within,
 )
-from satura.onnx_io.operators.idioms import fixed
 from satura.onnx_io.registry import converter
 
 
@@ -44,13 +42,15 @@ def constant_of_shape(ctx: Context) -> Node:
     value = ctx.attribute("value", np.float32(0))
     if tensors.code_of(value) not in tensors.DTYPES:
         raise Declined(f"element type {value.dtype} is not supported")
-    shape = counts(ctx, ctx.input(0), fixed(dims.product(ctx.input(0).shape)))
-    return build.broadcast_to(build.constant(value.reshape(())), shape)
+    return build.broadcast_to(build.constant(value.reshape(())), ctx.shape(ctx.input(0)))
 
 
 @converter("Range")
 def range_(ctx: Context) -> Node:
-    start, limit, delta = (entries(ctx, x, 1, "number in each input")[0] for x in ctx.operands)
+    dtype = ctx.input(1).dtype
+    start, limit, delta = (build.reshape(x, ()) for x in ctx.operands)
+    if not dtype.is_float:
+        start, limit, delta = (as_tensor(*ctx.elements(x)) for x in (start, limit, delta))
     first, end, step = map(as_dim, (start, limit, delta))
     require(step != 0, "its step is 0")
     if first is not None and end is not None and isinstance(step, int):
@@ -62,7 +62,7 @@ def range_(ctx: Context) -> Node:
         values = build.mul(values, widened(delta))
     if first != 0:
         values = build.add(values, widened(start))
-    return build.cast(values, limit.dtype)
+    return build.cast(values, dtype)
 
 
 def _range_length(*operands: Node) -> Node:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from satura.ir import build, dims
 from satura.ir.dims import Dim
 from satura.ir.graph import Node
 from satura.ir.ops import Combine
-from satura.ir.types import agreed, require
+from satura.ir.types import agreed, broadcast_shapes, require
 from satura.onnx_io.context import Context
 from satura.onnx_io.registry import converter
 
@@ -34,6 +34,10 @@ class _Term:
         """The value with one axis for each of `labels`, which include all of its own."""
         order = [self.labels.index(label) for label in labels if label in self.labels]
         return build.reshape(build.transpose(self.value, order), self.extents(labels))
+
+    def stretched(self, extents: Mapping[str, Dim]) -> _Term:
+        shape = [extents.get(label, n) for label, n in zip(self.labels, self.value.shape)]
+        return _Term(build.broadcast_to(self.value, shape), self.labels)
 
     def summed_to(self, kept: Collection[str]) -> _Term:
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
@@ -104,8 +108,9 @@ def _product(a: _Term, b: _Term, needed: set[str]) -> _Term:
     if not inner:
         return _Term(build.mul(a.arranged(labels), b.arranged(labels)), labels)
 
-    for m, n in zip(a.extents(inner), b.extents(inner)):
-        agreed(m, n)
+    # An extent that is not known may turn out to be 1.
+    common = dict(zip(inner, broadcast_shapes(tuple(a.extents(inner)), tuple(b.extents(inner)))))
+    a, b = a.stretched(common), b.stretched(common)
 
     def matrices(term: _Term, first: list[str], second: list[str]) -> Node:
         sides = (dims.product(term.extents(side)) for side in (first, second))

@@ -41,6 +41,14 @@ def real(x: Node) -> Node:
     return widened(x) if x.dtype.is_float else build.cast(x, DType.F64)
 
 
+def polynomial(x: Node, *coefficients: float) -> Node:
+    """By Horner's rule, from the highest power down."""
+    value = build.scalar(coefficients[0], x.dtype)
+    for coefficient in coefficients[1:]:
+        value = build.add(build.mul(value, x), coefficient)
+    return value
+
+
 @converter(*_UNARY)
 def unary(ctx: Context) -> Node:
     return build.unary(_UNARY[ctx.op_type], ctx.input(0))

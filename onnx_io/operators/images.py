@@ -9,7 +9,7 @@ from satura.ir.types import agreed, require, require_at_most
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.elementwise import widened
 from satura.onnx_io.operators.extents import (
-    counts,
+    listed,
 )
 from satura.onnx_io.operators.idioms import one_of, padded_axis, require_rank, total
 from satura.onnx_io.operators.positions import (
@@ -55,7 +55,7 @@ def col2im(ctx: Context) -> Node:
     """Adds each tap of each window to the pixel that it would be read from."""
     x = require_rank(widened(ctx.input(0)), "the input", 3)
     kernel = ctx.ints(ctx.input(2))
-    spatial = counts(ctx, ctx.input(1), len(kernel))
+    spatial = ctx.shape(listed(ctx.input(1), len(kernel), "sizes"))
     require(min(kernel, default=0) > 0, f"{list(kernel)} is not the shape of a block")
     batch, taps = x.shape[0], dims.product(kernel)
     channels = x.shape[1] // taps
@@ -79,7 +79,7 @@ def col2im(ctx: Context) -> Node:
 def max_unpool(ctx: Context) -> Node:
     x, indices = ctx.input(0), ctx.input(1)
     if given := ctx.optional(2):
-        shape = counts(ctx, given, x.rank)
+        shape = ctx.shape(listed(given, x.rank, "sizes"))
     else:
         window = written_window(ctx, x, ctx.attribute("kernel_shape"))
         axes = zip(x.shape[2:], window.strides, window.kernel, window.before, window.after)

@@ -12,7 +12,7 @@ from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.bodies import Iteration, repeat
 from satura.onnx_io.operators.elementwise import widened
-from satura.onnx_io.operators.idioms import fixed, require_rank
+from satura.onnx_io.operators.idioms import require_rank
 from satura.onnx_io.operators.positions import arg_extreme, take_along
 from satura.onnx_io.registry import converter
 
@@ -43,7 +43,8 @@ def det(ctx: Context) -> Node:
     """Gaussian elimination with partial pivoting."""
     x = widened(ctx.input(0))
     require(x.rank >= 2, f"expected matrices, found {x.type}")
-    size = fixed(agreed(x.shape[-1], x.shape[-2]))
+    size = agreed(x.shape[-1], x.shape[-2])
+    x = build.reshape(x, (*x.shape[:-2], size, size))
     ones = build.full((*x.shape[:-2], 1, 1), 1, x.dtype)
     if size == 0:
         return build.cast(build.squeeze(ones, [-1, -2]), ctx.input(0).dtype)

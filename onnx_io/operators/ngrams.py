@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from satura.ir import build, ops
+from satura.ir import build, dims, ops
 from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Node
 from satura.ir.ops import Combine
@@ -15,6 +15,8 @@ from satura.onnx_io.registry import converter
 
 #: Every n-gram of the text is compared with every one of the pool, where a runtime would hash.
 _LARGEST_POOL = 4096
+#: Each skip takes a few nodes. Where more are allowed, the length of the text bounds them.
+_MOST_SKIPS = 64
 
 
 @converter("TfIdfVectorizer", limits=f"Integer tokens; up to {_LARGEST_POOL} n-grams")
@@ -45,13 +47,15 @@ def tf_idf_vectorizer(ctx: Context) -> Node:
 
 def _matches(ctx: Context, tokens: Node, grams: Array) -> Node:
     """How often each of grams[count, length] occurs in each row, with any allowed skip."""
-    (count, length), width = grams.shape, fixed(tokens.shape[1])
+    (count, length), width = grams.shape, tokens.shape[1]
     found = [build.full((tokens.shape[0], count), 0, DType.F32)]
     if not ctx.attribute("min_gram_length") <= length <= ctx.attribute("max_gram_length"):
         return found[0]
-    widest = 1 if length == 1 else min(ctx.attribute("max_skip_count") + 1, width // (length - 1))
+    widest = 1 if length == 1 else ctx.attribute("max_skip_count") + 1
+    if length > 1 and (isinstance(width, int) or widest > _MOST_SKIPS + 1):
+        widest = min(widest, fixed(width) // (length - 1))
     for stride in range(1, widest + 1):
-        starts = width - stride * (length - 1)
+        starts = dims.maximum(width - stride * (length - 1), 0)
         same = [
             build.equal(
                 build.unsqueeze(build.slice_axis(tokens, 1, place * stride, starts), [2]),

@@ -8,7 +8,10 @@ from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, UnaryFn
 from satura.ir.types import require, require_at_most
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.extents import entries, padded, signed
+from satura.onnx_io.operators.extents import (
+    listed,
+    padded,
+)
 from satura.onnx_io.registry import converter
 
 
@@ -34,7 +37,7 @@ def pad(ctx: Context) -> Node:
 def _amounts(ctx: Context, rank: int) -> tuple[Shape, Shape]:
     axes = [build.axis_of(axis, rank) for axis in ctx.ints_argument("axes", 3) or range(rank)]
     if given := ctx.optional(1):
-        amounts = [signed(ctx, x) for x in entries(ctx, given, 2 * len(axes), "amounts")]
+        amounts = ctx.dims(listed(given, 2 * len(axes), "amounts"))
     else:
         amounts = ctx.attribute("paddings" if ctx.opset < 2 else "pads", ())
         require(len(amounts) == 2 * len(axes), f"there must be {2 * len(axes)} amounts")

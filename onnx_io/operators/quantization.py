@@ -8,7 +8,7 @@ from satura.ir import build, dims
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import Combine, UnaryFn
-from satura.ir.types import TensorType, agreed, require
+from satura.ir.types import TensorType, agreed, require, require_broadcast
 from satura.onnx_io.context import Context, Declined, ValueNeeded
 from satura.onnx_io.operators.elementwise import widened
 from satura.onnx_io.operators.idioms import repeated
@@ -61,13 +61,14 @@ def _linear_operands(ctx: Context) -> tuple[Node, Node, Node | None]:
 
     def spread(parameter: Node) -> Node:
         parameter = _widened_weight(ctx, parameter)
-        if dims.product(parameter.shape) == 1:
+        size = dims.product(parameter.shape)
+        if size == 1 or (not isinstance(size, int) and ctx.attribute("axis", 1) >= x.rank):
             return build.reshape(parameter, ())
         axis = build.axis_of(ctx.attribute("axis", 1), x.rank)
         block = ctx.attribute("block_size", 0)
         if not block:
             require(parameter.rank == 1, f"{parameter.type} needs a block_size")
-            agreed(parameter.shape[0], x.shape[axis])
+            require_broadcast(parameter.shape, (x.shape[axis],))
             return build.along(parameter, axis, x.rank)
         require(block > 0 and parameter.rank == x.rank, f"{parameter.type} has no such blocks")
         agreed(parameter.shape[axis], (x.shape[axis] + block - 1) // block)

@@ -9,7 +9,7 @@ from satura.ir.dims import Shape
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import Combine, UnaryFn
-from satura.ir.types import require
+from satura.ir.types import require, require_at_most
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.elementwise import widened
 from satura.onnx_io.operators.idioms import require_rank
@@ -65,7 +65,8 @@ def multinomial(ctx: Context) -> Node:
         widened(require_rank(ctx.input(0), "the input", 2)),
         ctx.attribute("sample_size"),
     )
-    require(samples >= 0 and logits.shape[1] != 0, "there is nothing to sample")
+    require(samples >= 0, "sample_size is negative")
+    require_at_most(1, logits.shape[1], "there is nothing to sample")
     sums = ops.Cumulative(Combine.SUM, 1)(ops.Softmax(1)(logits))
     bounds = build.div(sums, build.slice_axis(sums, 1, logits.shape[1] - 1, 1))
     draws = _uniform(ctx, (logits.shape[0], samples, 1), logits.dtype)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from satura.ir import build, dims
+from satura.ir import build
 from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
@@ -15,10 +15,13 @@ from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.bodies import Iteration, repeat
 from satura.onnx_io.operators.elementwise import widened
+from satura.onnx_io.operators.extents import (
+    conformed,
+    with_extent,
+)
 from satura.onnx_io.operators.idioms import (
     chosen,
     element,
-    fixed,
     flipped,
     require_rank,
 )
@@ -144,19 +147,23 @@ def _layer(
         return build.move_axis(x, 0, 1) if batch_first else x
 
     x = time_major(widened(require_rank(ctx.input(0), "X", 3)))
+    # A state of fixed batch size fixes that of X.
+    for given in filter(None, map(ctx.optional, range(5, 5 + states))):
+        x = with_extent(
+            x, 1, agreed(x.shape[1], require_rank(given, "a state", 3).shape[1 - batch_first])
+        )
     count, batch = len(backward), x.shape[1]
     size = require_rank(ctx.input(2), "R", 3).shape[2]
-    agreed(size, ctx.attribute("hidden_size", size))
+    size = agreed(size, ctx.attribute("hidden_size", size))
 
     def operand(index: int, role: str, *shape: Dim) -> Node:
         given = ctx.optional(index)
         if given is None:
             return build.full(shape, 0, x.dtype)
-        fits = given.rank == len(shape) and not any(map(dims.differ, given.shape, shape))
-        require(fits, f"{role} must have shape {list(shape)}, but is {given.type}")
-        return widened(given)
+        return widened(conformed(given, shape, role))
 
     projections = operand(1, "W", count, gates * size, x.shape[2])
+    x = with_extent(x, 2, projections.shape[2])
     recurrences = operand(2, "R", count, gates * size, size)
     biases = operand(3, "B", count, 2 * gates * size)
     peepholes = ctx.optional(7) and operand(7, "P", count, 3 * size)
@@ -194,9 +201,9 @@ def _run(
     cell: Cell, inputs: Node, state: Sequence[Node], lengths: Node | None, backward: bool
 ) -> list[Node]:
     """The last states, then the hidden state of every step. Steps past a length give zeros."""
-    steps = fixed(inputs.shape[0])
+    steps = inputs.shape[0]
     if lengths is not None:
-        agreed(require_rank(lengths, "sequence_lens", 1).shape[0], inputs.shape[1])
+        lengths = conformed(lengths, [inputs.shape[1]], "sequence_lens")
         lengths = build.along(build.cast(lengths, DType.I64), 0, 2)
 
     def step(index: Node, before: Sequence[Node]) -> Iteration:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from satura.ir import build
+from satura.ir import build, dims
+from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import Combine, UnaryFn
 from satura.onnx_io.context import Context
@@ -38,7 +39,17 @@ def _sum(ctx: Context, x: Node) -> Node:
 
 @converter(*_COMBINES)
 def reduce(ctx: Context) -> Node:
-    return _finished(ctx, build.reduce(_COMBINES[ctx.op_type], ctx.input(0), _axes(ctx)))
+    x, axes = ctx.input(0), _axes(ctx)
+    reduced = build.reduce(_COMBINES[ctx.op_type], x, axes)
+    count = dims.product(x.shape[axis] for axis in axes)
+    # The standard leaves the mean of nothing open, and ONNX Runtime gives 0.
+    if (
+        ctx.op_type == "ReduceMean"
+        and not dims.at_least(count, 1)
+        and not ctx.scope.state.for_export
+    ):
+        reduced = build.where(build.equal(build.scalar(count, DType.I64), 0), 0, reduced)
+    return _finished(ctx, reduced)
 
 
 @converter("ReduceL1")

@@ -1,24 +1,35 @@
-"""Resize and Upsample: one axis at a time, with sources and weights worked out in advance."""
+"""Resize and Upsample, one axis at a time. Known extents make sources and weights constants."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from satura.ir import build
+from satura.ir import build, interpreter, ops
 from satura.ir.dims import Dim
-from satura.ir.dtypes import Array
-from satura.ir.errors import InvalidIRError
+from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Node
 from satura.ir.ops import Combine, UnaryFn
-from satura.ir.types import require
 from satura.onnx_io.context import Context, Declined
-from satura.onnx_io.operators.elementwise import real
-from satura.onnx_io.operators.idioms import chosen, fixed, one_of, repeated, total
+from satura.onnx_io.operators.elementwise import polynomial, real
+from satura.onnx_io.operators.idioms import (
+    between,
+    chosen,
+    element,
+    one_of,
+    repeated,
+    total,
+)
+from satura.onnx_io.operators.resize_axes import (
+    Change,
+    changes,
+    coordinates,
+    is_legacy,
+    transformation,
+)
 from satura.onnx_io.registry import converter
 
 #: Up to this many neighbours are terms of one fused sum; more are a reduction.
@@ -28,194 +39,130 @@ _LONGEST_AXIS = 2**24
 #: A coordinate this close to the middle of two pixels is a tie.
 _TIE = 1e-6
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x.astype(float) - 0.5 - _TIE),
-    "round_prefer_ceil": lambda x: np.floor(x.astype(float) + 0.5 + _TIE),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_floor, _ceil = partial(build.unary, UnaryFn.FLOOR), partial(build.unary, UnaryFn.CEIL)
+
+_ROUNDINGS: dict[str, Callable[[Node], Node]] = {
+    "round_prefer_floor": lambda x: _ceil(build.sub(x, 0.5 + _TIE)),
+    "round_prefer_ceil": lambda x: _floor(build.add(x, 0.5 + _TIE)),
+    "floor": _floor,
+    "ceil": _ceil,
 }
 
 
-@dataclass(frozen=True)
-class _Axis:
-    """How one axis changes."""
-
-    axis: int
-    before: int
-    after: int
-    scale: float
-    #: The part of the axis that is read, as fractions of its length.
-    region: tuple[float, float]
-
-
-@converter("Resize", "Upsample", limits=f"Axes of up to {_LONGEST_AXIS:,} elements")
+@converter("Resize", "Upsample", limits=f"Fixed axes of up to {_LONGEST_AXIS:,} elements")
 def resize(ctx: Context) -> Node:
     x = ctx.input(0)
     mode = one_of(ctx, "mode", "nearest", "linear", "cubic")
     y = x if mode == "nearest" else real(x)
-    crops = _transformation(ctx) == "tf_crop_and_resize"
-    outside = []
-    # Lookups along the last axis cannot use vectors, so it goes when the tensor is smallest.
-    for change in sorted(_changes(ctx), key=lambda a: (a.scale > 1, -a.axis * (a.scale - 1))):
+    # In float32, as runtimes do: a rounding error decides which neighbour is nearest.
+    precision = DType.F32 if mode == "nearest" else DType.F64
+    inside = []
+    for change in sorted(changes(ctx), key=_turn):
+        if any(isinstance(n, int) and n > _LONGEST_AXIS for n in (change.before, change.after)):
+            raise Declined(f"it resizes an axis of more than {_LONGEST_AXIS:,} elements")
+        sources = coordinates(ctx, change, precision)
         if mode == "nearest":
-            # In float32, as runtimes do: a rounding error decides which neighbour is nearest.
-            sources = _sources(ctx, change, np.float32)
-            y = _nearest(y, change, _rounding(ctx, change)(sources))
+            y = _nearest(ctx, y, change, sources)
         else:
-            sources = _sources(ctx, change, np.float64)
             y = _interpolated(ctx, y, change, sources, cubic=mode == "cubic")
-        if crops:
-            mask = build.constant((sources < 0) | (sources > change.before - 1))
-            outside.append(build.along(mask, change.axis, x.rank))
-    for mask in outside:
-        y = build.where(mask, ctx.attribute("extrapolation_value"), y)
+        if transformation(ctx) == "tf_crop_and_resize":
+            mask = _folded(between(sources, 0, change.before - 1))
+            inside.append(build.along(mask, change.axis, x.rank))
+    for mask in inside:
+        y = build.where(mask, y, ctx.attribute("extrapolation_value"))
     if y.dtype.is_float and not x.dtype.is_float:
         y = build.clip(build.unary(UnaryFn.ROUND, y), *x.dtype.limits)
     return build.cast(y, x.dtype)
 
 
-def _is_legacy(ctx: Context) -> bool:
-    return ctx.op_type == "Upsample" or ctx.opset < 11
+def _turn(change: Change) -> tuple[bool, float]:
+    """Lookups along the last axis cannot use vectors, so it goes when the tensor is smallest."""
+    scale = 2 if change.known_scale is None else change.known_scale  # most networks enlarge
+    return scale > 1, -change.axis * (scale - 1)
 
 
-def _transformation(ctx: Context) -> str:
-    return str(ctx.attribute("coordinate_transformation_mode", "asymmetric"))
+def _folded(table: Node) -> Node:
+    return build.constant(interpreter.evaluate(table)) if table.is_constant else table
 
 
-def _rounding(ctx: Context, change: _Axis) -> Callable[[Array], Array]:
-    if _is_legacy(ctx):
-        return np.ceil if change.scale < 1 else np.floor
-    return chosen(ctx, "nearest_mode", _ROUNDINGS)
+def _positions(whole: Node, extent: Dim) -> Node:
+    """Whole float64 numbers as indices into an axis, whose edges stand in for what lies beyond."""
+    return _folded(build.clip(build.cast(build.clip(whole, 0, 2.0**62), DType.I64), 0, extent - 1))
 
 
-def _given(ctx: Context, index: int) -> Node | None:
-    """Opset 11 writes a missing operand as an empty one."""
-    x = ctx.optional(index)
-    return None if x is None or x.shape == (0,) else x
+def _nearest(ctx: Context, x: Node, change: Change, sources: Node) -> Node:
+    def positions(change: Change, sources: Node) -> Node:
+        if is_legacy(ctx):
+            whole = build.where(build.less(change.scale, 1), _ceil(sources), _floor(sources))
+        else:
+            whole = chosen(ctx, "nearest_mode", _ROUNDINGS)(sources)
+        return _positions(whole, change.before)
+
+    times = change.known_scale or 0.0
+    is_periodic = transformation(ctx) not in ("align_corners", "tf_crop_and_resize")
+    if not sources.is_constant and is_periodic and times.is_integer() and 0 < times <= 2**16:
+        # Every pixel is treated alike, so a short axis shows whether each is simply repeated.
+        sample = replace(change, before=3, after=3 * int(times))
+        taken = interpreter.evaluate(positions(sample, coordinates(ctx, sample, DType.F32)))
+        if _is_repetition(taken, 3) and change.after == change.before * int(times):
+            return repeated(x, change.axis, int(times))
+    return _taken(x, change.axis, positions(change, sources))
 
 
-def _changes(ctx: Context) -> list[_Axis]:
-    """The axes that do not stay as they are."""
-    x = ctx.input(0)
-    axes = [build.axis_of(axis, x.rank) for axis in ctx.attribute("axes", range(x.rank))]
-    require(len(set(axes)) == len(axes), f"axes {axes} repeat")
-    regions = [(0.0, 1.0)] * len(axes)
-    if _transformation(ctx) == "tf_crop_and_resize" and (roi := _given(ctx, 1)):
-        require(roi.shape == (2 * len(axes),), f"roi must hold {2 * len(axes)} numbers")
-        starts, ends = ctx.array(roi).astype(float).reshape(2, -1).tolist()
-        regions = list(zip(starts, ends))
-    targets = _targets(ctx, [x.shape[axis] for axis in axes])
-    return [
-        _Axis(axis, fixed(x.shape[axis]), fixed(after), scale, region)
-        for axis, (after, scale), region in zip(axes, targets, regions)
-        if (after, scale, region) != (x.shape[axis], 1, (0, 1))
-    ]
+def _is_repetition(sources: Array, size: int) -> bool:
+    count = len(sources)
+    return count >= size > 0 and np.array_equal(sources, np.arange(size).repeat(count // size))
 
 
-def _targets(ctx: Context, extents: list[Dim]) -> list[tuple[Dim, float]]:
-    """The new extent and the scale of each resized axis."""
-    scales, sizes = _given(ctx, 1 if _is_legacy(ctx) else 2), _given(ctx, 3)
-    if sizes is None:
-        factors = ctx.attribute("scales") if scales is None else ctx.array(scales).ravel().tolist()
-        require(factors is not None, "either scales or sizes must be given")
-        require(len(factors) == len(extents), f"there must be {len(extents)} scales")
-        require(all(0 < s < math.inf for s in factors), f"scales {list(factors)} must be positive")
-        return [
-            (n if s == 1 else int(np.float32(s) * np.float32(fixed(n))), s)
-            for n, s in zip(extents, factors)
-        ]
-
-    require(scales is None, "scales and sizes cannot both be given")
-    wanted = ctx.dims(sizes)
-    require(len(wanted) == len(extents), f"there must be {len(extents)} sizes")
-    for have, want in zip(extents, wanted):
-        require(have == want or (have != 0 and fixed(want) >= 0), f"cannot resize {have} to {want}")
-    ratios = [1.0 if m == n else fixed(m) / fixed(n) for m, n in zip(wanted, extents)]
-    policies = {"stretch": None, "not_larger": min, "not_smaller": max}
-    pick = chosen(ctx, "keep_aspect_ratio_policy", policies, default="stretch")
-    if pick is None:
-        return list(zip(wanted, ratios))
-    return [(int(pick(ratios) * fixed(n) + 0.5), pick(ratios)) for n in extents]
-
-
-def _sources(ctx: Context, change: _Axis, real: type[np.floating]) -> Array:
-    """The input coordinate of each output position."""
-    if max(change.before, change.after) > _LONGEST_AXIS:
-        raise Declined(f"it resizes an axis of more than {_LONGEST_AXIS:,} elements")
-    places, scale = np.arange(change.after, dtype=real), real(change.scale)
-    last, steps = change.before - 1, max(change.after - 1, 1)
-    match _transformation(ctx):
-        case "asymmetric":
-            return places / scale
-        case "pytorch_half_pixel" if change.after == 1:
-            return places
-        case "half_pixel" | "pytorch_half_pixel":
-            return (places + 0.5) / scale - 0.5
-        case "half_pixel_symmetric":
-            offset = change.before / 2 * (1 - change.after / (scale * change.before))
-            return (offset + (places.astype(np.float64) + 0.5) / scale - 0.5).astype(real)
-        case "tf_half_pixel_for_nn":
-            return (places + 0.5) / scale
-        case "align_corners":
-            return places * last / steps
-        case "tf_crop_and_resize":
-            start, end = map(real, change.region)
-            if change.after == 1:
-                return places + (start + end) * last / 2
-            return start * last + places * (end - start) * last / steps
-        case other:
-            raise InvalidIRError(f"{other!r} is not a coordinate transformation")
-
-
-def _nearest(x: Node, change: _Axis, sources: Array) -> Node:
-    return _taken(x, change.axis, np.clip(sources, 0, change.before - 1).astype(np.int64))
-
-
-def _taken(x: Node, axis: int, sources: Array) -> Node:
+def _taken(x: Node, axis: int, positions: Node) -> Node:
     """`x` at the given positions of an axis, as a view where their pattern allows one."""
-    count, size = len(sources), fixed(x.shape[axis])
-    if count >= size > 0 and np.array_equal(sources, np.arange(size).repeat(count // size)):
-        return repeated(x, axis, count // size)
-    steps = np.unique(np.diff(sources))
-    if len(steps) == 1 and steps[0] > 0:
-        return build.slice_axis(x, axis, int(sources[0]), count, int(steps[0]))
-    return build.gather(x, build.constant(sources), axis)
+    if isinstance(positions.op, ops.Const) and isinstance(size := x.shape[axis], int):
+        sources = positions.op.value
+        if _is_repetition(sources, size):
+            return repeated(x, axis, len(sources) // size)
+        steps = np.unique(np.diff(sources))
+        if len(steps) == 1 and steps[0] > 0:
+            return build.slice_axis(x, axis, int(sources[0]), len(sources), int(steps[0]))
+    return build.gather(x, positions, axis)
 
 
-def _interpolated(ctx: Context, x: Node, change: _Axis, sources: Array, cubic: bool) -> Node:
+def _interpolated(ctx: Context, x: Node, change: Change, sources: Node, cubic: bool) -> Node:
     if change.after == 0:
         return build.slice_axis(x, change.axis, 0, 0)
     kernel = partial(_cubic, ctx.attribute("cubic_coeff_a")) if cubic else _triangle
-    stretch = min(change.scale, 1) if ctx.attribute("antialias", 0) else 1
-    reach = math.ceil((2 if cubic else 1) / stretch)
-    taps = np.floor(sources).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
-    weights = kernel(np.abs(taps - sources) * stretch)
+    stretch = build.scalar(1, DType.F64)
+    if ctx.attribute("antialias", 0):
+        # An empty result has a scale of 0, and needs no wide window.
+        stretch = build.where(build.less(0, change.scale), build.minimum(change.scale, 1), 1)
+    reach = ctx.size(build.cast(_ceil(build.div(2 if cubic else 1, stretch)), DType.I64))
+    offsets = build.cast(build.sub(build.iota(2 * reach, 0, 2), reach - 1), DType.F64)
+    places = build.add(_floor(sources), offsets)
+    weights = kernel(build.mul(build.unary(UnaryFn.ABS, build.sub(places, sources)), stretch))
     if ctx.attribute("exclude_outside", 0):
-        weights = np.where((taps < 0) | (taps >= change.before), 0, weights)
-    sums = weights.sum(axis=0)
-    weights = weights / np.where(sums == 0, 1, sums)
-    taps = np.clip(taps, 0, change.before - 1)
-    if len(taps) > _SEPARATE_TAPS:
-        spread = weights.reshape(*weights.shape, *[1] * (x.rank - 1 - change.axis))
-        terms = build.mul(
-            build.gather(x, build.constant(taps), change.axis), build.constant(spread, x.dtype)
-        )
+        weights = build.where(between(places, 0, change.before - 1), weights, 0)
+    if ctx.attribute("exclude_outside", 0) or ctx.attribute("antialias", 0):
+        sums = build.reduce(Combine.SUM, weights, [0])
+        weights = build.div(weights, build.where(build.equal(sums, 0), 1, sums))
+    weights, taps = _folded(build.cast(weights, x.dtype)), _positions(places, change.before)
+
+    if not isinstance(reach, int) or 2 * reach > _SEPARATE_TAPS:
+        spread = build.reshape(weights, (*weights.shape, *[1] * (x.rank - 1 - change.axis)))
+        terms = build.mul(build.gather(x, taps, change.axis), _folded(spread))
         return build.reduce(Combine.SUM, terms, [change.axis], keepdims=False)
+    rows = [[_folded(element(table, 0, i)) for table in (taps, weights)] for i in range(2 * reach)]
+    used = [row for row in rows if not isinstance(row[1].op, ops.Const) or row[1].op.value.any()]
     return total(
-        build.mul(
-            _taken(x, change.axis, tap),
-            build.along(build.constant(weight, x.dtype), change.axis, x.rank),
-        )
-        for tap, weight in zip(taps, weights)
-        if weight.any() or not weights.any()
+        build.mul(_taken(x, change.axis, tap), build.along(weight, change.axis, x.rank))
+        for tap, weight in used or rows
     )
 
 
-def _triangle(distance: Array) -> Array:
-    return np.maximum(1 - distance, 0)
+def _triangle(distance: Node) -> Node:
+    return build.maximum(build.sub(1, distance), 0)
 
 
-def _cubic(a: float, distance: Array) -> Array:
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return np.select([distance <= 1, distance < 2], [near, far])
+def _cubic(a: float, distance: Node) -> Node:
+    near = polynomial(distance, a + 2, -(a + 3), 0, 1)
+    far = build.mul(polynomial(distance, 1, -5, 8, -4), a)
+    outer = build.where(build.less(distance, 2), far, 0)
+    return build.where(build.less_or_equal(distance, 1), near, outer)

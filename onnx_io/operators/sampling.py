@@ -16,12 +16,12 @@ from satura.ir.ops import BinaryFn, Combine, UnaryFn
 from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.bodies import Iteration, repeat
-from satura.onnx_io.operators.elementwise import real, widened
+from satura.onnx_io.operators.elementwise import polynomial, real, widened
 from satura.onnx_io.operators.extents import (
-    as_dim,
+    as_tensor,
     conformed,
     count_of,
-    entries,
+    listed,
     with_extent,
 )
 from satura.onnx_io.operators.idioms import (
@@ -61,12 +61,6 @@ def _nearest_taps(coordinate: Node) -> list[Tap]:
 
 
 def _cubic_taps(coordinate: Node) -> list[Tap]:
-    def polynomial(x: Node, *coefficients: float) -> Node:
-        value = build.scalar(coefficients[0], x.dtype)
-        for coefficient in coefficients[1:]:
-            value = build.add(build.mul(value, x), coefficient)
-        return value
-
     def near(distance: Node) -> Node:
         return polynomial(distance, _CUBIC_A + 2, -(_CUBIC_A + 3), 0, 1)
 
@@ -150,16 +144,16 @@ def affine_grid(ctx: Context) -> Node:
     given = dims.product(size.shape)
     rank = given - 2 if isinstance(given, int) else fixed(theta.shape[1])
     require(rank in (2, 3), "it makes grids of 2 or 3 axes")
-    batch, _, *sides = entries(ctx, size, rank + 2, "sizes")
-    if (count := as_dim(batch)) is not None:
-        agreed(count, theta.shape[0])
+    batch, _, *sides = ctx.elements(listed(size, rank + 2, "sizes"))
+    if not isinstance(batch, Node):
+        agreed(batch, theta.shape[0])
     theta = conformed(theta, (theta.shape[0], rank, rank + 1), "theta")
 
     def column(index: int) -> Node:
         return build.unsqueeze(element(theta, 2, index), range(1, rank + 1))
 
     terms = []
-    for axis, side in enumerate(count_of(ctx, x, "a size") for x in sides):
+    for axis, side in enumerate(count_of(ctx, as_tensor(x), "a size") for x in sides):
         doubled = build.cast(build.mul(build.iota(side, 1 + axis, rank + 2), 2), theta.dtype)
         if ctx.attribute("align_corners"):
             fraction = build.div(doubled, dims.maximum(side - 1, 1))

@@ -11,8 +11,8 @@ from satura.ir.types import require, require_at_most
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.extents import (
     as_dim,
-    counts,
-    entries,
+    as_tensor,
+    listed,
     steps_within,
 )
 from satura.onnx_io.operators.idioms import any_of, fixed
@@ -42,7 +42,7 @@ def split(ctx: Context) -> list[Node]:
     axis = build.axis_of(ctx.attribute("axis", 0), x.rank)
     extent, sizes = x.shape[axis], ctx.attribute("split")
     if given and not given.tensor.is_empty:
-        sizes = counts(ctx, given, count)
+        sizes = ctx.shape(listed(given, count, "parts"))
     if not sizes:
         chunk = dims.ceil_div(extent, count) if ctx.opset >= 18 else extent // count
         ends = [chunk * (index + 1) for index in range(count)]
@@ -69,13 +69,12 @@ def slice_(ctx: Context) -> Node:
     lists.append(
         steps if steps and not steps.tensor.is_empty else build.full([len(axes)], 1, DType.I64)
     )
-    columns = (entries(ctx, y, len(axes), role) for y, role in zip(lists, _SLICE_LISTS))
-    for axis, *operands in zip(axes, *columns):
+    columns = (ctx.elements(listed(y, len(axes), role)) for y, role in zip(lists, _SLICE_LISTS))
+    for axis, start, end, step in zip(axes, *columns):
         axis = build.axis_of(axis, x.rank)
-        start, end, step = map(as_dim, operands)
         require(step != 0, "a step is 0")
-        if start is None or end is None or not isinstance(step, int):
-            x = _computed_slice(ctx, x, axis, *(build.cast(y, DType.I64) for y in operands))
+        if isinstance(start, Node) or isinstance(end, Node) or not isinstance(step, int):
+            x = _computed_slice(ctx, x, axis, *map(as_tensor, (start, end, step)))
         else:
             x = _known_slice(x, axis, start, end, step)
     return x

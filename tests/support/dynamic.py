@@ -1,13 +1,10 @@
 """Imports a model once with symbolic shapes, and compares it with ONNX Runtime at many sizes."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from satura.ir import ops
-from satura.ir.conditions import recorded
 from satura.ir.errors import InputError
 from satura.ir.interpreter import interpret
 from satura.ir.verifier import verify
@@ -19,9 +16,7 @@ _REFUSALS = (runtime_errors.Fail, runtime_errors.InvalidArgument, runtime_errors
 
 def imported(model):
     """The graph of primitives, which must need no shape and no value."""
-    with recorded() as found:
-        graph = import_graph(load_model(model))
-    graph = replace(graph, conditions=dict.fromkeys(found, ()))
+    graph = import_graph(load_model(model))
     verify(graph)
     assert not [source_of(x.op).reason for x in graph.nodes() if isinstance(x.op, ops.Onnx)]
     return graph

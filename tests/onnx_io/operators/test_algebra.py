@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from satura.ir.errors import ModelError, UnsupportedError
+from satura.ir.errors import ModelError
 from support.expansions import Fixed, assert_outputs, check, interpreted, normal, one_node
 
 
@@ -77,9 +77,9 @@ def test_dft(points, length):
         assert_outputs(actual, [expected], 1e-9)
 
 
-def test_a_long_prime_length_is_declined():
-    with pytest.raises(UnsupportedError, match="prime factor 10007"):
-        interpreted(*one_node("DFT", normal(1, 10007, 1)))
+def test_a_long_prime_length():
+    x = normal(1, 10007, 1, dtype=np.float64)
+    assert_outputs(interpreted(*one_node("DFT", x)), [as_pairs(np.fft.fft(x[..., 0]))], 1e-9)
 
 
 @pytest.mark.parametrize("onesided", [0, 1])
