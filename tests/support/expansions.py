@@ -13,6 +13,7 @@ from satura.ir import ops
 from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Graph
 from satura.ir.interpreter import interpret
+from satura.ir.sizes import needed_sizes
 from satura.onnx_io import import_graph, load_model, source_of
 
 
@@ -66,7 +67,11 @@ def expanded(model, feeds):
         first = min(opaque, key=lambda source: source.index)
         if not first.needs:
             raise UnsupportedError(first.reason)
-        known.update(zip(first.needs, _run(Graph(graph.inputs, first.needs, ()), feeds)))
+        known.update(zip(first.needs, computed_ahead(graph, first.needs, feeds)))
+
+
+def computed_ahead(graph, nodes, feeds):
+    return _run(Graph(graph.inputs, nodes, (), sizes=needed_sizes(nodes, graph.sizes)), feeds)
 
 
 def interpreted(model, feeds):
@@ -78,10 +83,14 @@ def _run(graph, feeds):
 
 
 def runtime_outputs(model, feeds):
+    return runtime_session(model).run(None, feeds)
+
+
+def runtime_session(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def assert_outputs(actual, expected, tolerance=1e-5):
