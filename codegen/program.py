@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -26,6 +27,12 @@ from satura.ir.target import Target
 
 #: An object takes about 10 KB.
 _CACHED_OBJECTS = 4096
+
+_DEFINITION = re.compile(r"^define .*?@([\w.]+)\(", re.MULTILINE)
+#: Of a function or a constant. Modules that have one in common spell it alike.
+_DECLARATION = re.compile(r"^(?:declare .*?)?@([\w.]+).*\n", re.MULTILINE)
+#: LLVM numbers these from 0 in each module.
+_LOCAL_LABEL = re.compile(r"(?<!\w)\.L\w+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,26 +71,26 @@ def compile_program(program: Program, target: Target) -> NativeCode:
 
 
 def llvm_text(program: Program, target: Target) -> str:
-    """The LLVM modules of a program: one for each kernel, then the entry's."""
-    return "\n".join(
-        f"; module {name}\n{backend.complete(text, target)}"
-        for name, text, _ in _named_modules(program, target)
-    )
+    """One LLVM module with the kernels and the entry. It only declares the support code."""
+    text = "\n".join(text for text, _ in _modules(program, target))
+    defined = {match[1] for match in _DEFINITION.finditer(text)}
+    declared = {x[0] for x in _DECLARATION.finditer(text) if x[1] not in defined}
+    return backend.complete("".join(sorted(declared)) + "\n" + _DECLARATION.sub("", text), target)
 
 
 def assembly_text(program: Program, target: Target) -> str:
-    """The assembly of the modules that `llvm_text` prints."""
+    """The assembly of what `llvm_text` prints, with each part compiled as it is for running."""
     return "\n".join(
-        backend.to_assembly(text, target, effort)
-        for _, text, effort in _named_modules(program, target)
+        _LOCAL_LABEL.sub(rf"\g<0>_{number}", backend.to_assembly(text, target, effort))
+        for number, (text, effort) in enumerate(_modules(program, target))
     )
 
 
-def _named_modules(program: Program, target: Target) -> Iterator[tuple[str, str, Effort]]:
+def _modules(program: Program, target: Target) -> Iterator[tuple[str, Effort]]:
     for kernel in program.kernels():
-        yield kernel.name, emit_kernel(kernel, target, kernel.name).text, Effort.KERNEL
+        yield emit_kernel(kernel, target, kernel.name).text, Effort.KERNEL
     symbols = {kernel: kernel.name for kernel in program.kernels()}
-    yield "entry", emit_entry(program, symbols), Effort.QUICK
+    yield emit_entry(program, symbols), Effort.QUICK
 
 
 def _compiled(kernel: Kernel, target: Target) -> _CompiledKernel:

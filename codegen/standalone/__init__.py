@@ -8,7 +8,8 @@ from pathlib import Path
 from satura.codegen.linker import link
 from satura.codegen.standalone.containers import object_file, shared_library
 from satura.codegen.standalone.header import header_text
-from satura.codegen.standalone.interface import EXPORTS, c_functions, interface_object
+from satura.codegen.standalone.interface import EXPORTS, WEAK_EXPORTS, c_functions, interface_object
+from satura.codegen.standalone.tables import tables_data
 from satura.ir.native import WEIGHTS_FILE, NativeCode
 from satura.ir.target.features import Architecture
 
@@ -22,8 +23,10 @@ def write_standalone(folder: str | os.PathLike[str], code: NativeCode) -> list[s
     image = link([interface_object(code, folder / WEIGHTS_FILE)], code.image)
     needed = ["libc.so.6"] + ["libm.so.6"] * bool(image.imports.keys() - c_functions())
     files = {
-        "model.so": shared_library(image, EXPORTS, needed, architecture),
-        "model.o": object_file(image, EXPORTS, architecture),
+        "model.so": shared_library(
+            image, EXPORTS + WEAK_EXPORTS, tables_data(code), needed, architecture
+        ),
+        "model.o": object_file(image, EXPORTS, WEAK_EXPORTS, architecture),
         "model.h": header_text(code).encode(),
     }
     for name, contents in files.items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from satura.codegen import elf, linker
@@ -14,7 +14,7 @@ from satura.ir.target.features import Architecture
 
 _IDENTITY = b"\x7fELF\x02\x01\x01"  # 64 bits, little-endian, version 1
 _RELOCATABLE, _SHARED = 1, 3
-_GLOBAL_FUNCTION = 0x12
+_GLOBAL_OBJECT, _GLOBAL_FUNCTION, _WEAK_FUNCTION = 0x11, 0x12, 0x22
 _INFO_IS_A_SECTION = 0x40
 _READ, _WRITE, _EXECUTE = 4, 2, 1
 #: aarch64 code finds its constants by 4 KB pages, so an image must start on one.
@@ -63,6 +63,8 @@ class _Machine:
     largest_page: int
     #: The relocation that fills a slot with a symbol's address.
     glob_dat: int
+    #: The one that fills it with an address in the library itself.
+    relative: int
     jump: _Stub
     jump_through_slot: _Stub
 
@@ -72,6 +74,7 @@ _MACHINES = {
         number=62,
         largest_page=4096,
         glob_dat=6,
+        relative=8,
         jump=_Stub(b"\xe9\0\0\0\0", ((1, linker.X86_PLT32, -4),)),
         jump_through_slot=_Stub(b"\xff\x25\0\0\0\0", ((2, linker.X86_PC32, -4),)),
     ),
@@ -79,6 +82,7 @@ _MACHINES = {
         number=183,
         largest_page=65536,
         glob_dat=1025,
+        relative=1027,
         jump=_Stub(struct.pack("<I", 0x14000000), ((0, linker.ARM_JUMP, 0),)),
         jump_through_slot=_Stub(
             struct.pack("<III", 0x90000010, 0xF9400210, 0xD61F0200),  # adrp, ldr and br on x16
@@ -88,7 +92,32 @@ _MACHINES = {
 }
 
 
-def object_file(image: Image, exports: Sequence[str], architecture: Architecture) -> bytes:
+@dataclass
+class Data:
+    """Constants of a shared library that hold pointers to each other, which an image cannot."""
+
+    contents: bytearray = field(default_factory=bytearray)
+    #: For the offset of each pointer, the offset that it points to.
+    pointers: dict[int, int] = field(default_factory=dict)
+    #: The offset and the size of each constant that is exported.
+    symbols: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    def add(self, *fields: bytes | int | None, name: str | None = None) -> int:
+        """Appends a constant and returns its offset. An int points to an offset; None is null."""
+        start = len(self.contents)
+        for x in fields:
+            if isinstance(x, int):
+                self.pointers[len(self.contents)] = x
+            self.contents += x if isinstance(x, bytes) else bytes(8)
+        if name:
+            self.symbols[name] = start, len(self.contents) - start
+        self.contents += bytes(-len(self.contents) % 8)
+        return start
+
+
+def object_file(
+    image: Image, exports: Sequence[str], weak: Sequence[str], architecture: Architecture
+) -> bytes:
     machine, file, strings = _MACHINES[architecture], _File(), _Strings()
     code, relocations = bytearray(image.code), b""
     for number, stub in enumerate(image.imports.values(), 1):
@@ -97,6 +126,8 @@ def object_file(image: Image, exports: Sequence[str], architecture: Architecture
             relocations += elf.RELOCATION.pack(stub + offset, kind, number, addend)
     text = file.add(".text", SectionKind.PROGBITS, code, ALLOCATED | EXECUTABLE, _IMAGE_ALIGNMENT)
     table = _symbol_table(image, exports, strings, text, 0)
+    for name in weak:
+        table += elf.SYMBOL.pack(strings.add(name), _WEAK_FUNCTION, 0, text, image.symbols[name], 0)
     names = file.add(".strtab", SectionKind.STRTAB, strings.data)
     symbols = file.add(".symtab", SectionKind.SYMTAB, table, link=names, info=1)
     file.add(".rela.text", SectionKind.RELA, relocations, _INFO_IS_A_SECTION, 8, symbols, text)
@@ -105,9 +136,17 @@ def object_file(image: Image, exports: Sequence[str], architecture: Architecture
 
 
 def shared_library(
-    image: Image, exports: Sequence[str], needed: Sequence[str], architecture: Architecture
+    image: Image,
+    exports: Sequence[str],
+    data: Data,
+    needed: Sequence[str],
+    architecture: Architecture,
 ) -> bytes:
-    """Two segments: the code, then on pages of their own the tables that the loader uses."""
+    """Two segments: the code, then on pages of their own `data` and the loader's tables.
+
+    It has no SONAME, so a program looks for it by the name that its linker was given. Any SONAME
+    would override that, with a name that is found only through a run path or in one fixed place.
+    """
     machine, file, strings = _MACHINES[architecture], _File(), _Strings()
     page, flags = machine.largest_page, ALLOCATED | WRITABLE
     text = file.add(
@@ -125,6 +164,13 @@ def shared_library(
         relocations += elf.RELOCATION.pack(slot, machine.glob_dat, number + 1, 0)
 
     table = _symbol_table(image, exports, strings, text, origin)
+    constants = file.add(".data.rel.ro", SectionKind.PROGBITS, data.contents, flags)
+    start = file.address(constants)
+    for at, to in data.pointers.items():
+        relocations += elf.RELOCATION.pack(start + at, machine.relative, 0, start + to)
+    for name, (at, size) in data.symbols.items():
+        table += elf.SYMBOL.pack(strings.add(name), _GLOBAL_OBJECT, 0, constants, start + at, size)
+
     tags = [(_Tag.NEEDED, strings.add(library)) for library in needed]
     names = file.add(".dynstr", SectionKind.STRTAB, strings.data, ALLOCATED)
     symbols = file.add(".dynsym", SectionKind.DYNSYM, table, ALLOCATED, link=names, info=1)

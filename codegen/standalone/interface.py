@@ -1,10 +1,12 @@
-"""Compiles the C interface: the templates beside this file, filled in for one model."""
+"""Compiles the C interface: the templates beside this file, filled in for one model.
+
+They are LLVM IR in which `$name` is a value of the model, and `@name = text "..."` a C string.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -12,9 +14,10 @@ from string import Template
 
 from satura.codegen import backend, support
 from satura.codegen.elf import ObjectFile, read_object
-from satura.codegen.standalone.status import FAULT_BASE, STATUSES
+from satura.codegen.standalone.constants import array, byte_array, model_constants
+from satura.codegen.standalone.tables import c_string
 from satura.ir.checksum import file_crc32
-from satura.ir.native import MAX_THREADS, NativeCode, aligned, weights_layout
+from satura.ir.native import MAX_THREADS, SHAPES_ENTRY, NativeCode, aligned, weights_layout
 from satura.ir.target import Target
 from satura.ir.target.features import FEATURES, Architecture, Word
 
@@ -25,8 +28,25 @@ EXPORTS = (
     "satura_free",
     "satura_status_message",
 )
+#: Weak in model.o, so that a program which links several models need rename only what it calls.
+WEAK_EXPORTS = ("satura_infer", "satura_infer_into", "satura_infer_shapes", "satura_last_error")
 
-_MESSAGE_BYTES = 64
+#: A type must be defined before the template that uses it.
+_TEMPLATES = (
+    "handle",
+    "tensors",
+    "errors",
+    "creation",
+    "weights",
+    "limits",
+    "inputs",
+    "outputs",
+    "running",
+)
+_TEXT = re.compile(r'^(@\w+) = text "(.*)"$', re.MULTILINE)
+#: A longer message is cut short.
+_ERROR_BYTES = 4096
+_BANKS = 2
 _CRC32_POLYNOMIAL = 0xEDB88320
 #: The bits of XCR0 by which the system says that it saves the registers of an extension.
 _SAVED_REGISTERS = {"avx": 0x06, "avx512f": 0xE6}
@@ -36,20 +56,20 @@ def interface_object(code: NativeCode, weights_file: Path) -> ObjectFile:
     """Built with no extension, since it runs before the CPU has been checked."""
     offsets, size = weights_layout(code.weights)
     values = {
-        **{status.name: status.code for status in STATUSES},
+        **model_constants(code),
         **_required_bits(code.target),
-        "fault_base": FAULT_BASE,
         "max_threads": MAX_THREADS,
-        "input_count": len(code.inputs),
-        "output_count": len(code.outputs),
+        "error_bytes": _ERROR_BYTES,
+        "shapes_entry": SHAPES_ENTRY if code.is_dynamic else "no_sizes",
+        "arenas": code.arenas,
+        "all_arenas": code.arenas + _BANKS,
         "arena_bytes": aligned(code.arena_bytes),
         "scratch_bytes": code.scratch_bytes,
         "weight_count": len(offsets),
-        "weight_offsets": _array("i64", offsets),
+        "weight_offsets": array("i64", offsets),
         "weights_bytes": size,
         "weights_checksum": file_crc32(weights_file),
-        "crc_tables": _array("i32", _crc_tables()),
-        **_messages(),
+        "crc_tables": array("i32", _crc_tables()),
     }
     text = Template(_source(Architecture.of(code.target.triple))).substitute(values)
     baseline = dataclasses.replace(code.target, features=frozenset())
@@ -63,9 +83,13 @@ def c_functions() -> set[str]:
 
 
 def _source(architecture: Architecture) -> str:
-    names = "interface", "weights", "threads", architecture
-    templates = (files(__package__).joinpath(f"{name}.ll.in").read_text() for name in names)
-    return support.source("types") + "".join(templates)
+    names = *_TEMPLATES, architecture
+    templates = "".join(files(__package__).joinpath(f"{x}.ll.in").read_text() for x in names)
+    return support.source("types") + _TEXT.sub(_string_constant, templates)
+
+
+def _string_constant(line: re.Match[str]) -> str:
+    return f"{line[1]} = private constant {byte_array(c_string(line[2]))}"
 
 
 def _required_bits(target: Target) -> dict[str, int]:
@@ -85,21 +109,3 @@ def _crc_tables() -> list[int]:
             row = [crc >> 1 ^ (_CRC32_POLYNOMIAL if crc & 1 else 0) for crc in row]
         tables += row
     return tables
-
-
-def _messages() -> dict[str, int | str]:
-    """Rows of one size, since a table of pointers would need relocating. The last is a default."""
-    known = {status.code: status.message for status in STATUSES}
-    texts = [known.get(code, "unknown status") for code in range(max(known) + 2)]
-    assert all(len(text) < _MESSAGE_BYTES for text in texts)
-    encoded = b"".join(text.encode().ljust(_MESSAGE_BYTES, b"\0") for text in texts)
-    return {
-        "messages": _array("i8", encoded),
-        "message_bytes": _MESSAGE_BYTES,
-        "last_message": len(texts) - 1,
-    }
-
-
-def _array(element: str, numbers: Iterable[int]) -> str:
-    items = [f"{element} {number}" for number in numbers]
-    return f"[{len(items)} x {element}] [{', '.join(items)}]"

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from satura.ir.native import FAULT_CODES
-
-#: A fault's status is this plus its code.
-FAULT_BASE = 15
+from satura.ir.loops.syntax import Fault
 
 
 class Status(NamedTuple):
@@ -16,6 +13,7 @@ class Status(NamedTuple):
     message: str
 
 
+#: Each `Fault` comes out as the status of its name.
 STATUSES = (
     Status("OK", 0, "success"),
     Status("INVALID_ARGUMENT", 1, "a pointer is null or misaligned, or threads is out of range"),
@@ -24,9 +22,9 @@ STATUSES = (
     Status("DAMAGED_WEIGHTS", 4, "the weights are damaged, or belong to another model"),
     Status("OUT_OF_MEMORY", 5, "there is not enough memory"),
     Status("BUSY", 6, "another thread is running this context"),
-    *(
-        Status(fault.name, FAULT_BASE + code, fault.value)
-        for fault, code in FAULT_CODES.items()
-        if fault.name != "OUT_OF_MEMORY"
-    ),
+    Status("SHAPES_NEEDED", 7, "the model has dynamic dimensions, so call satura_infer"),
+    Status("BUFFER_TOO_SMALL", 8, "a buffer is smaller than its tensor"),
+    Status("INDEX_OUT_OF_RANGE", 16, Fault.INDEX_OUT_OF_RANGE.value),
+    Status("WRONG_SHAPE", 17, Fault.WRONG_SHAPE.value),
+    Status("TOO_LARGE", 18, Fault.TOO_LARGE.value),
 )

@@ -68,8 +68,12 @@ def test_the_library_needs_only_libc_and_exports_only_the_interface(folder):
     listing = subprocess.run(command, capture_output=True, text=True, check=True)
     assert not listing.stderr
     assert re.findall(r"NEEDED.*\[(.*)\]", listing.stdout) == ["libc.so.6"]
-    declared = re.findall(r"(satura_\w+)\(", (folder / "model.h").read_text())
-    assert re.findall(r"GLOBAL DEFAULT +\d+ (\w+)", listing.stdout) == declared
+    header = (folder / "model.h").read_text()
+    functions, tables = (
+        re.findall(r"(satura_\w+)\(", header),
+        re.findall(r"(\w+s)\[\] = {\n", header),
+    )
+    assert re.findall(r"GLOBAL DEFAULT +\d+ (\w+)", listing.stdout) == functions + tables
 
 
 def test_tensor_names_stay_text_in_the_header(program):
