@@ -11,7 +11,8 @@ from satura.ir.target import Target
 from satura.ir.types import TensorType
 
 #: Covers the stored files, and the layout of contexts and pools: see codegen/support/.
-FORMAT_VERSION = 1
+#: Version 2 added to both what dynamic code needs, and code of version 1 runs as it is.
+FORMAT_VERSION = 2
 
 #: int32 ENTRY(context *, void **inputs, void **outputs, void **weights) gives 0 or a fault code.
 ENTRY = "satura_main"
@@ -99,7 +100,7 @@ def pack(sizes: list[int]) -> tuple[list[int], int]:
 
 
 WEIGHTS_FILE = "weights.bin"
-WEIGHTS_HEADER = f"satura weights {FORMAT_VERSION}\n".encode().ljust(ALIGNMENT, b"\0")
+WEIGHTS_HEADER = b"satura weights 1\n".ljust(ALIGNMENT, b"\0")
 
 
 def weights_layout(weights: tuple[TensorType, ...]) -> tuple[list[int], int]:

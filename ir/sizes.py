@@ -61,6 +61,18 @@ def needed_sizes(outputs: Iterable[Node], candidates: Sequence[Node]) -> tuple[N
     return tuple(x for x in candidates if x in reached)
 
 
+def are_sizes_ordered(graph: Graph) -> bool:
+    """Whether each size, in bodies too, is computed without its own symbol or any later one."""
+    pending, seen = set(graph.defined), set[Node]()
+    for size in graph.sizes:
+        nodes = postorder([size], lambda x: () if x in seen else x.inputs)
+        if any(mentioned(node) & pending for node in nodes):
+            return False
+        seen.update(nodes)
+        pending -= size.op.defines(size.type)
+    return all(are_sizes_ordered(body) for node in graph.nodes() for body in bodies(node.op))
+
+
 def conditions_of(node: Node) -> list[Condition]:
     """What the operator needs of its operands' sizes."""
     if not mentioned(node) and not any(symbols_of(x.type) for x in node.inputs):

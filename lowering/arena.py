@@ -50,7 +50,8 @@ def plan_arenas(
     spans = _lifetimes(steps)
     sizes = {x: round_up(slots[x].elements * slots[x].dtype.bytes, ALIGNMENT) for x in spans}
     rivals = _rivals(spans)
-    packed = _pack(rivals, {x: typical.type(slots[x]).bytes for x in spans})
+    usual = {x: typical.type(slots[x]).bytes for x in spans}
+    packed = _pack(rivals, usual)
     layouts: dict[int, _Layout] = defaultdict(_Layout)
     offsets: dict[Place, Dim] = {}
     for slot in sorted(spans, key=packed.__getitem__):
@@ -70,8 +71,18 @@ def plan_arenas(
         defines = (Define(name, value) for value, name in layout.names.items())
         return [*defines, Reserve(step.arena, _highest(layout.ends))]
 
+    starts, end = {}, 0
+    for arena in sorted(layouts):
+        starts[arena] = end
+        end += max(packed[x] + aligned(usual[x]) for x in spans if x.arena == arena)
     allocations = tuple(
-        Allocation(offsets[x], slots[x].elements * slots[x].dtype.bytes, *span, x.arena)
+        Allocation(
+            offsets[x],
+            slots[x].elements * slots[x].dtype.bytes,
+            *span,
+            x.arena,
+            (starts[x.arena] + packed[x], usual[x]),
+        )
         for x, span in spans.items()
     )
     constant = _highest(layouts[0].ends)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Mapping, Sequence
 
-from onnx import TypeProto, ValueInfoProto, helper
+from onnx import ModelProto, TypeProto, ValueInfoProto, helper
 
 from satura.ir import dims
 from satura.ir.errors import ModelError, OptionError
@@ -76,6 +77,19 @@ def _independent(types: Mapping[str, Type]) -> dict[str, Type]:
 
 def _unnamed(input: str, axis: int) -> dims.Dim:
     return dims.symbol(f"{ANONYMOUS}{input}[{axis}]")
+
+
+def with_ranks(model: Model, ranks: Mapping[str, int]) -> Model:
+    """`model` with these ranks declared for inputs that had none."""
+    if not ranks:
+        return model
+    proto = ModelProto()
+    proto.CopyFrom(model.proto)
+    for info in proto.graph.input:
+        if info.name in ranks:
+            element = info.type.tensor_type.elem_type
+            info.type.CopyFrom(helper.make_tensor_type_proto(element, [None] * ranks[info.name]))
+    return dataclasses.replace(model, proto=proto)
 
 
 def _declared(info: ValueInfoProto, proto: TypeProto, model: Model) -> Type:

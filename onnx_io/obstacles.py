@@ -1,17 +1,17 @@
-"""Finds the nodes that keep an imported graph from being compiled."""
+"""Finds the nodes that have no native code, and those that wait for a value to get some."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnx import NodeProto
 
 from satura.ir import ops
 from satura.ir.graph import Graph, Node
-from satura.ir.types import TensorType
+from satura.ir.sizes import mentioned
 from satura.onnx_io import functions, schemas, tensors
 from satura.onnx_io.model import Model
-from satura.onnx_io.partition import CONTAINER_MAKERS
 from satura.onnx_io.registry import converters
 from satura.onnx_io.source import source_of
 from satura.onnx_io.subgraphs import all_nodes, label
@@ -21,8 +21,6 @@ from satura.onnx_io.subgraphs import all_nodes, label
 class Obstacle:
     """A node with no expansion."""
 
-    #: The position in the main graph of the node, or of the one that holds it.
-    index: int
     name: str
     op_type: str
     reason: str
@@ -34,45 +32,51 @@ class Obstacle:
         assert isinstance(node.op, ops.Onnx)
         source = source_of(node.op)
         reason = source.reason or ""
-        return Obstacle(source.index, source.name, node.op.op_type, reason, source.needs)
+        return Obstacle(source.name, node.op.op_type, reason, source.needs)
 
 
-def first_obstacles(graph: Graph) -> list[Obstacle]:
-    """Those that no other stands before. Once past them, the later ones may be gone."""
-    found: list[Obstacle] = []
-    blocked: set[Node] = set()
-    for node in graph.nodes():
-        if not blocked.isdisjoint(node.inputs):
-            blocked.add(node)
-        elif _is_obstacle(node, graph):
-            blocked.add(node)
+def waiting_obstacles(graph: Graph) -> list[Obstacle]:
+    """Those that need a value, and that no other such stands before."""
+    return [Obstacle.at(x) for x, is_blocked in _obstacles(graph) if _waits(x) and not is_blocked]
+
+
+def lasting_obstacles(graph: Graph, model: Model) -> list[Obstacle]:
+    """Those that no knowledge of values will remove."""
+    found = []
+    for node, is_blocked in _obstacles(graph):
+        assert isinstance(node.op, ops.Onnx)
+        source = source_of(node.op)
+        if not is_blocked and not _waits(node):
+            found.append(Obstacle.at(node))
+        elif _is_control(source.proto):
+            found += [
+                Obstacle(label(x), x.op_type, f"{x.op_type} is not supported")
+                for x in all_nodes([source.proto])
+                if _is_unknown(x, model)
+            ]
+        elif _is_unknown(source.proto, model) or any(map(_is_foreign, (node, *node.inputs))):
             found.append(Obstacle.at(node))
     return found
 
 
-def lasting_obstacles(graph: Graph, model: Model) -> list[Obstacle]:
-    """Those that no knowledge of shapes or values will remove."""
-    found = []
+def _obstacles(graph: Graph) -> Iterator[tuple[Node, bool]]:
+    """Each with whether it depends on one that waits, or on an input of unknown rank."""
+    blocked = {x for x in graph.inputs if tensors.is_unranked(x.type)}
+    unknown: set[str] = set()
     for node in graph.nodes():
-        if not _is_obstacle(node, graph):
-            continue
-        assert isinstance(node.op, ops.Onnx)
-        obstacle, source = Obstacle.at(node), source_of(node.op)
-        if source.is_weight:
-            found.append(obstacle)
-        elif is_control(source.proto):
-            found += [
-                Obstacle(source.index, label(x), x.op_type, f"{x.op_type} is not supported")
-                for x in all_nodes([source.proto])
-                if _is_unknown(x, model)
-            ]
-        elif _is_unknown(source.proto, model) or _is_final(node, graph, obstacle):
-            found.append(obstacle)
-    return found
+        is_blocked = not blocked.isdisjoint(node.inputs) or not unknown.isdisjoint(mentioned(node))
+        if is_obstacle := _is_obstacle(node, graph):
+            yield node, is_blocked
+        if is_blocked or (is_obstacle and _waits(node)):
+            blocked.add(node)
+            unknown |= node.op.defines(node.type)
 
 
-def is_control(node: NodeProto) -> bool:
-    """Whether the node can be run by running its subgraphs."""
+def _waits(node: Node) -> bool:
+    return isinstance(node.op, ops.Onnx) and bool(source_of(node.op).needs)
+
+
+def _is_control(node: NodeProto) -> bool:
     return node.op_type in ("If", "Loop") and not schemas.domain_of(node.domain)
 
 
@@ -92,16 +96,6 @@ def _is_unknown(node: NodeProto, model: Model) -> bool:
         return False
     schema = schemas.find(domain, node.op_type, model.opsets.get(domain, 1))
     return schema is None or not (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
-
-
-def _is_final(node: Node, graph: Graph, obstacle: Obstacle) -> bool:
-    """Whether the importer declined the node with all there is to know about its operands."""
-    if node in graph.outputs and obstacle.op_type in CONTAINER_MAKERS:
-        return True
-    if obstacle.needs:
-        return False
-    is_static = (isinstance(x.type, TensorType) and x.type.is_static for x in node.inputs)
-    return any(map(_is_foreign, (node, *node.inputs))) or all(is_static)
 
 
 def _is_foreign(node: Node) -> bool:

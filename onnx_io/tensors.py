@@ -123,3 +123,8 @@ def sparsified(array: Array) -> SparseTensorProto | None:
     return helper.make_sparse_tensor(
         numpy_helper.from_array(values), numpy_helper.from_array(indices), array.shape
     )
+
+
+def is_unranked(type: Type) -> bool:
+    """Whether it is a tensor that the IR could hold, if its rank were known."""
+    return isinstance(type, OnnxType) and type.proto.tensor_type.elem_type in DTYPES

@@ -13,6 +13,8 @@ class NativeProgram:
     def __init__(self, code: NativeCode, weights: Sequence[Array]) -> None:
         self.code = code
         self.weights = weights
+        self.inputs = tuple(name for name, _ in code.inputs)
+        self.outputs = tuple(name for name, _ in code.outputs)
         self._executables: dict[int, Executable] = {}
 
     def executable(self, threads: int) -> Executable:

@@ -28,7 +28,7 @@ def place_weights(nodes: Sequence[Node]) -> list[Array]:
     """The value of each node, aligned and read-only.
 
     While anyone holds an array, every request for its node gets that same array: so the programs
-    for a model's several shapes share their weights.
+    of one model share their weights.
     """
     with _PLACING:
         values = {node: value for node in nodes if (value := _PLACED.get(node)) is not None}

@@ -135,6 +135,8 @@ class Allocation:
     first: int
     last: int
     arena: int = 0
+    #: Its offset and its bytes at typical sizes, with the arenas laid end to end.
+    typical: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,11 @@ class Program:
         return 1 + max(
             (x.arena for x in all_steps(self.steps) if isinstance(x, Reserve)), default=0
         )
+
+    @property
+    def typical_bytes(self) -> int:
+        """Of all arenas, at typical sizes."""
+        return max([self.arena_bytes, *(sum(x.typical) for x in self.allocations)])
 
     def prologue(self) -> tuple[Step, ...]:
         """The first steps, which depend on nothing but the inputs' shapes."""

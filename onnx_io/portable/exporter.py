@@ -43,11 +43,11 @@ def export_graph(graph: Graph, model: Model) -> Model:
     proto.functions.extend(
         functions.called_by(proto.graph.node, functions.local_functions(original))
     )
-    _import_missing_opsets(proto, original)
+    import_missing_opsets(proto, original)
     return Model(proto, weights, model.limits)
 
 
-def _import_missing_opsets(proto: ModelProto, original: ModelProto) -> None:
+def import_missing_opsets(proto: ModelProto, original: ModelProto) -> None:
     """Nodes that were inlined from a function may be of domains that only it imported."""
     imported = schemas.opsets_of(proto.opset_import)
     offered = [entry for function in original.functions for entry in function.opset_import]
@@ -80,7 +80,7 @@ class _Writer:
         for name, node in self._outputs.items():
             is_weight = not node.inputs and isinstance(node.op, ops.Const | ops.Onnx)
             if not is_weight or self._model.proto.ir_version >= OVERRIDABLE_SINCE:
-                self._values.setdefault(_port(node), name)
+                self._values.setdefault(port_of(node), name)
 
         weights = self._model.defaults
         protos: dict[Node, NodeProto] = {}
@@ -102,7 +102,7 @@ class _Writer:
                 self._connect(node, protos[node])
 
         for name, node in self._outputs.items():
-            if (computed := self._values[_port(node)]) != name:
+            if (computed := self._values[port_of(node)]) != name:
                 self._proto.node.append(helper.make_node("Identity", [computed], [name]))
         self._annotate(protos)
         return weights
@@ -138,7 +138,7 @@ class _Writer:
         return proto
 
     def _connect(self, node: Node, proto: NodeProto) -> None:
-        operands = (self._values[_port(x)] for x in node.inputs)
+        operands = (self._values[port_of(x)] for x in node.inputs)
         proto.input[:] = [name and next(operands) for name in proto.input]
         if isinstance(node.op, ops.Onnx):
             outer = dict(zip(source_of(node.op).captured, operands, strict=True))
@@ -167,5 +167,5 @@ class _Writer:
         )
 
 
-def _port(node: Node) -> Port:
+def port_of(node: Node) -> Port:
     return (node.inputs[0], node.op.index) if isinstance(node.op, ops.Result) else (node, 0)

@@ -12,6 +12,7 @@ from typing import Any
 
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
+from satura.ir.estimates import NO_ESTIMATE, Estimate
 from satura.ir.graph import Graph, Node
 from satura.ir.target import Target
 from satura.rewrites.engine.budget import DEFAULT_BUDGET, Budget
@@ -66,14 +67,16 @@ def saturate(
     native: Target | None = None,
     precision: str = "f32",
     budget: Budget = DEFAULT_BUDGET,
+    typical: Estimate = NO_ESTIMATE,
 ) -> Saturated:
     """The e-graph of `graph`. Without a `native` target, only the first phase runs."""
     bodies = {
-        body: saturate(body, rulebook, native, precision, budget)
+        body: saturate(body, rulebook, native, precision, budget, typical)
         for node in graph.nodes()
         for body in bodies_of(node).values()
     }
     with contextlib.closing(Saturation(graph, rulebook, budget)) as saturation:
+        saturation.context = dataclasses.replace(saturation.context, typical=typical)
         saturation.run(PHASES[0], rulebook.rules, later_phases=len(PHASES) - 1 if native else 0)
         portable = saturation.result({graph: x.portable for graph, x in bodies.items()})
         if native is None:

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from satura.ir import ops
-from satura.ir.dims import Dim, Shape, product, substitute, symbols
+from satura.ir.dims import Dim, Shape, ceil_div, product
 from satura.ir.dtypes import widened
 from satura.ir.graph import Node, postorder
 from satura.ir.types import Ints
 from satura.rewrites.helpers.axes import keeps_order
 from satura.rewrites.helpers.registry import Context, helper
-
-#: Large enough that no rule holds a form back as too small to pay. Extraction still prices it.
-_TYPICAL_SIZE = 256
 
 #: Operators that leave a dense operand dense, as folding a scale or merging layers does.
 _KEEP_DENSITY = (
@@ -64,7 +59,7 @@ def dense_weights(context: Context, w: Node) -> bool:
 def subsampled(x: Node, steps: Ints) -> Node:
     for axis, step in enumerate(steps):
         if step > 1:
-            x = ops.Slice(axis, 0, math.ceil(x.tensor.extents[axis] / step), step)(x)
+            x = ops.Slice(axis, 0, ceil_div(x.shape[axis], step), step)(x)
     return x
 
 
@@ -94,8 +89,11 @@ def moves_elements(shape: Shape, perm: Ints) -> bool:
     return not keeps_order(shape, perm)
 
 
-@helper("typical-elements")
-def typical_elements(x: Node) -> int | None:
-    count = product(x.shape)
-    count = substitute(count, dict.fromkeys(symbols(count), _TYPICAL_SIZE))
-    return count if isinstance(count, int) else None
+@helper("typical-elements", context=True)
+def typical_elements(context: Context, x: Node) -> int:
+    return context.typical.type(x.tensor).size
+
+
+@helper("typical-extent", context=True)
+def typical_extent(context: Context, x: Node, axis: int) -> int | None:
+    return context.typical(x.shape[axis]) if 0 <= axis < x.rank else None

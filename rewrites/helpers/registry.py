@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from satura.ir.dtypes import DType
+from satura.ir.estimates import NO_ESTIMATE, Estimate
 from satura.ir.graph import Graph, Node
 from satura.ir.target import Target
 from satura.rewrites.helpers.constants import Constants
@@ -43,6 +44,7 @@ class Context:
     #: Whether two tensors are known to be equal.
     same: Callable[[Node, Node], bool] = operator.is_
     graph: Graph | None = None
+    typical: Estimate = NO_ESTIMATE
 
 
 @dataclass(frozen=True)

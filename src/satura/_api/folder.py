@@ -13,7 +13,8 @@ from satura.ir.checksum import file_crc32
 from satura.ir.errors import LoadError, OptionError
 from satura.ir.interface import Interface
 
-FORMAT_VERSION = 1
+#: Version 2 may hold dynamic code and segments. In version 1, those were compiled on first use.
+FORMAT_VERSION = 2
 MANIFEST, MODEL, REPORT = "satura.json", "model.onnx", "report.json"
 
 
@@ -29,7 +30,7 @@ def write_manifest(
     recipe: dict[str, Any] | None,
     standalone: bool,
 ) -> None:
-    """`recipe` is None if there is no native code, and `standalone` if that is all compiled."""
+    """`recipe` is None if there is no native code, and `standalone` if that is one program."""
     manifest = {
         "version": FORMAT_VERSION,
         "artifacts": list(artifacts),
@@ -49,10 +50,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             "folder that `satura optimize MODEL -o FOLDER` or Result.save writes"
         )
     manifest = read_json(folder / MANIFEST)
-    if manifest.get("version") != FORMAT_VERSION:
+    if manifest.get("version") not in (1, FORMAT_VERSION):
         raise LoadError(
             f"{folder / MANIFEST} has format version {manifest.get('version')!r}, and this satura "
-            f"reads version {FORMAT_VERSION}: optimize the model again"
+            f"reads versions 1 and {FORMAT_VERSION}: optimize the model again"
         )
     return manifest
 

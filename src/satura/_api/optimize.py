@@ -14,9 +14,8 @@ from satura._api.options import Options
 from satura._api.request import request_for
 from satura._api.result import Result
 from satura._driver.driver import Driver
-from satura._driver.execution.specializer import Specializer
+from satura._driver.first_use import Variants
 from satura._driver.job import Job
-from satura._driver.native_form import NativeForm
 from satura._driver.pipeline import run_pipeline
 from satura._driver.progress import Progress, Stage
 from satura._report.artifacts import readable_artifacts
@@ -27,7 +26,8 @@ from satura.ir.target import Target
 from satura.onnx_io import Limits, Model, save_model
 from satura.onnx_io.interface import interface_of
 from satura.onnx_io.loader import ModelSource
-from satura.runtime.program import NativeProgram
+from satura.runtime.segments import Segments
+from satura.runtime.storage import save_segments
 
 PathLike = str | os.PathLike[str]
 
@@ -71,7 +71,7 @@ def optimize(
         verify: Whether to compare the results with the original model.
         tolerance: The largest error that verification accepts.
         sample_inputs: Inputs to verify with, in place of generated ones.
-        sample_shapes: Shapes for the generated inputs. The dimensions stay dynamic.
+        sample_shapes: Typical shapes, to tune for and to verify with. They stay dynamic.
         external_data: Whether `save` puts the weights in `model.onnx.data` even under 2 GB.
         max_iterations: The most iterations of each phase of saturation.
         max_enodes: The most terms that each phase may add to the e-graph.
@@ -139,29 +139,23 @@ class _Optimized:
     def portable_model(self) -> Model:
         return self._job.portable.build.model
 
-    def whole_program(self) -> NativeProgram | None:
-        native = self._job.native
-        return native.whole.compiled if native and native.whole else None
+    def segments(self) -> Segments | None:
+        return self._job.native.segments if self._job.native else None
 
-    def specializer(self) -> Specializer:
-        return self._form.specializer
-
-    @cached_property
-    def _form(self) -> NativeForm:
-        """The code for the samples of a dynamic model suits no real shape, so that starts anew."""
-        job = self._job
-        assert job.native
-        if job.interface.is_static:
-            return job.native.form
-        return NativeForm(job.model, job.shapes, job.recipe, Driver())
+    def variants(self) -> Variants:
+        assert self._job.native
+        return self._job.native.variants
 
     def write(self, folder: Path, report: dict[str, Any]) -> list[str]:
         job = self._job
         model_files = save_model(self.portable_model(), folder / layout.MODEL, self._external_data)
         names = list(model_files)
-        if whole := self.whole_program():
+        segments = self.segments()
+        if whole := segments and segments.whole:
             names += runtime.save_native(folder, whole.code, whole.weights)
             names += codegen.write_standalone(folder, whole.code)
+        elif segments:
+            names += save_segments(folder, segments)
         for name, text in {
             layout.REPORT: layout.json_text(report),
             **readable_artifacts(job, report, [*names, layout.REPORT, layout.MANIFEST]),

@@ -48,7 +48,7 @@ class RemoteOptions(BaseModel):
     tolerance: Positive | None = None
     """The largest error that verification accepts; by default it follows the model's types."""
     sample_shapes: dict[str, tuple[Extent, ...]] | None = None
-    """Shapes to verify with. Unlike `shapes`, they leave the dimensions dynamic."""
+    """Typical shapes, to tune for and to verify with. Unlike `shapes`, they stay dynamic."""
     external_data: bool = False
     """Whether to save the weights in `model.onnx.data` even under 2 GB."""
     max_iterations: Annotated[int, Field(ge=1, le=10_000)] | None = None

@@ -1,4 +1,4 @@
-"""What `optimize` and `load` give. Running a saved static model imports only NumPy."""
+"""What `optimize` and `load` give. Running what was compiled ahead imports only NumPy."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from satura.ir.interface import Feeds, Interface, Runner
 from satura.ir.target import Target, host
 from satura.runtime import why_not_runnable
 from satura.runtime.executable import MAX_THREADS
-from satura.runtime.program import NativeProgram
+from satura.runtime.segments import Segments
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from satura._driver.execution.specializer import Specializer
+    from satura._driver.first_use import Variants
     from satura.onnx_io import Model
 
 
@@ -37,10 +37,11 @@ class Contents(Protocol):
 
     def portable_model(self) -> Model: ...
 
-    def whole_program(self) -> NativeProgram | None:
-        """The model as one program, with each overridable initializer at its default."""
+    def segments(self) -> Segments | None:
+        """The model as compiled ahead, with each overridable initializer at its default."""
 
-    def specializer(self) -> Specializer: ...
+    def variants(self) -> Variants:
+        """Runs whatever `segments` cannot. It loads the compiler."""
 
     def write(self, folder: Path, report: dict[str, Any]) -> list[str]:
         """Fills an empty folder, and gives the files' names with the manifest's last."""
@@ -107,14 +108,19 @@ def _thread_count(threads: int | None) -> int:
 
 
 def _runner(contents: Contents, threads: int) -> Runner:
-    whole = contents.whole_program()
-    if whole is None:
-        return partial(contents.specializer().run, threads=threads)
-    executable, count = whole.executable(threads), len(contents.interface.inputs)
+    segments = contents.segments()
+    if segments is None:
+        return partial(contents.variants().run, threads=threads)
+    ahead = segments.runner(threads)
+    overridable = {value.name for value in contents.interface.overridable}
+    if not overridable:
+        return ahead
 
     def run(feeds: Feeds) -> list[Any]:
-        if len(feeds) > count:  # an initializer is overridden
-            return contents.specializer().run(feeds, threads)
-        return executable.run(list(feeds.values()))
+        return (
+            ahead(feeds)
+            if overridable.isdisjoint(feeds)
+            else contents.variants().run(feeds, threads)
+        )
 
     return run

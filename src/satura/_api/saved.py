@@ -15,9 +15,11 @@ from satura.ir.interface import Interface
 from satura.ir.target.files import target_from_json
 from satura.runtime import load_native
 from satura.runtime.program import NativeProgram
+from satura.runtime.segments import Segments
+from satura.runtime.storage import SEGMENTS_MANIFEST_FILE, load_segments
 
 if TYPE_CHECKING:
-    from satura._driver.execution.specializer import Specializer
+    from satura._driver.first_use import Variants
     from satura.onnx_io import Model
 
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError, OptionError)
@@ -34,19 +36,24 @@ class Saved:
             standalone = manifest["standalone"]
         except _MALFORMED as error:
             raise layout.damaged(folder / layout.MANIFEST, repr(error)) from None
-        self._whole = NativeProgram(*load_native(folder)) if standalone else None
+        self._segments = None
+        if standalone:
+            program = NativeProgram(*load_native(folder))
+            self._segments = Segments((program,), program.outputs)
+        elif SEGMENTS_MANIFEST_FILE in layout.listed_artifacts(manifest):
+            self._segments = load_segments(folder)
 
     def read_report(self) -> dict[str, Any]:
         return layout.read_json(self._folder / layout.REPORT)
 
-    def whole_program(self) -> NativeProgram | None:
-        return self._whole
+    def segments(self) -> Segments | None:
+        return self._segments
 
     def portable_model(self) -> Model:
         return self._model
 
-    def specializer(self) -> Specializer:
-        return self._specializer
+    def variants(self) -> Variants:
+        return self._variants
 
     def write(self, folder: Path, report: dict[str, Any]) -> list[str]:
         names = [*layout.listed_artifacts(self._manifest), layout.MANIFEST]
@@ -69,10 +76,11 @@ class Saved:
             raise LoadError(f"the saved model cannot be read: {error}") from None
 
     @cached_property
-    def _specializer(self) -> Specializer:
-        """New shapes are compiled from the portable model, which equals the original."""
+    def _variants(self) -> Variants:
+        """They are compiled from the portable model, which equals the original."""
         from satura._driver.driver import Driver
-        from satura._driver.native_form import NativeForm
+        from satura._driver.first_use import Variants
+        from satura._driver.native import NativeCompiler
         from satura._driver.recipe import Recipe
 
         try:
@@ -80,4 +88,6 @@ class Saved:
         except _MALFORMED as error:
             raise layout.damaged(self._folder / layout.MANIFEST, repr(error)) from None
         model = dataclasses.replace(self._model, limits=recipe.limits)
-        return NativeForm(model, None, recipe, Driver()).specializer
+        compiler = NativeCompiler(recipe, Driver())
+        compiler.finish([])
+        return Variants(model, None, compiler)

@@ -36,7 +36,7 @@ def optimize(
     inputs: arguments.Inputs = None,
     sample_shape: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME:1,128", help="A shape to verify with; it stays dynamic."),
+        typer.Option(metavar="NAME:1,128", help="A typical shape; it stays dynamic."),
     ] = None,
     external_data: Annotated[
         bool, typer.Option("--external-data", help="Save the weights in model.onnx.data.")

@@ -109,7 +109,7 @@ def explain(
     options = arguments.job_options(shape, target, math, precision, rules, disable)
     found = rule_tools.explain(model, options.model_copy(update={"native": native}), rule, node)
     if native and not found.is_native:
-        say("This is about the portable model: native code needs fixed shapes and no fallback.")
+        say("This is about the portable model: native code is compiled on first use.")
     if rule is None and node is None:
         _show_overview(found.rules, found.extra_rules)
         return

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from satura._driver.native_form import NativeForm
+from satura._driver.first_use import Variants
+from satura._driver.native import NativeBuild
+from satura._driver.portable import PortableBuild
 from satura._driver.recipe import Recipe
 from satura._driver.search import Rewritten
-from satura._driver.stages import NativeBuild, PortableBuild
 from satura._verify.verdicts import Check, RejectedRule, Verification
 from satura._verify.verifier import Criteria
 from satura.ir.graph import Graph
@@ -16,6 +17,7 @@ from satura.ir.interface import Interface
 from satura.onnx_io import Model
 from satura.onnx_io.inputs import Shapes
 from satura.onnx_io.obstacles import Obstacle
+from satura.runtime.segments import Segments
 
 
 @dataclass(frozen=True)
@@ -46,21 +48,24 @@ class Portable:
 
 @dataclass(frozen=True)
 class Native:
-    form: NativeForm
-    #: The whole model as one program, if it is one.
-    whole: NativeBuild | None
-    #: The programs that one run goes through, and the shapes of that run's inputs.
+    #: Runs the model on any inputs, and compiles first whatever they need.
+    variants: Variants
+    #: The model as compiled ahead, with its initializers' defaults. None if that needs values.
+    segments: Segments | None
+    #: The native ones of `segments`, or else those that the first sample went through.
     builds: tuple[NativeBuild, ...]
+    #: The inputs' shapes that the builds' predictions are for.
     shapes: dict[str, tuple[int, ...]] | None
+    #: The nodes that run in ONNX Runtime.
+    fallback: tuple[Obstacle, ...]
+    #: The nodes and the inputs for which code is compiled on first use.
+    first_use: tuple[Obstacle, ...]
+    crashed_rules: Sequence[RejectedRule]
     check: Check
 
     @property
     def searches(self) -> Sequence[Rewritten]:
-        return [build.rewritten for build in self.builds]
-
-    @property
-    def crashed_rules(self) -> Sequence[RejectedRule]:
-        return self.form.rejected
+        return list({id(build.rewritten): build.rewritten for build in self.builds}.values())
 
 
 @dataclass(frozen=True)
@@ -71,12 +76,9 @@ class Job:
     #: The model as it was imported.
     graph: Graph
     interface: Interface
-    shapes: Shapes | None
     #: The request's, less the rules in `rejected`.
     recipe: Recipe
     rejected: tuple[RejectedRule, ...]
-    #: The nodes that can only run in ONNX Runtime.
-    obstacles: Sequence[Obstacle]
     portable: Portable
     native: Native | None
     verification: Verification

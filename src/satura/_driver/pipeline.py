@@ -5,36 +5,34 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from satura._driver import stages
 from satura._driver.driver import Driver
-from satura._driver.execution.interpreted import in_interpreter
-from satura._driver.execution.planner import refuse
-from satura._driver.execution.specializer import Trace
+from satura._driver.first_use import Variants
+from satura._driver.interpreted import in_interpreter
 from satura._driver.job import Job, Native, Portable, Request
-from satura._driver.native_form import NativeForm
+from satura._driver.native import NativeCompiler
+from satura._driver.portable import build_portable
 from satura._driver.progress import Stage
 from satura._driver.recipe import Recipe
 from satura._driver.rejection import without_false_rules
-from satura._driver.stages import NativeBuild
 from satura._verify.verdicts import Check, Verification
 from satura._verify.verifier import Verifier
-from satura.ir import ops
 from satura.ir.errors import Error, LimitError, UnsupportedError
 from satura.ir.graph import Graph
-from satura.ir.interface import Feeds, Interface
+from satura.ir.interface import Feeds
 from satura.ir.target import host
 from satura.onnx_io import Model, import_graph, input_types, load_model
 from satura.onnx_io.interface import interface_of
 from satura.onnx_io.loader import ModelSource
-from satura.onnx_io.obstacles import Obstacle, lasting_obstacles
+from satura.onnx_io.obstacles import Obstacle
 from satura.runtime import why_not_runnable
+from satura.runtime.program import NativeProgram
+from satura.runtime.segments import Segments, Trace
 
 
 def run_pipeline(source: ModelSource, request: Request, driver: Driver) -> Job:
     model = driver.run(Stage.LOAD, load_model, source, request.recipe.limits)
     graph = driver.run(Stage.IMPORT, import_graph, model, request.shapes, for_export=True)
     interface = interface_of(model, input_types(model, request.shapes))
-    obstacles = _find_obstacles(model, graph, request, driver) if request.native else []
     verifier = Verifier(source, model, graph, interface, request.criteria, in_interpreter)
 
     make_portable = partial(_make_portable, model, graph, verifier, driver)
@@ -44,92 +42,74 @@ def run_pipeline(source: ModelSource, request: Request, driver: Driver) -> Job:
 
     native = None
     if request.native:
-        make_native = partial(_make_native, model, interface, request, verifier, driver)
+        make_native = partial(_make_native, model, request, verifier, driver)
         native, recipe, more = without_false_rules("native code", make_native, recipe)
         rejected += more
 
-    verification = _conclude(verifier, interface, portable.check, native)
-    return Job(
-        model,
-        graph,
-        interface,
-        request.shapes,
-        recipe,
-        rejected,
-        obstacles,
-        portable,
-        native,
-        verification,
-    )
-
-
-def _find_obstacles(model: Model, graph: Graph, request: Request, driver: Driver) -> list[Obstacle]:
-    if not any(isinstance(node.op, ops.Onnx) for node in graph.nodes()):
-        return []
-    graph = driver.run(Stage.IMPORT, import_graph, model, request.shapes, model.defaults)
-    obstacles = lasting_obstacles(graph, model)
-    if obstacles and not request.recipe.fallback:
-        refuse(obstacles)
-    return obstacles
+    verification = _conclude(verifier, portable.check, native)
+    return Job(model, graph, interface, recipe, rejected, portable, native, verification)
 
 
 def _make_portable(
     model: Model, graph: Graph, verifier: Verifier, driver: Driver, recipe: Recipe
 ) -> Portable:
-    build = stages.build_portable(graph, model, recipe, driver)
+    build = build_portable(graph, model, recipe, driver)
     with driver.stopwatch.stage(Stage.VERIFY):
         return Portable(build, verifier.check_portable(build.model))
 
 
 def _make_native(
-    model: Model,
-    interface: Interface,
-    request: Request,
-    verifier: Verifier,
-    driver: Driver,
-    recipe: Recipe,
+    model: Model, request: Request, verifier: Verifier, driver: Driver, recipe: Recipe
 ) -> Native:
-    form = NativeForm(model, request.shapes, recipe, driver)
-    whole = form.compile_whole(interface)
-    runs: list[tuple[Feeds, Trace]] = []
+    compiler = NativeCompiler(recipe, driver, request.criteria.typical_shapes)
+    variants = Variants(model, request.shapes, compiler)
+    segments = variants.ahead()
+    assert segments is None or isinstance(segments, Segments)
+
+    with driver.stopwatch.stage(Stage.VERIFY):
+        if request.criteria.verify and (reason := why_not_runnable(recipe.target)):
+            check, trace = (
+                Check(passed=None, reason=f"the code is for another CPU: {reason}"),
+                Trace(),
+            )
+        else:
+            check, trace = _check_native(variants, verifier)
+
+    programs = segments.segments if segments else [program for program, _ in trace]
+    builds = compiler.finish([x for x in programs if isinstance(x, NativeProgram)])
+    unranked = (Obstacle(name, "input", "it declares no rank") for name in variants.unranked)
+    first_use = () if segments else (*unranked, *variants.waiting.values())
+    fallback = tuple(compiler.fallback.values())
+    shapes = compiler.typical_shapes if builds else None
+    return Native(variants, segments, builds, shapes, fallback, first_use, compiler.rejected, check)
+
+
+def _check_native(variants: Variants, verifier: Verifier) -> tuple[Check, Trace]:
+    """With the programs that the first sample went through."""
+    traces: list[Trace] = []
     refusals: list[Error] = []
 
     def run(feeds: Feeds) -> list[object]:
-        runs.append((feeds, []))
+        traces.append([])
         try:
-            return form.specializer.run(feeds, host.usable_cores(), runs[-1][1])
+            return variants.run(feeds, host.usable_cores(), None if traces[1:] else traces[0])
         except (UnsupportedError, LimitError) as error:
             refusals.append(error)
             raise
 
-    with driver.stopwatch.stage(Stage.VERIFY):
-        if request.criteria.verify and (reason := why_not_runnable(recipe.target)):
-            check = Check(passed=None, reason=f"the code is for another CPU: {reason}")
-        else:
-            check = verifier.check_native(run)
+    check = verifier.check_native(run)
     if refusals:  # not a wrong answer, so no rule is to blame
         raise refusals[0]
-    if whole:
-        shapes = {value.name: value.extents for value in interface.inputs}
-        return Native(form, whole, (whole,), shapes, check)
-    if not runs:
-        return Native(form, None, (), None, check)
-    feeds, trace = runs[0]
-    builds = dict.fromkeys(code for code, _ in trace if isinstance(code, NativeBuild))
-    shapes = {name: value.shape for name, value in feeds.items() if hasattr(value, "shape")}
-    return Native(form, None, tuple(builds), shapes, check)
+    return check, traces[0] if traces else []
 
 
-def _conclude(
-    verifier: Verifier, interface: Interface, portable: Check, native: Native | None
-) -> Verification:
+def _conclude(verifier: Verifier, portable: Check, native: Native | None) -> Verification:
     if native is None:
         return verifier.conclude(portable, None, held=[portable])
     tried = native.check
-    is_final = interface.is_static and not native.form.specializer.depends_on_values
-    if is_final or not tried.passed:
+    if native.segments or not tried.passed:
         return verifier.conclude(portable, tried, held=[portable, tried])
-    reason = "it is specialised on first use; the code for the samples gave the right answers"
+    reason = "it is compiled on first use; the code for the samples gave the right answers"
     return verifier.conclude(
         portable, replace(tried, passed=None, reason=reason), held=[portable, tried]
     )

@@ -1,4 +1,4 @@
-"""All that decides what the compiler makes of a graph. A saved result keeps it, for new shapes."""
+"""All that decides what the compiler makes of a graph. A saved result keeps it, for later use."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Recipe:
     target: Target
     math: str
     precision: str
-    #: The text of the extra rule files, which may be edited or gone when a new shape comes.
+    #: The text of the extra rule files, which may be edited or gone by the time that it is needed.
     rule_files: tuple[Source, ...]
     disable: tuple[str, ...]
     budget: Budget

@@ -1,8 +1,10 @@
-"""Saturates and extracts a graph. With extra rules, a child process does that."""
+"""Saturates and extracts a graph. With extra rules, or after a fork, a child process does that."""
 
 from __future__ import annotations
 
 import dataclasses
+import os
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +16,8 @@ from satura._driver.recipe import Recipe
 from satura._verify.verdicts import RejectedRule
 from satura.ir.cost import CostModel
 from satura.ir.graph import Graph
-from satura.lowering import with_shallow_kernels
+from satura.ir.sizes import are_sizes_ordered
+from satura.lowering import NativeCost, with_shallow_kernels
 from satura.rewrites import Budget, Extraction, Saturated, extract, saturate
 from satura.rewrites.engine.statistics import Statistics
 
@@ -23,6 +26,18 @@ T = TypeVar("T")
 #: A child's processor time: ten times what built-in rules take. A larger budget scales it up.
 _CHILD_SECONDS = 40
 _CHILD_SECONDS_PER_NODE = 0.03
+
+
+#: egglog's threads do not survive a fork, and a search would wait for them for ever.
+_has_lost_threads = False
+
+
+def _note_fork() -> None:
+    global _has_lost_threads
+    _has_lost_threads = "egglog" in sys.modules
+
+
+os.register_at_fork(after_in_child=_note_fork)
 
 
 @dataclass(frozen=True)
@@ -37,38 +52,45 @@ class Rewritten:
         return self.extraction.graph
 
 
-def rewrite(graph: Graph, cost_model: CostModel, recipe: Recipe, native: bool) -> Rewritten:
-    """The cheapest form of `graph`. `native` adds the phases for layout, kernels and fusion."""
-    attempt = partial(contained, _search, graph, cost_model, native)
+def rewrite(graph: Graph, cost_model: CostModel, recipe: Recipe) -> Rewritten:
+    """The cheapest form of `graph`. A `NativeCost` brings in layouts, kernels and fusion."""
+    attempt = partial(contained, _search, graph, cost_model)
     rejected: list[RejectedRule] = []
     while True:
         try:
             return dataclasses.replace(attempt(recipe=recipe), rejected=tuple(rejected))
         except ChildDied as death:
             guilty = find_guilty(recipe.extra_rules, partial(_dies_without, attempt, recipe))
-            assert guilty, "no child is used without extra rules"
+            if guilty is None:
+                raise
             rejected.append(RejectedRule(rule=guilty, reason=f"it {death}"))
             recipe = recipe.without([guilty])
 
 
 def contained(function: Callable[..., T], graph: Graph, *arguments: object, recipe: Recipe) -> T:
-    """`function(graph, *arguments, recipe)`, in a child process if any extra rule is enabled."""
-    if not recipe.extra_rules:
+    """`function(graph, *arguments, recipe)`, in a child process unless this one is safe to use."""
+    if not recipe.extra_rules and not _has_lost_threads:
         return function(graph, *arguments, recipe)
     usual = _CHILD_SECONDS + _CHILD_SECONDS_PER_NODE * len(graph.nodes())
     seconds = usual * max(1, recipe.budget.seconds / Budget().seconds)
     return call_in_child(function, graph, *arguments, recipe, seconds=seconds)
 
 
-def saturate_by(recipe: Recipe, graph: Graph, native: bool) -> Saturated:
-    target = recipe.target if native else None
-    return saturate(graph, recipe.rulebook, target, recipe.precision, recipe.budget)
+def saturate_by(recipe: Recipe, graph: Graph, cost_model: CostModel) -> Saturated:
+    if not isinstance(cost_model, NativeCost):
+        return saturate(graph, recipe.rulebook, None, recipe.precision, recipe.budget)
+    typical = cost_model.estimates[0]
+    return saturate(graph, recipe.rulebook, recipe.target, recipe.precision, recipe.budget, typical)
 
 
-def _search(graph: Graph, cost_model: CostModel, native: bool, recipe: Recipe) -> Rewritten:
-    saturated = saturate_by(recipe, graph, native)
+def _search(graph: Graph, cost_model: CostModel, recipe: Recipe) -> Rewritten:
+    saturated = saturate_by(recipe, graph, cost_model)
     extraction = extract(saturated, cost_model, recipe.budget)
-    if native:
+    if isinstance(cost_model, NativeCost):
+        if not are_sizes_ordered(extraction.graph):
+            # The e-graph has no edge from a symbol to its definition, so it could close a circle.
+            bare = recipe.without([rule.name for rule in recipe.rulebook.rules])
+            extraction = extract(saturate_by(bare, graph, cost_model), cost_model, recipe.budget)
         extraction = dataclasses.replace(extraction, graph=with_shallow_kernels(extraction.graph))
     return Rewritten(extraction, saturated.statistics)
 

@@ -13,6 +13,7 @@ import os
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,6 +22,7 @@ import numpy as np
 from satura import codegen, lowering, runtime
 from satura.ir.dtypes import Array
 from satura.ir.errors import InputError, OptionError
+from satura.ir.estimates import Estimate
 from satura.ir.graph import Graph
 from satura.ir.loops.program import Program
 from satura.ir.target import Target
@@ -36,25 +38,23 @@ _LEAST_GAIN = 0.03
 _log = logging.getLogger("satura")
 
 
-def tuned(graph: Graph, target: Target) -> Program:
+def tuned(graph: Graph, target: Target, typical: Estimate) -> Program:
     """`lowering.lower`, with measured schedules in place of the predicted ones."""
     if reason := runtime.why_not_runnable(target):
         raise OptionError(f"tuning has to run the code, but {reason}")
-    program, path = lowering.lower(graph, target), cache_file(target)
+    lower = partial(lowering.lower, graph, target, typical)
+    program, path = lower(), cache_file(target)
     winners = _read(path)
     if pending := [kernel.name for kernel in program.kernels() if kernel.name not in winners]:
-        rivals = [
-            lowering.lower(graph, target, choices=dict.fromkeys(pending, rank))
-            for rank in range(1, _RANKS)
-        ]
+        rivals = [lower(dict.fromkeys(pending, rank)) for rank in range(1, _RANKS)]
         try:
-            times = _time([program, *rivals], target)
+            times = _time([program, *rivals], target, typical)
         except InputError as error:
             _log.warning("not tuned, because the model does not run on made-up inputs: %s", error)
         else:
             winners |= {name: _winner([each[name] for each in times]) for name in pending}
             _write(path, _read(path) | winners)
-    return lowering.lower(graph, target, choices=winners)
+    return lower(winners)
 
 
 def cache_file(target: Target) -> Path:
@@ -69,9 +69,9 @@ def _winner(times: list[float]) -> int:
     return best if times[best] < times[0] * (1 - _LEAST_GAIN) else 0
 
 
-def _time(programs: list[Program], target: Target) -> list[Counter[str]]:
+def _time(programs: list[Program], target: Target, typical: Estimate) -> list[Counter[str]]:
     """For each program, the time of each kernel under its name in the first."""
-    weights, inputs = runtime.place_weights(programs[0].weights), _inputs(programs[0])
+    weights, inputs = runtime.place_weights(programs[0].weights), _inputs(programs[0], typical)
     codes = [codegen.compile_program(program, target) for program in programs]
     executables = [runtime.Executable(code, weights, target.cores) for code in codes]
     rounds: list[Array] = []
@@ -87,12 +87,12 @@ def _time(programs: list[Program], target: Target) -> list[Counter[str]]:
     return totals
 
 
-def _inputs(program: Program) -> list[Array]:
+def _inputs(program: Program, typical: Estimate) -> list[Array]:
     """Floats of ordinary size, and zero wherever a value may be an index."""
     rng = np.random.default_rng(0)
     return [
         np.asarray(rng.standard_normal(type.extents) * type.dtype.is_float).astype(type.dtype.numpy)
-        for _, type in program.inputs
+        for type in (typical.type(type) for _, type in program.inputs)
     ]
 
 

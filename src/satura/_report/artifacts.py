@@ -9,7 +9,7 @@ from typing import Any
 
 from satura import codegen
 from satura._driver.job import Job
-from satura._driver.stages import NativeBuild
+from satura._driver.native import NativeBuild
 from satura._report.drawing import graph_data, graph_dot
 from satura._report.page import REPORT_PAGE, report_html
 from satura.ir.graph import Node
@@ -49,7 +49,7 @@ def stage_text(job: Job, stage: str) -> str | None:
     if stage == "portable" or (stage == "optimized" and not builds):
         return graph_text(job.portable.build.rewritten.graph)
     printers: dict[str, Callable[[NativeBuild], str]] = {
-        "optimized": lambda build: graph_text(build.rewritten.graph),
+        "optimized": lambda build: graph_text(build.graph),
         "loops": lambda build: program_text(build.program),
         "llvm": lambda build: codegen.llvm_text(build.program, target),
         "asm": lambda build: codegen.assembly_text(build.program, target),
@@ -59,7 +59,7 @@ def stage_text(job: Job, stage: str) -> str | None:
 
 def stage_dot(job: Job, stage: str) -> str:
     if stage == "optimized" and job.native and job.native.builds:
-        graphs = [build.rewritten.graph for build in job.native.builds]
+        graphs = [build.graph for build in job.native.builds]
         return "".join(graph_dot(graph_data(x, kernel_regions(x))) for x in graphs)
     return graph_dot(
         graph_data(job.graph if stage == "graph" else job.portable.build.rewritten.graph)
@@ -78,7 +78,7 @@ def details(job: Job) -> dict[str, Any]:
 
 
 def _program_data(build: NativeBuild) -> dict[str, Any]:
-    graph, program = build.rewritten.graph, build.program
+    graph, program = build.graph, build.program
     graphs = [graph, *(body for node in nested_nodes(graph) for body in bodies(node.op))]
     regions = {value: region for x in graphs for value, region in kernel_regions(x).items()}
     numbers: dict[Node | None, int] = {node: number for number, node in enumerate(regions)}
@@ -94,6 +94,9 @@ def _program_data(build: NativeBuild) -> dict[str, Any]:
             for x in program.calls()
         ],
         "kernels": {kernel.name: kernel_text(kernel) for kernel in program.kernels()},
-        "arena_bytes": program.arena_bytes,
-        "allocations": list(map(dataclasses.asdict, program.allocations)),
+        "arena_bytes": program.typical_bytes,
+        "allocations": [
+            {"offset": x.typical[0], "bytes": x.typical[1], "first": x.first, "last": x.last}
+            for x in program.allocations
+        ],
     }

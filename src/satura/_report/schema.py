@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict
 
 from satura._verify.verdicts import RejectedRule, Verification
 
-REPORT_VERSION = 1
+#: Version 2 added `native.first_use`.
+REPORT_VERSION = 2
 
 
 class Record(BaseModel):
@@ -26,7 +27,7 @@ class Value(Record):
 
 
 class Fallback(Record):
-    """A node that runs in ONNX Runtime."""
+    """A node that was not compiled ahead."""
 
     node: str
     op_type: str
@@ -77,9 +78,9 @@ class KernelCall(Record):
 class Native(Record):
     target: str
     standalone: bool
-    """Whether the whole model is one compiled program for fixed shapes."""
+    """Whether the whole model is one compiled program."""
     shapes: dict[str, list[int]] | None = None
-    """The input shapes that the figures below are for; null if nothing is compiled yet."""
+    """The input shapes that the figures below are for, typical ones if they are dynamic."""
     cost_before: float | None = None
     """Predicted microseconds with no rule applied."""
     cost_after: float | None = None
@@ -87,6 +88,8 @@ class Native(Record):
     """The arena: what a call needs besides its inputs, outputs and weights."""
     weight_bytes: int | None = None
     calls: list[KernelCall] = []
+    first_use: list[Fallback] = []
+    """The nodes and inputs for whose values or ranks code is compiled when it is first run."""
 
 
 class Fusion(Record):

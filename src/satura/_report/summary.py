@@ -20,6 +20,7 @@ from satura._version import VERSION
 from satura.ir.interface import NodeArg
 from satura.onnx_io import Model
 from satura.onnx_io.interface import interface_of
+from satura.onnx_io.obstacles import Obstacle
 from satura.onnx_io.subgraphs import all_nodes, graphs_of
 from satura.rewrites.engine.statistics import Statistics
 
@@ -30,8 +31,8 @@ def make_report(job: Job, options: dict[str, Any], seconds: Mapping[str, float])
     searches: dict[Any, Sequence[Rewritten]] = {"portable": job.portable.searches}
     if job.native and job.native.searches:
         searches["native"] = job.native.searches
-    native_graphs = [search.graph for search in searches.get("native", ())]
-    fallback = _fallback(job)
+    native_graphs = [build.graph for build in job.native.builds] if job.native else []
+    fallback = _nodes(job.native.fallback if job.native else ())
     missed = [
         *(_missed_fallback(entry) for entry in fallback),
         *(item for form, runs in searches.items() for item in _spent_budgets(form, runs)),
@@ -62,9 +63,7 @@ def _values(arguments: Sequence[NodeArg]) -> list[schema.Value]:
     return [schema.Value(**dataclasses.asdict(argument)) for argument in arguments]
 
 
-def _fallback(job: Job) -> list[schema.Fallback]:
-    met = job.native.form.fallback if job.native else []
-    obstacles = {(x.name, x.op_type): x for x in (*job.obstacles, *met)}.values()
+def _nodes(obstacles: Sequence[Obstacle]) -> list[schema.Fallback]:
     return [schema.Fallback(node=x.name, op_type=x.op_type, reason=x.reason) for x in obstacles]
 
 
@@ -82,7 +81,8 @@ def _summary(model: Model, cost: float) -> schema.ModelSummary:
 
 
 def _native(native: Native, target: str) -> schema.Native:
-    summary = schema.Native(target=target, standalone=native.whole is not None)
+    is_whole = bool(native.segments and native.segments.whole)
+    summary = schema.Native(target=target, standalone=is_whole, first_use=_nodes(native.first_use))
     if not native.builds or native.shapes is None:
         return summary
     programs = [build.program for build in native.builds]
@@ -101,7 +101,7 @@ def _native(native: Native, target: str) -> schema.Native:
         "shapes": {name: list(shape) for name, shape in native.shapes.items()},
         "cost_before": _microseconds(sum(x.extraction.input_cost for x in native.searches)),
         "cost_after": _microseconds(sum(call.microseconds for call in calls)),
-        "peak_memory_bytes": sum(program.arena_bytes for program in programs),
+        "peak_memory_bytes": sum(program.typical_bytes for program in programs),
         "weight_bytes": sum(x.tensor.bytes for x in {x for p in programs for x in p.weights}),
         "calls": calls,
     }

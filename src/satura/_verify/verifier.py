@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -34,6 +34,14 @@ class Criteria:
     #: The user's own inputs, in place of generated ones.
     samples: Sequence[Feeds]
     sample_shapes: Shapes
+
+    @property
+    def typical_shapes(self) -> Shapes:
+        """What the user has shown of the shapes that the model will meet."""
+        first = self.samples[0] if self.samples and isinstance(self.samples[0], Mapping) else {}
+        return {name: x.shape for name, x in first.items() if hasattr(x, "shape")} | dict(
+            self.sample_shapes
+        )
 
 
 class Verifier:

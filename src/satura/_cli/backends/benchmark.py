@@ -11,8 +11,6 @@ from functools import partial
 from typing import TypeVar
 
 from satura._api.result import Result, contents_of
-from satura._driver.execution.specializer import Trace
-from satura._driver.stages import NativeBuild
 from satura._verify.samples import Sampler, Shapes
 from satura.ir.dtypes import Array
 from satura.ir.errors import InputError
@@ -22,6 +20,7 @@ from satura.ir.native import CallSite
 from satura.ir.target import Target, host
 from satura.onnx_io import import_graph
 from satura.runtime.program import NativeProgram
+from satura.runtime.segments import Trace
 
 T = TypeVar("T")
 
@@ -96,12 +95,10 @@ def _programs(
     """The programs that one run goes through, each with its inputs."""
     contents = contents_of(result)
     feeds = contents.interface.accept(feeds)
-    whole = contents.whole_program()
-    if whole and len(feeds) == len(whole.code.inputs):
-        return [(whole, list(feeds.values()))]
     trace: Trace = []
-    contents.specializer().run(feeds, threads, trace)
-    return [(build.compiled, inputs) for build, inputs in trace if isinstance(build, NativeBuild)]
+    is_plain = all(value.name not in feeds for value in contents.interface.overridable)
+    ((is_plain and contents.segments()) or contents.variants()).run(feeds, threads, trace)
+    return trace
 
 
 def _repeat(action: Callable[[], T], seconds: float) -> list[T]:

@@ -26,15 +26,9 @@ def show_stage(source: ModelSource, options: Options, stage: str, dot: bool) -> 
         return run_pipeline(source, request_for(settings), Driver())
 
     job = run(verify=False)
-    if job.native and not job.native.builds and job.interface.is_static:
-        job = run(verify=True)  # only running a model of several segments compiles them all
+    if job.native and not job.native.builds:
+        job = run(verify=True)  # what is compiled on first use has to be used
     text = stage_dot(job, stage) if dot else stage_text(job, stage)
     if text is not None:
         return text
-    for value in job.interface.inputs:
-        if not value.is_static:
-            raise OptionError(
-                f"native code is made for fixed shapes, and {value.name!r} is {value}; "
-                f"give --shape {value.name}:..."
-            )
     raise OptionError("none of this model is compiled to native code before it is run")

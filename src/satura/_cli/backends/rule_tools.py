@@ -10,18 +10,18 @@ from typing import TypeVar
 
 from satura._api.options import Options
 from satura._api.request import request_for
+from satura._driver.estimates import estimates_for
 from satura._driver.isolation import ChildDied, call_in_child
+from satura._driver.native import without_onnx_spellings
 from satura._driver.recipe import Recipe
 from satura._driver.search import contained, saturate_by
-from satura._driver.stages import without_onnx_spellings
 from satura.ir.cost import CostModel
 from satura.ir.errors import RuleError
 from satura.ir.graph import Graph
 from satura.lowering import NativeCost
-from satura.onnx_io import PortableCost, import_graph, input_types, load_model
-from satura.onnx_io.interface import interface_of
+from satura.onnx_io import PortableCost, import_graph, load_model
 from satura.onnx_io.loader import ModelSource
-from satura.onnx_io.obstacles import first_obstacles
+from satura.onnx_io.obstacles import waiting_obstacles
 from satura.rewrites import Explainer, RuleBook, load_rules, neighbourhood
 from satura.rewrites.checking import Verdict, check_rules
 from satura.rewrites.explain.explanation import RuleExplanation
@@ -38,7 +38,7 @@ _CHECK_SECONDS_PER_RULE = 5
 
 @dataclass(frozen=True)
 class Explanation:
-    #: Whether it is about native code. Only a model that is one program can be explained so.
+    #: Whether it is about native code. Only a model that is compiled ahead can be explained so.
     is_native: bool
     rules: list[RuleExplanation]
     extra_rules: list[str]
@@ -71,10 +71,10 @@ def _around(node: str, explainer: Explainer, native: bool) -> list[EClass]:
 def _ask(source: ModelSource, options: Options, question: Callable[[Explainer, bool], T]) -> T:
     recipe, model = request_for(options).recipe, load_model(source)
     graph = import_graph(model, options.shapes, model.defaults)
-    is_static = interface_of(model, input_types(model, options.shapes)).is_static
     cost_model: CostModel
-    if native := options.native and is_static and not first_obstacles(graph):
-        graph, cost_model = without_onnx_spellings(graph), NativeCost(recipe.target)
+    if native := options.native and not waiting_obstacles(graph):
+        estimates = estimates_for(graph, {})
+        graph, cost_model = without_onnx_spellings(graph), NativeCost(recipe.target, estimates)
     else:
         graph, cost_model = (
             import_graph(model, options.shapes, for_export=True),
@@ -93,7 +93,7 @@ def _answer(
     question: Callable[[Explainer, bool], T],
     recipe: Recipe,
 ) -> T:
-    saturated = saturate_by(recipe, graph, native)
+    saturated = saturate_by(recipe, graph, cost_model)
     return question(Explainer(saturated, recipe.rulebook, cost_model, recipe.budget), native)
 
 

@@ -1,1 +1,0 @@
-"""Runs any model as a list of segments, each specialised on what it is fed."""

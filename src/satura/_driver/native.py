@@ -1,0 +1,129 @@
+"""From a graph to native code: it is rewritten whole, cut into segments, lowered and compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from satura import codegen, lowering, runtime
+from satura._driver.driver import Driver
+from satura._driver.estimates import estimates_for
+from satura._driver.progress import Stage
+from satura._driver.recipe import Recipe
+from satura._driver.search import Rewritten, rewrite
+from satura._driver.tuning import tuned
+from satura._verify.verdicts import RejectedRule
+from satura.ir import ops
+from satura.ir.dtypes import Array
+from satura.ir.errors import UnsupportedError
+from satura.ir.estimates import Estimate
+from satura.ir.graph import Graph, Node
+from satura.ir.interface import Feeds
+from satura.ir.loops.program import Program
+from satura.ir.partition import Part, cut, is_opaque
+from satura.ir.target import Target
+from satura.ir.types import TensorType
+from satura.onnx_io import Model, import_graph
+from satura.onnx_io.foreign import foreign_model
+from satura.onnx_io.inputs import Shapes
+from satura.onnx_io.obstacles import Obstacle, lasting_obstacles
+from satura.runtime.program import NativeProgram
+from satura.runtime.segments import Fallback, Segment, Segments
+
+
+@dataclass(frozen=True, eq=False)
+class NativeBuild:
+    """One native segment, as each stage made it."""
+
+    #: The search that its graph is a part of the result of.
+    rewritten: Rewritten
+    graph: Graph
+    program: Program
+    compiled: NativeProgram
+
+
+class NativeCompiler:
+    """Compiles the graphs of one model, and keeps what a report says of them."""
+
+    def __init__(self, recipe: Recipe, driver: Driver, sample_shapes: Shapes | None = None) -> None:
+        self._recipe, self._driver, self._sample_shapes = recipe, driver, sample_shapes or {}
+        self._estimates: tuple[Estimate, ...] = ()
+        self._builds: dict[NativeProgram, NativeBuild] | None = {}
+        #: The inputs' shapes that kernels are chosen for.
+        self.typical_shapes: dict[str, tuple[int, ...]] = {}
+        #: The nodes that are left to ONNX Runtime.
+        self.fallback: dict[tuple[str, str], Obstacle] = {}
+        #: The extra rules that crashed a search.
+        self.rejected: list[RejectedRule] = []
+
+    def import_graph(
+        self, model: Model, shapes: Shapes | None, values: Feeds, known: Mapping[Node, Array]
+    ) -> Graph:
+        graph = self._driver.run(Stage.IMPORT, import_graph, model, shapes, values, known)
+        obstacles = lasting_obstacles(graph, model)
+        if obstacles and not self._recipe.fallback:
+            _refuse(obstacles)
+        self.fallback |= {(x.name, x.op_type): x for x in obstacles}
+        self._estimates = estimates_for(graph, self._sample_shapes)
+        self.typical_shapes = self.typical_shapes or {
+            info.name: self._estimates[0].type(x.type).extents
+            for info, x in zip(model.inputs, graph.inputs)
+            if isinstance(x.type, TensorType) and info.name not in values
+        }
+        return without_onnx_spellings(graph)
+
+    def finish(self, programs: Sequence[NativeProgram]) -> tuple[NativeBuild, ...]:
+        """How these were made. Nothing is kept of programs from now on but the code itself."""
+        builds, self._builds = self._builds or {}, None
+        return tuple(builds[program] for program in dict.fromkeys(programs))
+
+    def build(self, graph: Graph, model: Model) -> Segments:
+        recipe = self._recipe
+        cost = lowering.NativeCost(recipe.target, self._estimates)
+        rewritten = self._driver.run(Stage.REWRITE, rewrite, graph, cost, recipe)
+        if rewritten.rejected:
+            self.rejected += rewritten.rejected
+            self._recipe = recipe.without([entry.rule for entry in rewritten.rejected])
+        parts, outputs = cut(rewritten.graph)
+        return Segments(tuple(self._segment(x, rewritten, model) for x in parts), outputs)
+
+    def _segment(self, part: Part, rewritten: Rewritten, model: Model) -> Segment:
+        graph, target, typical = part.graph, self._recipe.target, self._estimates[0]
+        if part.is_opaque:
+            return _fallback(graph, model)
+        lower = tuned if self._recipe.tune else lowering.lower
+        program = self._driver.run(Stage.LOWER, lower, graph, target, typical)
+        compiled = self._driver.run(Stage.COMPILE, _compile, program, target)
+        if self._builds is not None:
+            self._builds[compiled] = NativeBuild(rewritten, graph, program, compiled)
+        return compiled
+
+
+def _fallback(graph: Graph, model: Model) -> Fallback:
+    opaque = [Obstacle.at(x) for x in graph.nodes() if isinstance(x.op, ops.Onnx)]
+    first = next((x for x in opaque if x.op_type != "Constant"), opaque[0])
+    inputs = tuple(x.op.label for x in graph.inputs if isinstance(x.op, ops.Input))
+    description = f"node {first.name!r} ({first.op_type})"
+    return Fallback(foreign_model(graph, model), inputs, graph.output_names, description)
+
+
+def without_onnx_spellings(graph: Graph) -> Graph:
+    """Native code cannot use a node as it was written, so the e-graph need not hold it."""
+    kept = {
+        x: tuple(s for s in others if not is_opaque(s)) for x, others in graph.spellings.items()
+    }
+    return replace(graph, spellings={x: others for x, others in kept.items() if others})
+
+
+def _compile(program: Program, target: Target) -> NativeProgram:
+    code = codegen.compile_program(program, target)
+    return NativeProgram(code, runtime.place_weights(program.weights))
+
+
+def _refuse(obstacles: Sequence[Obstacle]) -> None:
+    first, others = obstacles[0], len(obstacles) - 1
+    raise UnsupportedError(
+        f"node {first.name!r} ({first.op_type}) has no native code: {first.reason}"
+        + (f" ({others} more nodes have none)" if others else "")
+        + "; allow fallback to run it in ONNX Runtime"
+    )
