@@ -63,7 +63,7 @@ def _element_positions(ctx: Context) -> Node:
     return element_positions(data.shape, checked(indices, data.shape[axis]), axis)
 
 
-@converter("GatherND")
+@converter("GatherND", limits="Compiled for the length of an index tuple")
 def gather_nd(ctx: Context) -> Node:
     data = ctx.input(0)
     positions, leading = _tuple_positions(data, ctx.input(1), ctx.attribute("batch_dims", 0))

@@ -50,7 +50,7 @@ def space_to_depth(ctx: Context) -> Node:
     return build.reshape(blocks, (batch, channels * side**2, height, width))
 
 
-@converter("Col2Im")
+@converter("Col2Im", limits="Compiled for `block_shape`")
 def col2im(ctx: Context) -> Node:
     """Adds each tap of each window to the pixel that it would be read from."""
     x = require_rank(widened(ctx.input(0)), "the input", 3)

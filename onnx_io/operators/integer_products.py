@@ -16,7 +16,7 @@ from satura.onnx_io.operators.extents import (
 )
 from satura.onnx_io.operators.positions import padded_extents, window_positions
 from satura.onnx_io.operators.quantization import is_zero, saturated
-from satura.onnx_io.operators.windows import convolving, filters_of
+from satura.onnx_io.operators.windows import FIXED_FILTERS, convolving, filters_of
 from satura.onnx_io.registry import converter
 
 #: float32 holds every partial sum of this many products of two byte differences exactly.
@@ -105,13 +105,13 @@ def qlinear_matmul(ctx: Context) -> Node:
     return _requantized(ctx, _matmul(ctx, a, b), _per_row(_parameter(ctx.input(1))))
 
 
-@converter("ConvInteger")
+@converter("ConvInteger", limits=FIXED_FILTERS)
 def conv_integer(ctx: Context) -> Node:
     x, w = (_Bytes.of(ctx.input(index), ctx.optional(2 + index)) for index in (0, 1))
     return build.move_axis(_convolution(ctx, x, w), -1, 1)
 
 
-@converter("QLinearConv")
+@converter("QLinearConv", limits=FIXED_FILTERS)
 def qlinear_conv(ctx: Context) -> Node:
     x, w = (_Bytes.of(ctx.input(index), ctx.input(2 + index)) for index in (0, 3))
     sums = _convolution(ctx, x, w)

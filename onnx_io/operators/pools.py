@@ -48,22 +48,23 @@ def _pooling(ctx: Context, x: Node) -> _Pooling:
     for extent in x.shape[2:]:
         require_at_most(dims.minimum(x.shape[0], 1), extent, "the image is empty")
     spatial = written.prepared(x).shape[2:]
-    shifted = {axis for axis, *_ in written.shifts}
+    is_same = ctx.attribute("auto_pad", "").startswith("SAME")
     axes = zip(spatial, window.before, window.after, window.spans, window.strides)
-    for axis, (extent, front, back, span, stride) in enumerate(axes, 2):
-        if axis in shifted:
-            ends.append((back, (extent - span) // stride + 1))
+    for extent, front, back, span, stride in axes:
+        if is_same:
+            ends.append((back, (extent + front + back - span) // stride + 1))
+        elif ctx.attribute("ceil_mode"):
+            ends.append(_ceil_end(extent + front, back, span, stride))
         else:
-            end = _ceil_end if ctx.attribute("ceil_mode") else _floor_end
-            ends.append(end(extent + front, back, span, stride, front))
+            ends.append(_floor_end(extent, front, back, span, stride))
     after, counts = zip(*ends)
     for count in counts:
         require_at_most(0, count, "the window exceeds its input")
     return _Pooling(written, replace(window, after=after), counts)
 
 
-def _ceil_end(length: Dim, back: int, span: int, stride: int, front: int) -> tuple[int, Dim]:
-    """The padding after `length` elements, of which `front` are padding, and the window count."""
+def _ceil_end(length: Dim, back: int, span: int, stride: int) -> tuple[int, Dim]:
+    """The padding at the end of an axis, and its number of windows. `length` ends before that."""
     # A window that would start in the padding at the end is left out.
     after = max(back, min(back + stride - 1, span - 1))
     count = (length + after - span) // stride + 1
@@ -71,9 +72,9 @@ def _ceil_end(length: Dim, back: int, span: int, stride: int, front: int) -> tup
     return max(back, needed) if isinstance(needed, int) else after, count
 
 
-def _floor_end(length: Dim, back: int, span: int, stride: int, front: int) -> tuple[int, Dim]:
+def _floor_end(extent: Dim, front: int, back: int, span: int, stride: int) -> tuple[int, Dim]:
     """Like `_ceil_end`. ONNX divides toward zero, so a window that nearly fits gives a result."""
-    room = length + back - span
+    room = extent + front + back - span
     if stride == 1 or front + back + 1 >= span or dims.at_least(room, 0):
         return back, room // stride + 1
     count = dims.maximum(room // stride + 1, dims.minimum(dims.ceil_div(room, stride) + 1, 1))

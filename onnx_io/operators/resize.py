@@ -66,7 +66,7 @@ def resize(ctx: Context) -> Node:
         else:
             y = _interpolated(ctx, y, change, sources, cubic=mode == "cubic")
         if transformation(ctx) == "tf_crop_and_resize":
-            mask = _folded(between(sources, 0, change.before - 1))
+            mask = _folded(between(coordinates(ctx, change, DType.F32), 0, change.before - 1))
             inside.append(build.along(mask, change.axis, x.rank))
     for mask in inside:
         y = build.where(mask, y, ctx.attribute("extrapolation_value"))

@@ -14,8 +14,8 @@ from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Node
 from satura.ir.types import require, require_at_most
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.extents import as_tensor, listed
-from satura.onnx_io.operators.idioms import all_of, chosen, element
+from satura.onnx_io.operators.extents import as_tensor, count_of, listed
+from satura.onnx_io.operators.idioms import all_of, any_of, chosen, element
 from satura.onnx_io.operators.positions import flattened
 
 #: With a scale whose numerator is no larger, float32 gives the exact extent of any usual axis.
@@ -70,16 +70,21 @@ def changes(ctx: Context) -> list[Change]:
     if any(change.region for change in found):
         return [change for change in found if change.region or change.known_scale != 1]
 
-    # ONNX Runtime copies a tensor that keeps its shape, and an axis whose scale is 1.
     found = [change for change in found if change.known_scale != 1]
-    if all(change.before == change.after for change in found):
-        return []
-    same = all_of(*(build.equal(as_tensor(change.before), change.after) for change in found))
-    for index, change in enumerate(found):
-        stays = build.maximum(same, build.equal(change.scale, 1))
-        if not stays.is_constant and not _is_whole(change.known_scale):
-            found[index] = replace(change, stays=stays)
-    return found
+    # ONNX Runtime copies a tensor that keeps its shape, and with `antialias` any such axis.
+    same = [build.equal(as_tensor(change.before), change.after) for change in found]
+    if found and not ctx.attribute("antialias", 0):
+        same = [all_of(*same)] * len(found)
+    changing = []
+    for change, is_same in zip(found, same):
+        stays = any_of(is_same, build.equal(change.scale, 1))
+        if not stays.is_constant:
+            changing.append(
+                change if _is_whole(change.known_scale) else replace(change, stays=stays)
+            )
+        elif not ctx.number(stays):
+            changing.append(change)
+    return changing
 
 
 def _given(ctx: Context, index: int) -> Node | None:
@@ -128,7 +133,7 @@ def _scaled(ctx: Context, extent: Dim, scale: Node, bias: float) -> Dim:
     product = build.mul(build.cast(scale, DType.F32), extent)
     count = build.add(build.cast(product, DType.F64), bias)
     is_valid = all_of(build.less(0, scale), build.less(count, 2.0**63))
-    return ctx.size(build.cast(build.where(is_valid, count, -1), DType.I64))
+    return count_of(ctx, build.cast(build.where(is_valid, count, -1), DType.I64), "a new extent")
 
 
 def _by_sizes(ctx: Context, axes: list[int], sizes: Node) -> list[Change]:

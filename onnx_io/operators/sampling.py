@@ -255,7 +255,7 @@ def max_roi_pool(ctx: Context) -> Node:
     return build.cast(build.where(has_pixels, pooled, 0), ctx.input(0).dtype)
 
 
-@converter("DeformConv")
+@converter("DeformConv", limits="Compiled for the shape of the kernel")
 def deform_conv(ctx: Context) -> Node:
     """Samples every tap of every window, then multiplies by the filters."""
     x, w, offsets = (widened(ctx.input(index)) for index in range(3))

@@ -92,7 +92,7 @@ def _hermitian(half: Node, length: Dim) -> Node:
     return with_extent(build.concat([half, build.mul(mirror, conjugate)], -2), -2, length)
 
 
-@converter("MelWeightMatrix")
+@converter("MelWeightMatrix", limits="Compiled for the values of its inputs")
 def mel_weight_matrix(ctx: Context) -> Node:
     """Triangles whose corners are evenly spaced on the mel scale, then rounded down to bins."""
     filters, length, rate, low, high = (ctx.number(ctx.input(index)) for index in range(5))

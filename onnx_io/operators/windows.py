@@ -18,6 +18,8 @@ from satura.onnx_io.operators.extents import (
 from satura.onnx_io.operators.idioms import fixed, fixed_shape
 from satura.onnx_io.registry import converter
 
+FIXED_FILTERS = "Compiled for the shape of the weights"
+
 Amount = TypeVar("Amount", int, Dim)
 
 
@@ -103,7 +105,9 @@ def _auto_pad(ctx: Context) -> str:
     return mode
 
 
-@converter("Conv", limits="`auto_pad` SAME must leave at most 2 trailing elements unread")
+@converter(
+    "Conv", limits=f"{FIXED_FILTERS}; `auto_pad` SAME must leave at most 2 trailing elements unread"
+)
 def conv(ctx: Context) -> Node:
     w, groups = filters_of(ctx.input(1)), ctx.attribute("group")
     x = _image(ctx, w.shape[1] * groups)
@@ -111,7 +115,7 @@ def conv(ctx: Context) -> Node:
     return build.apply(ops.Conv(slide.window, groups), slide.prepared(x), w, _bias(ctx, w.shape[0]))
 
 
-@converter("ConvTranspose")
+@converter("ConvTranspose", limits=FIXED_FILTERS)
 def conv_transpose(ctx: Context) -> Node:
     w, groups, mode = filters_of(ctx.input(1)), ctx.attribute("group"), _auto_pad(ctx)
     x = _image(ctx, w.shape[0])

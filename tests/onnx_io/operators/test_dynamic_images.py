@@ -68,7 +68,9 @@ def test_a_kept_aspect_ratio(policy):
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_a_computed_region(mode):
     roi = np.float32([0, 0, 0.3, -0.2, 1, 1, 1.3, 0.8])
-    calls = [(x, roi, None, np.array([*x.shape[:2], *size])) for x in IMAGES[2:] for size in SIZES]
+    # ONNX Runtime, unlike the standard, ignores the region of an axis that keeps its extent.
+    sizes = [(1, 25), (8, 6)]
+    calls = [(x, roi, None, np.array([*x.shape[:2], *size])) for x in IMAGES[2:] for size in sizes]
     options = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0}
     check_sizes("Resize", calls, mode=mode, **options)
 

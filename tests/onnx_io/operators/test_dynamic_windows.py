@@ -73,8 +73,8 @@ def test_pools(kernel, stride, op_type, options):
     for padding, ceil_mode in itertools.product(paddings(kernel), (0, 1)):
         check_sizes(op_type, calls, ceil_mode=ceil_mode, refused=None, **padding, **options)
     if kernel >= stride:
-        for mode in SAME:
-            check_sizes(op_type, calls, auto_pad=mode, refused=1, **options)
+        for mode, ceil_mode in itertools.product(SAME, (0, 1)):
+            check_sizes(op_type, calls, auto_pad=mode, ceil_mode=ceil_mode, refused=1, **options)
 
 
 def test_pools_of_images():
