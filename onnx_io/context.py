@@ -146,7 +146,11 @@ class Context:
         It is an error at run time if that is negative, so clamp what may be.
         """
         (element,) = self.elements(build.reshape(node, ()))
-        return self.scope.state.size(element) if isinstance(element, Node) else element
+        if isinstance(element, Node):
+            return self.scope.state.size(element)
+        if not isinstance(element, int):
+            require_at_most(0, element, "a size is negative")
+        return element
 
     def elements(self, node: Node) -> list[Element]:
         """Each integer of `node`: a dimension, or an int64 scalar where data decides it."""

@@ -61,8 +61,12 @@ class _Branch:
 def if_(ctx: Context) -> list[Node]:
     condition = _scalar(ctx.input(0), DType.BOOL)
     if not condition.is_constant and condition not in ctx.scope.state.known:
-        with suppress(Declined):  # the branch that is taken may be fine
+        try:
             return _native_if(ctx, condition)
+        except Declined as declined:
+            # The branch that is taken may be fine, but within a body nobody can say which that is.
+            if isinstance(declined, ValueNeeded) and ctx.scope.state.frame.outer:
+                raise
     return ctx.inline("then_branch" if ctx.number(condition) else "else_branch")
 
 
@@ -271,7 +275,11 @@ def _is_known_before(ctx: Context, value: Node, outside: set[Node]) -> bool:
 
 def _pinned(nodes: Sequence[Node]) -> list[Node]:
     """Those that could fail where the model would not have run them."""
-    return [*effects(nodes), *(x for x in nodes if conditions_of(x))]
+
+    def may_be_negative(x: Node) -> bool:
+        return _is_tensor(x) and not all(dims.at_least(dim, 0) for dim in x.shape)
+
+    return [*effects(nodes), *(x for x in nodes if conditions_of(x) or may_be_negative(x))]
 
 
 def _stacked(rows: Sequence[Node]) -> Node:

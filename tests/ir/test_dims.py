@@ -50,7 +50,7 @@ def test_equal_expressions_are_one_dimension():
 
 def test_quotients_stay_short_and_show_their_sign():
     assert ((A + 1) // 2 + 1) // 2 == (A + 3) // 4
-    assert A + -A % 4 == dims.round_up(A, 4)
+    assert dims.round_up(A, 4) == A + -A % 4
     assert dims.at_least(-A % 4, 0) and dims.at_least(3, A % 4) and not dims.at_least(2, A % 4)
     assert dims.at_least(A, A // 2) and dims.at_least(512, dims.minimum(A, 512))
 
