@@ -8,7 +8,7 @@ from satura.ir import dims
 from satura.ir.dtypes import DType
 from satura.ir.loops.program import Work
 from satura.ir.native import FORMAT_VERSION, CallSite, Image, NativeCode, Requirement
-from satura.ir.target.files import target_from_json
+from satura.ir.target.files import target_from_json, target_to_json
 from satura.ir.types import TensorType
 
 
