@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from satura._report.schema import Fusion, Missed
 from satura.ir import ops
+from satura.ir.estimates import NO_ESTIMATE
 from satura.ir.graph import Graph, Node, Trait
 from satura.ir.queries import bodies, operator_name
 from satura.lowering.regions import Region, kernel_regions
@@ -62,7 +63,7 @@ def _cause(graph: Graph, operand: Node, members: list[Node], readers: set[Node])
         return f"a {view.op.name} lies between them"
     if isinstance(first.op, ops.Cast):
         return f"a Cast to {first.dtype} lies between them"
-    if members[-1].tensor.size > operand.tensor.size:
+    if NO_ESTIMATE(members[-1].tensor.elements) > NO_ESTIMATE(operand.tensor.elements):
         return "that value is broadcast, and would be computed again for each element"
     return "no enabled rule fuses them at a lower cost"
 
@@ -74,7 +75,7 @@ def _changes_layout(members: list[Node]) -> bool:
 def _main_operand(region: Region, regions: dict[Node, Region]) -> Node | None:
     """The largest operand that another kernel wrote."""
     written = [x for x in region.operands if _unviewed(x) in regions]
-    return max(written, key=lambda x: x.tensor.size, default=None)
+    return max(written, key=lambda x: NO_ESTIMATE(x.tensor.elements), default=None)
 
 
 def _readers(graph: Graph, regions: dict[Node, Region]) -> dict[Node, set[Node]]:
