@@ -1,6 +1,6 @@
 /* Runs a compiled classifier that has one float32 input, and prints its best class.
  *
- *     cc examples/classify.c -Iout out/model.so -o classify
+ *     cc examples/classify.c -Iout out/model.o -lm -o classify
  *     ./classify out/weights.bin [INPUT]
  *
  * INPUT holds the input's raw values, as NumPy's `tofile` writes them. Without it they are zeros.
@@ -29,6 +29,9 @@ int main(int argc, char **argv) {
   if (SATURA_INPUT_COUNT != 1 || SATURA_OUTPUT_COUNT != 1 ||
       satura_inputs[0].type != SATURA_FLOAT || satura_outputs[0].type != SATURA_FLOAT) {
     fail("classify", "the model must have one float32 input and one float32 output");
+  }
+  if (!satura_inputs[0].bytes || !satura_outputs[0].bytes) {
+    fail("classify", "the model's shapes must be fixed, as with --shape");
   }
 
   float *input = calloc(1, satura_inputs[0].bytes);
