@@ -6,11 +6,11 @@ from importlib.resources import files
 from string import Template
 
 from satura.codegen.standalone.status import STATUSES
-from satura.codegen.standalone.tables import DYNAMIC, TYPES, tables_source
+from satura.codegen.standalone.tables import DYNAMIC, TYPES, Tables, tables_source
 from satura.ir.native import MAX_THREADS, NativeCode, weights_layout
 
 
-def header_text(code: NativeCode) -> str:
+def header_text(code: NativeCode, tables: Tables) -> str:
     return Template(files(__package__).joinpath("model.h.in").read_text()).substitute(
         triple=code.target.triple,
         features=" ".join(sorted(code.target.features)) or "none",
@@ -21,5 +21,5 @@ def header_text(code: NativeCode) -> str:
         weights_bytes=weights_layout(code.weights)[1],
         max_threads=MAX_THREADS,
         dynamic=DYNAMIC,
-        tables=tables_source(code),
+        tables=tables_source(tables),
     )

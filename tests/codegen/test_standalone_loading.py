@@ -9,6 +9,10 @@ import numpy as np
 import pytest
 
 import satura
+from satura.codegen import write_standalone
+from satura.onnx_io import load_model
+from satura.onnx_io.interface import interface_of
+from satura.runtime import load_native
 from support.c_programs import CProgram
 from support.programs import require
 from support.results import model_of
@@ -18,7 +22,7 @@ FIVE = "create", "create_from_memory", "run", "free", "status_message"
 SUPPORT = Path(__file__).parents[1] / "support"
 
 DYNAMIC = model_of(
-    """g (float[n, 2] x) => (float[?, 2] twice, int64[2, ?] found) {
+    """g (float[n, 2] x) => (float[m, 2] twice, int64[2, ?] found) {
         twice = Concat<axis = 0>(x, x)
         found = NonZero(x)
     }"""
@@ -106,22 +110,23 @@ def fixed(tmp_path_factory):
 
 @pytest.mark.parametrize("target", ["host", "aarch64-neon"])
 @pytest.mark.parametrize(
-    ("model", "start"),
+    ("model", "tables"),
     [
-        (DYNAMIC, "x 1 0 <n> 2\ntwice 1 0 <2*n> 2\nfound 7 0 2 <"),
+        (DYNAMIC, "x 1 0 <n> 2\ntwice 1 0 <m> 2\nfound 7 0 2 <>\n"),
         (FIXED, "x 1 12 3\ns 1 4\ny 1 12 3\n"),
     ],
     ids=["dynamic", "fixed"],
 )
-def test_dlsym_finds_the_tables_of_the_header(tmp_path, target, model, start):
+def test_dlsym_finds_the_tables_of_the_header(tmp_path, target, model, tables):
     class Printer(CProgram):
         source = tmp_path / "print.c"
 
     Printer.source.write_text(PRINT_TABLES)
     folder = saved(model, tmp_path / "out", target)
+    write_standalone(folder, load_native(folder)[0], interface_of(load_model(model)))
     program = Printer(folder, target, "model.o", [f'-DLIBRARY="{folder}/model.so"', "-ldl"])
     text = program.run([]).stdout.decode()
-    assert text.startswith(start) and text == 2 * text[: len(text) // 2]
+    assert text == 2 * tables
 
 
 def test_the_header_is_cpp_too(dynamic):
