@@ -39,6 +39,7 @@ _TEMPLATES = (
     "creation",
     "weights",
     "limits",
+    "memory",
     "inputs",
     "outputs",
     "running",

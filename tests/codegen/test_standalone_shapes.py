@@ -160,18 +160,20 @@ def test_the_container_limits_the_arenas(tmp_path, target, file):
         }}"""
     )
     model = model_of(
-        """g (int64[1] size) => (float[1] last) {
+        """g (int64[1] size) => (float[?] totals) {
             all = ConstantOfShape<value = float[1] {1}>(size)
             totals = CumSum(all, axis)
-            last = ReduceMax(totals)
         }""",
         axis=np.int64(0),
     )
     options = {"artifact": "model.o", "libraries": [stand_in, "-Wl,--wrap=fopen"]}
     library = Library(tmp_path / "out", model, target, **options)
-    refusal, answer = library.answers([np.int64([20 << 20])], [np.int64([1 << 20])])
-    assert refusal.status == OUT_OF_MEMORY
-    library.assert_right(answer, [np.int64([1 << 20])])
+    # The program's arenas can hold the first size, but leave no room to lend the output.
+    barely, far, small = ([np.int64([millions << 20])] for millions in (13, 20, 1))
+    answers = library.answers(barely, small, far, small, barely, small)
+    assert [answer.status for answer in answers[::2]] == [OUT_OF_MEMORY] * 3
+    for answer in answers[1::2]:
+        library.assert_right(answer, small)
 
 
 def test_names_stay_text_in_messages(tmp_path, target):
