@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from satura.ir import dims
@@ -30,7 +30,7 @@ class Condition:
     relation: Relation
     right: Dim
     #: What is wrong if it fails.
-    reason: str
+    reason: str = field(compare=False)
 
     @property
     def symbols(self) -> frozenset[str]:

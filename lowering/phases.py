@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from satura.ir import dims
 from satura.ir.conditions import Condition, Relation
 from satura.ir.errors import InvalidIRError, LimitError
-from satura.ir.loops.index import LARGEST
+from satura.ir.loops.index import LARGEST, Index
 from satura.ir.loops.program import Place, Require, Reserve, Step
 from satura.ir.loops.syntax import Fault
 from satura.ir.types import TensorType, symbols_of
@@ -55,7 +55,11 @@ class Phases:
 
     def require(self, conditions: Mapping[Condition, tuple[str, ...]]) -> None:
         """They are checked before the sizes of tensors, since they say more about the cause."""
-        checks = [Require(x, Fault.WRONG_SHAPE, origins) for x, origins in conditions.items()]
+        checks = [
+            Require(x, Fault.WRONG_SHAPE, origins)
+            for x, origins in conditions.items()
+            if not _is_certain(x)
+        ]
         for phase in self._phases:
             own = {x.condition: x for x in checks if self._phase(x.condition.symbols) is phase}
             phase.checks = own | {k: x for k, x in phase.checks.items() if k not in own}
@@ -97,4 +101,11 @@ def size_checks(type: TensorType, origins: tuple[str, ...]) -> list[Require]:
         raise LimitError(
             f"{subject} has shape {list(type.shape)}, which no machine's memory can hold"
         )
-    return [check for check in checks if not check.condition.outcome]
+    return [check for check in checks if not _is_certain(check.condition)]
+
+
+def _is_certain(condition: Condition) -> bool:
+    """Indices can prove more than dimensions, since they reason through minima and quotients."""
+    if condition.relation is Relation.AT_MOST and condition.right != LARGEST:
+        return Index.of(condition.left).at_most(condition.right)
+    return bool(condition.outcome)

@@ -94,8 +94,10 @@ class Slice(Op):
         require_axis(self.axis, x)
         require(self.step != 0 and not dims.at_least(-1, self.size), "bad step or size")
         some = dims.minimum(self.size, 1)  # an empty slice may start anywhere
-        for end in self.start, self.start + (self.size - 1) * self.step:
-            for low, high in (0, end), (end + 1, x.shape[self.axis]):
+        ends = self.start, self.start + (self.size - 1) * self.step
+        lowest, highest = ends if self.step > 0 else ends[::-1]
+        for low, high in (0, lowest), (highest + 1, x.shape[self.axis]):
+            if not dims.at_least(high, low):
                 require_at_most(low * some, high * some, f"the slice leaves axis {self.axis}")
         return x.with_dim(self.axis, self.size)
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from satura.ir import ops
+from satura.ir import dims, ops
+from satura.ir.conditions import Relation
 from satura.ir.estimates import DEFAULT_SIZE, NO_ESTIMATE, Estimate
 from satura.ir.graph import Graph, Node
 from satura.ir.queries import nested_nodes
-from satura.ir.sizes import input_symbols
+from satura.ir.sizes import all_conditions, input_symbols
 
 _IMAGE_SIDE = 224
 
@@ -23,16 +24,39 @@ def estimates_for(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> tuple[Es
     if not symbols:
         return (NO_ESTIMATE,)
     has_images = any(isinstance(x.op, ops.Conv) and x.rank >= 4 for x in nested_nodes(graph))
-    typical: dict[str, int] = {}
-    least: dict[str, int] = {}
+    guesses: dict[str, int] = {}
+    given: dict[str, int] = {}
+    sides: set[str] = set()
     for name, (node, axis) in symbols.items():
         assert isinstance(node.op, ops.Input)
-        is_side = has_images and node.rank >= 3 and axis > 0 and _holds_pixels(node)
-        guess = _IMAGE_SIDE if is_side else 1 if _is_batch(node, axis) else DEFAULT_SIZE
-        given = shapes.get(node.op.label, ())
-        typical[name] = max(given[axis], 1) if axis < len(given) else guess
-        least[name] = typical[name] if is_side else 1
-    return tuple(dict.fromkeys(map(Estimate.of, (typical, least))))
+        if has_images and node.rank >= 3 and axis > 0 and _holds_pixels(node):
+            sides.add(name)
+        guesses[name] = (
+            _IMAGE_SIDE if name in sides else 1 if _is_batch(node, axis) else DEFAULT_SIZE
+        )
+        if axis < len(shape := shapes.get(node.op.label, ())):
+            given[name] = max(shape[axis], 1)
+    typical: dict[str, int] = {}
+    least: dict[str, int] = {}
+    for group in _alike(graph, guesses):
+        size = max((given[x] for x in group if x in given), default=0)
+        size = size or min(guesses[x] for x in group if x in guesses)
+        typical |= dict.fromkeys(group, size)
+        least |= dict.fromkeys(group, 1 if sides.isdisjoint(group) else size)
+    return tuple(dict.fromkeys(map(Estimate.of, (typical | given, least))))
+
+
+def _alike(graph: Graph, symbols: Collection[str]) -> list[set[str]]:
+    """Each of `symbols` with all that are broadcast against it, and so are usually equal to it."""
+    groups = [{name} for name in symbols]
+    for condition in all_conditions(graph):
+        atoms = (*dims.atoms(condition.left), *dims.atoms(condition.right))
+        is_plain = all(isinstance(x, dims.Symbol) or x.function == "broadcast" for x in atoms)
+        is_plain &= all(map(dims.sole_atom, (condition.left, condition.right)))
+        if is_plain and condition.relation is not Relation.AT_MOST:
+            joined = set(condition.symbols).union(*(x for x in groups if x & condition.symbols))
+            groups = [x for x in groups if not x <= joined] + [joined]
+    return [group for group in groups if not group.isdisjoint(symbols)]
 
 
 def _holds_pixels(node: Node) -> bool:
