@@ -9,14 +9,25 @@ from __future__ import annotations
 
 import functools
 import math
+import zlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
 from satura.ir import dims
 from satura.ir.dims import Dim, Symbolic
 
 Function = Literal["div", "mod", "min", "max", "broadcast"]
+
+_FUNCTIONS: Mapping[Function, Callable[[float, float], float]] = {
+    "div": lambda a, b: a // b if b else 0,
+    "mod": lambda a, b: a % b if b else a,
+    "min": min,
+    "max": max,
+    "broadcast": lambda a, b: b if a == 1 else a,
+}
+#: Whole numbers, or NaN for a situation in which a loop has no iteration.
+Examples = tuple[float, ...]
 
 #: No size, and no tensor's count of elements, is larger. A program checks that before it runs.
 LARGEST = 1 << 47
@@ -27,7 +38,7 @@ _PROOF_STEPS = 12
 class Atom:
     """An integer between `low` and `high`, both included. Its text is its identity."""
 
-    __slots__ = ("depth", "high", "low", "text", "variables")
+    __slots__ = ("_examples", "depth", "high", "low", "text", "variables")
 
     def __init__(self, text: str, low: int, high: int, parts: Iterable[Index] = ()) -> None:
         self.text, self.low, self.high = text, low, high
@@ -35,6 +46,17 @@ class Atom:
         self.variables: frozenset[Variable] = frozenset().union(*(x.variables for x in atoms))
         #: Greater than that of each atom that it is made of or bounded by.
         self.depth: int = 1 + max((x.depth for x in atoms), default=0)
+        self._examples: Examples | None = None
+
+    @property
+    def examples(self) -> Examples:
+        """Its values in a few situations that can occur, which refute most false claims at once."""
+        if self._examples is None:
+            self._examples = self._find_examples()
+        return self._examples
+
+    def _find_examples(self) -> Examples:
+        raise NotImplementedError
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Atom) and self.text == other.text
@@ -60,6 +82,12 @@ class Variable(Atom):
         self.variables = frozenset({self})
         self.varies = varies
 
+    def _find_examples(self) -> Examples:
+        ranges = zip(self.least.examples, self.most.examples, (2, 0, 1, 2))
+        return tuple(
+            lo + (hi - lo) * half // 2 if lo <= hi else math.nan for lo, hi, half in ranges
+        )
+
 
 class Size(Variable):
     """A symbol of the kernel's shapes, which has one value throughout a call."""
@@ -69,6 +97,10 @@ class Size(Variable):
     def __init__(self, name: str) -> None:
         super().__init__(name, 0, LARGEST)
         self.depth = 0
+
+    def _find_examples(self) -> Examples:
+        odd = zlib.crc32(self.text.encode()) | 1
+        return 300 + odd % 500, 300 + odd % 700, 40 + odd % 900, 1
 
 
 class Compound(Atom):
@@ -87,6 +119,12 @@ class Compound(Atom):
         super().__init__(text, low, high, (left, right))
         self.function, self.left, self.right = function, left, right
 
+    def _find_examples(self) -> Examples:
+        pairs = zip(self.left.examples, self.right.examples)
+        return tuple(
+            _FUNCTIONS[self.function](a, b) if a + b == a + b else math.nan for a, b in pairs
+        )
+
 
 class Product(Atom):
     """Two or more atoms that are no products themselves, multiplied."""
@@ -101,6 +139,9 @@ class Product(Atom):
             low, high = min(corners), max(corners)
         parts = (Index(((atom, 1),)) for atom in self.factors)
         super().__init__("*".join(atom.text for atom in self.factors), low, high, parts)
+
+    def _find_examples(self) -> Examples:
+        return tuple(map(math.prod, zip(*(atom.examples for atom in self.factors))))
 
 
 LANE = "lane"
@@ -150,6 +191,13 @@ class Index:
     @property
     def is_constant(self) -> bool:
         return not self.terms
+
+    @property
+    def examples(self) -> Examples:
+        totals: Examples = (self.offset,) * 4
+        for atom, coefficient in self.terms:
+            totals = tuple(total + coefficient * x for total, x in zip(totals, atom.examples))
+        return totals
 
     def at_most(self, other: IndexLike) -> bool:
         """Whether self <= other is certain."""
@@ -401,8 +449,10 @@ def _sum(terms: Iterable[tuple[Atom, int]], offset: int) -> Index:
 
 def _is_non_negative(index: Index, steps: int) -> bool:
     """Replaces the deepest atom by whichever of its bounds makes `index` least, and goes on."""
-    if index.low >= 0 or index.high < 0 or not steps:
-        return index.low >= 0
+    if index.low >= 0:
+        return True
+    if not steps or not index.terms or any(value < 0 for value in index.examples):
+        return False
     atom = max((x for term, _ in index.terms for x in _factors(term)), key=lambda x: x.depth)
     scale, rest = Index(), Index((), index.offset)
     for term, coefficient in index.terms:
