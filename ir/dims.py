@@ -272,6 +272,22 @@ def sole_atom(dim: Dim) -> Symbol | Opaque | None:
     return None
 
 
+def to_json(dim: Dim) -> Any:
+    """A list of terms, each a coefficient and then its factors."""
+
+    def factor(x: Symbol | Opaque) -> Any:
+        return x.name if isinstance(x, Symbol) else [x.function, to_json(x.left), to_json(x.right)]
+
+    return [[c, *map(factor, m)] for m, c in _terms(dim)]
+
+
+def from_json(terms: Any) -> Dim:
+    def factor(x: Any) -> Symbol | Opaque:
+        return Symbol(x) if isinstance(x, str) else Opaque(x[0], from_json(x[1]), from_json(x[2]))
+
+    return _polynomial((tuple(map(factor, m)), c) for c, *m in terms)
+
+
 def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
     return dim.terms if isinstance(dim, Symbolic) else (((), int(dim)),)
 

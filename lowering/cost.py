@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from satura.ir import ops
 from satura.ir.cost import Value
+from satura.ir.dims import Dim
 from satura.ir.estimates import NO_ESTIMATE, Estimate
 from satura.ir.graph import Op, Trait, postorder
 from satura.ir.loops.program import Work
@@ -55,20 +56,22 @@ class NativeCost:
         return _KEEPING * self._from_memory(type.bytes)
 
     def work(self, region: Region) -> Work:
-        """At typical sizes."""
-        nodes = postorder([region.body, *region.parameters])
-        types = {node: self.estimates[0].type(node.tensor) for node in nodes}
+        typical, nodes = self.estimates[0], postorder([region.body, *region.parameters])
+        types = {node: typical.type(node.tensor) for node in nodes}
         weights = {x for x, stored in zip(region.parameters, region.operands) if stored.is_constant}
-        time, flops = self._store(types[region.body]), 0
+        time = self._store(types[region.body])
         time += sum(self._move(types[x].bytes) for x in region.parameters if x not in weights)
-        touched = {x: types[x].bytes for x in region.parameters}
+        flops: Dim = 0
+        touched = {x: x.tensor for x in region.parameters}
         for node in (node for node in nodes if node.inputs):
             operands = tuple(Value(types[x], x in weights) for x in node.inputs)
             time += self._compute(node.op, operands, types[node])
-            flops += _flops(Workload(node.op, _types(operands), types[node]))
+            flops += _flops(Workload(node.op, tuple(x.tensor for x in node.inputs), node.tensor))
             if node.op.has(Trait.SELECTING) and node.inputs[0] in touched:
-                touched[node.inputs[0]] = types[node].bytes
-        return Work(time, flops, types[region.body].bytes + sum(touched.values()))
+                touched[node.inputs[0]] = node.tensor
+        moved = sum(x.elements * x.dtype.bytes for x in (region.body.tensor, *touched.values()))
+        is_fixed = isinstance(flops, int) and isinstance(moved, int)
+        return Work(time, typical(flops), typical(moved), None if is_fixed else (flops, moved))
 
     def _compute(self, op: Op, operands: tuple[Value, ...], result: TensorType) -> float:
         if record := kernel_record(op):
@@ -121,7 +124,7 @@ def _price(target: Target, op: Op, operands: tuple[Value, ...], result: Value) -
     return time + sum(map(cost._move, loads)) + cost._store(type)
 
 
-def _flops(work: Workload[Op]) -> int:
+def _flops(work: Workload[Op]) -> Dim:
     record = kernel_record(work.op)
     return record.flops(work) if record else stream_flops(work.op, work.result)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from satura.ir.dims import Dim
 from satura.ir.graph import Node, Op
 from satura.ir.target import Target
 from satura.ir.types import TensorType
@@ -20,7 +21,7 @@ OpT = TypeVar("OpT", bound=Op, covariant=True)
 
 @dataclass(frozen=True)
 class Workload(Generic[OpT]):
-    """An operator at the sizes for which it is priced."""
+    """An operator with its types. For a time they hold numbers, and for flops maybe symbols."""
 
     op: OpT
     operands: tuple[TensorType, ...]
@@ -40,7 +41,7 @@ class KernelRecord:
     #: The predicted time, with operands at hand. Infinity where the schedule does not apply.
     microseconds: Callable[[Target, Workload[Any]], float]
     #: The arithmetic of the operator's definition, which a cleverer algorithm does not all do.
-    flops: Callable[[Workload[Any]], int] = lambda _: 0
+    flops: Callable[[Workload[Any]], Dim] = lambda _: 0
     #: Whether `microseconds` includes reading constant operands from memory. If not, that is added.
     streams_weights: bool
     #: Whether operators may be fused after it. If not, it reads and writes its result in place.

@@ -30,7 +30,6 @@ def import_graph(
     values: Mapping[str, Array] | None = None,
     known: Mapping[Node, Array] | None = None,
     for_export: bool = False,
-    by_name: bool = False,
 ) -> Graph:
     """The model as primitives, with each ONNX node as written among the spellings.
 
@@ -41,12 +40,10 @@ def import_graph(
 
     Two axes of the inputs share a symbol only if the model cannot run unless they are equal. An
     axis may so become a number or an expression, whose symbols are each a whole axis elsewhere.
-    With `by_name`, axes that are declared with one name share a symbol too. That graph is simpler,
-    but serves only the inputs that fit its types.
     """
     values = {name: np.asarray(value) for name, value in (values or {}).items()}
     shapes = {**(shapes or {}), **{name: x.shape for name, x in values.items()}}
-    types = input_types(model, shapes, by_name)
+    types = input_types(model, shapes)
     known = known or {}
     names = frozenset().union(*map(symbols_of, types.values()))
     types = with_dimensions(types, known_symbols(known, names))

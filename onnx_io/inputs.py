@@ -23,13 +23,10 @@ _NO_NAMES = frozenset({"", "*", "-1", "None", "none", "null", "unk", "unknown", 
 Shapes = Mapping[str, Sequence[int]]
 
 
-def input_types(
-    model: Model, shapes: Shapes | None = None, by_name: bool = False
-) -> dict[str, Type]:
+def input_types(model: Model, shapes: Shapes | None = None) -> dict[str, Type]:
     """Each open axis has a symbol of its own, since exporters give one name to sizes that differ.
 
-    With `by_name`, axes of one name share a symbol. Either way, a fixed shape also fixes the same
-    named dimensions of the other inputs.
+    A fixed shape does fix the dimensions of the same names in the other inputs.
     """
     shapes = shapes or {}
     types = {info.name: _declared(info, info.type, model) for info in model.inputs}
@@ -47,8 +44,7 @@ def input_types(
             sizes.update(dict.fromkeys(dims.symbols(dim), extent))
         fixed = helper.make_tensor_type_proto(info.type.tensor_type.elem_type, shape)
         types[info.name] = _declared(info, fixed, model)
-    types = with_dimensions(types, sizes)
-    return types if by_name else _independent(types)
+    return _independent(with_dimensions(types, sizes))
 
 
 def with_dimensions(types: Mapping[str, Type], values: Mapping[str, dims.Dim]) -> dict[str, Type]:

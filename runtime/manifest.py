@@ -19,8 +19,9 @@ def code_to_json(code: NativeCode) -> dict[str, Any]:
         ]
         return {"dtype": type.dtype.value, "shape": shape}
 
-    def work(work: Work) -> list[float]:
-        return [float(work.microseconds), int(work.flops), int(work.bytes)]
+    def work(work: Work) -> list[Any]:
+        formulas = map(dims.to_json, work.formulas or ())
+        return [float(work.microseconds), int(work.flops), int(work.bytes), *formulas]
 
     return {
         "version": FORMAT_VERSION,
@@ -54,7 +55,7 @@ def code_from_json(manifest: dict[str, Any], image: bytes) -> NativeCode:
         arena_bytes=manifest["arena_bytes"],
         scratch_bytes=manifest["scratch_bytes"],
         calls=tuple(
-            CallSite(call["kernel"], tuple(call["origins"]), Work(*call["work"]))
+            CallSite(call["kernel"], tuple(call["origins"]), _work(*call["work"]))
             for call in manifest["calls"]
         ),
         requirements=tuple(
@@ -62,4 +63,12 @@ def code_from_json(manifest: dict[str, Any], image: bytes) -> NativeCode:
         ),
         arenas=manifest.get("arenas", 1),
         lent_outputs=tuple(manifest.get("lent_outputs", ())),
+    )
+
+
+def _work(microseconds: float, flops: int, bytes: int, *formulas: Any) -> Work:
+    if not formulas:
+        return Work(microseconds, flops, bytes)
+    return Work(
+        microseconds, flops, bytes, (dims.from_json(formulas[0]), dims.from_json(formulas[1]))
     )

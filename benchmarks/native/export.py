@@ -1,7 +1,7 @@
 """Exports the benchmark models, each as NAME.onnx with NAME.inputs.npz.
 
     pip install torch transformers onnxscript
-    python benchmarks/native/export.py FOLDER [--suite standard|shapes] [NAME ...]
+    python benchmarks/native/export.py FOLDER [--suite standard|shapes|traffic] [NAME ...]
 
 Trained weights come from the Hugging Face hub. A model made from a configuration has seeded ones.
 """
@@ -23,6 +23,8 @@ from huggingface_hub import hf_hub_download
 
 Feeds = dict[str, torch.Tensor]
 MINILM = "Xenova/all-MiniLM-L6-v2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Case:
     feeds: Callable[[], Feeds]
     #: Whether to use torch.export; the older exporter traces, and spells operators differently.
     dynamo: bool = False
+    #: The names of the axes that stay dynamic, by input and axis.
+    dynamic: dict[str, dict[int, str]] | None = None
 
 
 def pictures(batch: int = 1, height: int = 224, width: int = 224) -> Callable[[], Feeds]:
@@ -46,6 +50,42 @@ def tokens(length: int, batch: int = 1, segments: bool = True) -> Callable[[], F
         return {"input_ids": ids, "attention_mask": real, **extra}
 
     return feeds
+
+
+def phonemes() -> Feeds:
+    """The two scales of noise are zero, so that every engine gives the same sound."""
+    scales = torch.tensor([0.0, 1.0, 0.0])
+    return {
+        "input": torch.randint(1, 100, (1, 40)),
+        "input_lengths": torch.tensor([40]),
+        "scales": scales,
+    }
+
+
+def cached_step(new: int = 4, past: int = 20) -> Feeds:
+    config = transformers.AutoConfig.from_pretrained(SMOLLM2)
+    shape = 1, config.num_key_value_heads, past, config.head_dim
+    names = (f"past.{n}.{x}" for n in range(config.num_hidden_layers) for x in ("key", "value"))
+    return {
+        "input_ids": torch.randint(1000, 20000, (1, new)),
+        "attention_mask": torch.ones(1, past + new, dtype=torch.int64),
+        "position_ids": torch.arange(past, past + new).unsqueeze(0),
+        **{name: torch.randn(shape) for name in names},
+    }
+
+
+class _CachedDecoder(torch.nn.Module):
+    """Takes each layer's keys and values after the tokens, and gives them after the logits."""
+
+    def __init__(self, repository: str) -> None:
+        super().__init__()
+        self.network = trained("ForCausalLM", repository, attn_implementation="eager")()
+
+    def forward(self, *values: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        ids, mask, positions, *past = values
+        cache = transformers.DynamicCache(zip(past[::2], past[1::2]))
+        logits = self.network(ids, mask, positions, cache).logits
+        return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
 
 
 def trained(task: str, repository: str, **settings: Any) -> Callable[[], Any]:
@@ -77,6 +117,7 @@ RESNET18 = small_resnet(64, 128, 256, 512)
 RESNET50 = trained("ForImageClassification", "microsoft/resnet-50")
 BERT = trained("", "google-bert/bert-base-uncased")
 EMBEDDER = partial(hf_hub_download, MINILM, "onnx/model.onnx")
+QUANTIZED_EMBEDDER = partial(hf_hub_download, MINILM, "onnx/model_quantized.onnx")
 decoder = partial(trained, "ForCausalLM", use_cache=False)
 
 SUITES = {
@@ -91,16 +132,12 @@ SUITES = {
             trained("ForImageClassification", "google/vit-base-patch16-224"), pictures()
         ),
         "minilm": Case(EMBEDDER, tokens(128)),
-        "minilm-int8": Case(
-            partial(hf_hub_download, MINILM, "onnx/model_quantized.onnx"), tokens(128)
-        ),
+        "minilm-int8": Case(QUANTIZED_EMBEDDER, tokens(128)),
         "bert-base": Case(BERT, tokens(128), dynamo=True),
         "distilgpt2": Case(
             decoder("distilbert/distilgpt2"), tokens(64, segments=False), dynamo=True
         ),
-        "smollm2": Case(
-            decoder("HuggingFaceTB/SmolLM2-135M-Instruct"), tokens(32, segments=False), dynamo=True
-        ),
+        "smollm2": Case(decoder(SMOLLM2), tokens(32, segments=False), dynamo=True),
         "whisper-encoder": Case(
             lambda: trained("", "openai/whisper-tiny")().encoder,
             lambda: {"input_features": torch.randn(1, 80, 3000)},
@@ -119,6 +156,15 @@ SUITES = {
         "minilm-384": Case(EMBEDDER, tokens(384)),
         "bert-base-17": Case(BERT, tokens(17)),
         "bert-base-384": Case(BERT, tokens(384)),
+    },
+    "traffic": {
+        "minilm": Case(EMBEDDER, tokens(128)),
+        "minilm-int8": Case(QUANTIZED_EMBEDDER, tokens(128)),
+        "resnet50": Case(
+            RESNET50, pictures(), dynamic={"pixel_values": {0: "batch", 2: "height", 3: "width"}}
+        ),
+        "piper": Case(partial(hf_hub_download, "rhasspy/piper-voices", VOICE), phonemes),
+        "smollm2-kv": Case(lambda: _CachedDecoder(SMOLLM2), cached_step, dynamo=True),
     },
 }
 
@@ -144,7 +190,11 @@ def export(case: Case, path: Path) -> None:
             if case.dynamo
             else {"do_constant_folding": False, "opset_version": 17}
         )
-        network = _Positional(source, list(feeds)).eval()
+        if isinstance(source, _CachedDecoder):
+            lengths = ({x.ndim // 2: torch.export.Dim.DYNAMIC} for x in feeds.values())
+            network, plain = source.eval(), {"dynamic_shapes": (tuple(lengths),)}
+        else:
+            network = _Positional(source, list(feeds)).eval()
         arguments = tuple(feeds.values())
         torch.onnx.export(
             network,
@@ -152,6 +202,7 @@ def export(case: Case, path: Path) -> None:
             path,
             input_names=list(feeds),
             dynamo=case.dynamo,
+            dynamic_axes=case.dynamic,
             external_data=False,
             **plain,
         )

@@ -50,6 +50,8 @@ class Work:
     microseconds: float = 0.0
     flops: int = 0
     bytes: int = 0
+    #: The flops and the bytes, where they depend on symbols. The numbers are for typical sizes.
+    formulas: tuple[Dim, Dim] | None = None
 
 
 @dataclass(frozen=True)

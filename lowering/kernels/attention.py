@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from satura.ir import dims, ops
-from satura.ir.dims import ceil_div
+from satura.ir.dims import Dim, ceil_div
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
@@ -271,9 +271,9 @@ def _microseconds(target: Target, work: Workload[ops.Attention]) -> float:
     return _best_tiling(target, work.operands[1], work.result).microseconds
 
 
-def _flops(work: Workload[ops.Attention]) -> int:
-    (depth, length), (*rows, features) = work.operands[1].extents[-2:], work.result.extents
-    return 2 * math.prod(rows) * length * (depth + features)
+def _flops(work: Workload[ops.Attention]) -> Dim:
+    (depth, length), (*rows, features) = work.operands[1].shape[-2:], work.result.shape
+    return 2 * dims.product(rows) * length * (depth + features)
 
 
 ATTENTION = KernelRecord(

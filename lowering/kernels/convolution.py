@@ -214,11 +214,11 @@ def _microseconds(target: Target, work: Workload[ops.PanelConv | ops.PhaseConv])
     return best_microseconds(target, describe(target, work.op, x, panels, work.result))
 
 
-def _flops(work: Workload[ops.PanelConv | ops.PhaseConv]) -> int:
+def _flops(work: Workload[ops.PanelConv | ops.PhaseConv]) -> Dim:
     op, x = work.op, work.operands[0]
     if isinstance(op, ops.PhaseConv):
-        return 2 * x.size * math.prod(op.window.kernel) * op.channels
-    return 2 * work.result.size * math.prod(op.window.kernel) * (x.extents[-1] // op.groups)
+        return 2 * x.elements * math.prod(op.window.kernel) * op.channels
+    return 2 * work.result.elements * math.prod(op.window.kernel) * (x.shape[-1] // op.groups)
 
 
 CONVOLUTION = KernelRecord(

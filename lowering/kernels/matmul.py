@@ -133,8 +133,8 @@ def _packed(matrix: Node, width: int) -> Node:
     return ops.Transpose((*range(n), n + 2, n, n + 3, n + 1))(split)
 
 
-def product_flops(work: Workload[Op]) -> int:
-    return 2 * work.result.size * work.operands[0].extents[-1]
+def product_flops(work: Workload[Op]) -> Dim:
+    return 2 * work.result.elements * work.operands[0].shape[-1]
 
 
 def _packing_microseconds(target: Target, work: Workload[Op]) -> float:

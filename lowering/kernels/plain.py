@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from satura.ir import ops
+from satura.ir import dims, ops
 from satura.ir.dims import Dim
 from satura.ir.estimates import NO_ESTIMATE
 from satura.ir.graph import Node, Op
@@ -110,11 +110,11 @@ def _microseconds(target: Target, work: Workload[Windowed]) -> float:
     return parallel_microseconds(target, _cycles(target, work.op, work.operands[0], work.result))
 
 
-def _flops(work: Workload[Windowed]) -> int:
+def _flops(work: Workload[Windowed]) -> Dim:
     if isinstance(work.op, ops.Pool):
         return 0
     slid = work.result if isinstance(work.op, ops.Conv) else work.operands[0]
-    return 2 * slid.size * math.prod(work.operands[1].extents[1:])
+    return 2 * slid.elements * dims.product(work.operands[1].shape[1:])
 
 
 PLAIN_WINDOWS = KernelRecord(

@@ -11,7 +11,7 @@ import itertools
 import math
 
 from satura.ir import ops
-from satura.ir.dims import ceil_div
+from satura.ir.dims import Dim, ceil_div
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, flatten, maximum, minimum
@@ -154,9 +154,9 @@ def _microseconds(target: Target, work: Workload[Sliding]) -> float:
     return parallel_microseconds(target, _cycles(target, work.op, work.result), lines)
 
 
-def _flops(work: Workload[Sliding]) -> int:
+def _flops(work: Workload[Sliding]) -> Dim:
     multiplies = isinstance(work.op, ops.DepthwiseConv)
-    return 2 * work.result.size * math.prod(work.op.window.kernel) * multiplies
+    return 2 * work.result.elements * math.prod(work.op.window.kernel) * multiplies
 
 
 SLIDING = KernelRecord(

@@ -221,8 +221,8 @@ def _microseconds(target: Target, work: Workload[ops.WinogradConv]) -> float:
     return best_microseconds(target, describe(target, work.op, work.operands[1], work.result))
 
 
-def _flops(work: Workload[ops.WinogradConv]) -> int:
-    return 2 * work.result.size * math.prod(work.op.window.kernel) * work.operands[0].extents[-1]
+def _flops(work: Workload[ops.WinogradConv]) -> Dim:
+    return 2 * work.result.elements * math.prod(work.op.window.kernel) * work.operands[0].shape[-1]
 
 
 WINOGRAD = KernelRecord(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from satura.ir import ops
+from satura.ir.dims import Dim
 from satura.ir.graph import Op
 from satura.ir.target import Target
 from satura.ir.types import TensorType
@@ -32,8 +33,8 @@ def stream_microseconds(
     return parallel_microseconds(target, (per_vector + 2) * vectors) * per_vector / (per_vector + 2)
 
 
-def stream_flops(op: Op, result: TensorType) -> int:
-    return result.size if isinstance(op, ops.Unary | ops.Binary) else 0
+def stream_flops(op: Op, result: TensorType) -> Dim:
+    return result.elements if isinstance(op, ops.Unary | ops.Binary) else 0
 
 
 def _last_axis(type: TensorType) -> int:

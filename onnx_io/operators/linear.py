@@ -7,12 +7,20 @@ from satura.ir.graph import Node
 from satura.ir.types import require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.elementwise import real
+from satura.onnx_io.operators.extents import with_extent
 from satura.onnx_io.registry import converter
 
 
 @converter("MatMul")
 def matmul(ctx: Context) -> Node:
-    return build.matmul(ctx.input(0), ctx.input(1))
+    return _product(ctx.input(0), ctx.input(1))
+
+
+def _product(a: Node, b: Node) -> Node:
+    """Packed weights need a constant depth, which they give to an operand that has none."""
+    if a.rank and b.rank >= 2 and isinstance(b.shape[-2], int):
+        a = with_extent(a, -1, b.shape[-2])
+    return build.matmul(a, b)
 
 
 @converter("Gemm")
@@ -30,7 +38,7 @@ def gemm(ctx: Context) -> Node:
             x = real(x)
         return x if factor == 1 else build.mul(x, factor)
 
-    result = scaled(build.matmul(a, b), alpha)
+    result = scaled(_product(a, b), alpha)
     if c is not None and beta != 0:
         result = build.add(result, scaled(c, beta))
     return build.cast(result, a.dtype)

@@ -24,6 +24,7 @@ from satura.rewrites.extraction.pricing import PricedGraph, Prices
 from satura.rewrites.extraction.problem import Choice, Option
 from satura.rewrites.extraction.provenance import Proofs
 from satura.rewrites.extraction.solver import Method, Solved, solve
+from satura.rewrites.extraction.weights import NOTHING_STORED, Stored
 
 _GREEDY = Budget(ilp=False)
 
@@ -65,10 +66,12 @@ def extract(
     return extraction_of(saturated, select(saturated, cost_model, budget))[0]
 
 
-def select(saturated: Saturated, cost_model: CostModel, budget: Budget) -> Selection:
+def select(
+    saturated: Saturated, cost_model: CostModel, budget: Budget, stored: Stored = NOTHING_STORED
+) -> Selection:
     graph, terms = saturated.graph, saturated.terms
-    bodies = {body: _extract_body(x, cost_model, budget) for body, x in saturated.bodies.items()}
-    prices = Prices(cost_model, _rebuilt(graph, bodies))
+    bodies = _extract_bodies(saturated, cost_model, budget, stored)
+    prices = Prices(cost_model, _rebuilt(graph, bodies), stored)
     whole = PricedGraph(graph, terms, saturated.representatives, prices)
     if not whole.is_feasible:
         raise whole.infeasibility()
@@ -111,10 +114,31 @@ def extraction_of(
     return Extraction(result, cost, input_cost, gap, best.method, frozenset(used), *storage), steps
 
 
-def _extract_body(saturated: Saturated, cost_model: CostModel, budget: Budget) -> Extraction:
+def _extract_bodies(
+    saturated: Saturated, cost_model: CostModel, budget: Budget, stored: Stored
+) -> dict[Graph, Extraction]:
+    """The dearer branch of an If gives way to the other in how their common weights are packed.
+
+    The cheaper one has fewer rows as a rule, and so only the kernels that serve any number.
+    """
+    found = {
+        body: _extract_body(x, cost_model, budget, stored) for body, x in saturated.bodies.items()
+    }
+    for node in saturated.graph.nodes() if found else ():
+        if isinstance(node.op, ops.If):
+            cheap, dear = sorted((node.op.then, node.op.otherwise), key=lambda x: found[x].cost)
+            kept = Stored(stored.expressions | Stored.by(found[cheap].graph).expressions)
+            if any(map(kept.would_repeat, Stored.by(found[dear].graph).expressions)):
+                found[dear] = _extract_body(saturated.bodies[dear], cost_model, budget, kept)
+    return found
+
+
+def _extract_body(
+    saturated: Saturated, cost_model: CostModel, budget: Budget, stored: Stored
+) -> Extraction:
     """A body that cannot be emitted stays as it is: its If or Loop may have another form."""
     try:
-        return extract(saturated, cost_model, budget)
+        return extraction_of(saturated, select(saturated, cost_model, budget, stored))[0]
     except UnsupportedError:
         return Extraction(saturated.graph, math.inf, math.inf, None, "only choice", frozenset())
 

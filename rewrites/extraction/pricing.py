@@ -15,6 +15,7 @@ from satura.ir.types import TensorType
 from satura.rewrites.engine.terms import Terms
 from satura.rewrites.extraction.problem import Choice, Option, Problem
 from satura.rewrites.extraction.pruning import pruned
+from satura.rewrites.extraction.weights import NOTHING_STORED, SECOND_PACKING, Stored
 from satura.rewrites.language.declarations import Fused
 
 #: Added to every price, twice for what the input did not have: ties go to the smaller graph, and
@@ -37,8 +38,11 @@ class Candidate:
 class Prices:
     """Asks a cost model each question once. Values are numbered, since they are slow to hash."""
 
-    def __init__(self, model: CostModel, replacements: Mapping[Op, Op]) -> None:
+    def __init__(
+        self, model: CostModel, replacements: Mapping[Op, Op], stored: Stored = NOTHING_STORED
+    ) -> None:
         self.model = model
+        self.stored = stored
         #: Each If and Loop, with its bodies optimized.
         self.replacements = replacements
         self._numbers: dict[Value, int] = {}
@@ -141,7 +145,8 @@ class PricedGraph:
             expression = self._constants[c]
             is_given = isinstance(expression.op, ops.Const | ops.Folded)
             op = expression.op if is_given else ops.Folded(expression)
-            candidates.append(Candidate(op, (), prices.constant(result), c))
+            factor = SECOND_PACKING if prices.stored.would_repeat(expression) else 1
+            candidates.append(Candidate(op, (), prices.constant(result) * factor, c))
         for (op, operands), term in self._enodes[c].items():
             if isinstance(op, ops.Input):
                 candidates.append(Candidate(op, (), 0.0, term))

@@ -73,7 +73,6 @@ def test_a_broadcast_is_no_equality():
     graph = native(model, [(3,), (3,)], [(1,), (4,)], [(0,), (1,)])
     with pytest.raises(InputError):
         run(graph, feeds_of(model, (2,), (3,)))
-    assert import_graph(load_model(model), by_name=True).outputs[0].shape == (dims.symbol("n"),)
 
 
 def test_an_axis_may_have_to_be_a_number_or_an_expression():
@@ -207,8 +206,7 @@ def test_what_a_branch_needs_counts_only_when_it_is_taken():
     graph = native(model, [False, (2, 3), (5, 3)], [True, (2, 3), (3, 3)])
     with pytest.raises(InputError, match="must be equal"):
         run(graph, feeds_of(model, True, (2, 3), (5, 3)))
-    named = import_graph(load_model(model), by_name=True)
-    assert not any(isinstance(x.op, ops.Where) for x in named.nodes_with_spellings())
+    assert not any(isinstance(x.op, ops.Where) for x in graph.nodes_with_spellings())
 
 
 # Loops

@@ -7,8 +7,8 @@ import { table } from "view/widgets.js";
 
 const INVALID = "A dimension is not valid";
 const NOTE =
-  "Fill in every dimension to get a C library. " +
-  "Leave them blank to keep the model dynamic: native code is then compiled on first use.";
+  "Leave these blank to get one program for every shape. " +
+  "Fill them in for a result that takes those sizes alone, and may be a little faster.";
 
 export class Dimensions {
   #fields = new Map();

@@ -14,7 +14,7 @@ _MOST_LISTED = 5
 def show_report(report: dict[str, Any]) -> None:
     _show_comparison(report["before"], report["after"])
     if report["native"]:
-        _show_native(report["native"])
+        _show_native(report["native"], report["inputs"])
     _show_fallback(report["fallback"])
     used = [name for name, rule in report["rules"].items() if rule["used"]]
     say(f"Rules used: {abridged(used, _MOST_LISTED) or 'none'}")
@@ -43,7 +43,7 @@ def _show_comparison(before: dict[str, Any], after: dict[str, Any]) -> None:
     show_table(("Portable model", "Before", "After"), rows)
 
 
-def _show_native(native: dict[str, Any]) -> None:
+def _show_native(native: dict[str, Any], inputs: list[dict[str, Any]]) -> None:
     if native["shapes"] is None:
         say(f"Native code for {native['target']}: compiled on first use")
         return
@@ -51,9 +51,17 @@ def _show_native(native: dict[str, Any]) -> None:
         f"Native code for {native['target']}: {len(native['calls'])} kernel calls, "
         f"predicted {duration(native['cost_after'])}, arena {size(native['peak_memory_bytes'])}"
     )
-    if not native["standalone"]:
-        shapes = " ".join(f"{k}:{','.join(map(str, v))}" for k, v in native["shapes"].items())
-        say(f"  Those figures are for {shapes}. A saved result compiles each shape on first use.")
+    dynamic = [
+        x["name"] for x in inputs if x["shape"] != native["shapes"].get(x["name"], x["shape"])
+    ]
+    if dynamic:
+        shapes = [f"{name}:{','.join(map(str, native['shapes'][name]))}" for name in dynamic]
+        say(f"  It runs every shape. Those figures are for {abridged(shapes)}.")
+    for entry in native["first_use"][:_MOST_LISTED]:
+        say(
+            f"  Compiled on first use: {entry['op_type']} {entry['node']!r}: {entry['reason']}",
+            "yellow",
+        )
 
 
 def _show_fallback(fallback: list[dict[str, str]]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -89,7 +88,9 @@ def _program_data(build: NativeBuild) -> dict[str, Any]:
                 "kernel": x.kernel.name,
                 "region": numbers.get(x.value),
                 "origins": list(x.origins),
-                **dataclasses.asdict(x.work),
+                "microseconds": x.work.microseconds,
+                "flops": x.work.flops,
+                "bytes": x.work.bytes,
             }
             for x in program.calls()
         ],

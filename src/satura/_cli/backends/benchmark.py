@@ -6,14 +6,16 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
 from satura._api.result import Result, contents_of
 from satura._verify.samples import Sampler, Shapes
+from satura.ir import dims
 from satura.ir.dtypes import Array
 from satura.ir.errors import InputError
+from satura.ir.estimates import Estimate
 from satura.ir.interface import Feeds
 from satura.ir.loops.program import Work
 from satura.ir.native import CallSite
@@ -53,14 +55,14 @@ class Benchmark:
 
 
 def sample_feeds(result: Result, shapes: Shapes | None) -> Feeds:
-    """Seeded inputs that are legal for the model. `shapes` must settle its dynamic dimensions."""
+    """Seeded inputs that are legal for the model: by default, of the shapes it is tuned for."""
     contents = contents_of(result)
     model, interface = contents.portable_model(), contents.interface
     for value in interface.inputs:
         if value.dtype is None:
             raise InputError(f"no sample can be drawn for {value.name!r} ({value.type})")
-        if not value.is_static and not shapes:
-            raise InputError(f"input {value.name!r} is {value}; give its shape or your own inputs")
+    typical = (result.report["native"] or {}).get("shapes") or {}
+    shapes = shapes or {name: tuple(shape) for name, shape in typical.items()}
     sampler = Sampler(interface, import_graph(model), {}, shapes or {})
     return sampler.sample(sampler.candidates()[0]).feeds
 
@@ -82,7 +84,8 @@ def benchmark(result: Result, feeds: Feeds, threads: int | None, seconds: float)
     for program, inputs in programs:
         profile = partial(program.executable(threads).profile, inputs)
         profiles = _repeat(profile, seconds / 2 / len(programs))
-        for site, samples in zip(program.code.calls, zip(*profiles)):
+        sites = (_at_shapes(site, program, inputs, threads) for site in program.code.calls)
+        for site, samples in zip(sites, zip(*profiles)):
             calls[program, site.kernel].append((site, statistics.median(samples)))
     kernels = [_total(sites, key[0].code.target, threads) for key, sites in calls.items()]
     kernels.sort(key=lambda kernel: -kernel.measured)
@@ -99,6 +102,28 @@ def _programs(
     is_plain = all(value.name not in feeds for value in contents.interface.overridable)
     ((is_plain and contents.segments()) or contents.variants()).run(feeds, threads, trace)
     return trace
+
+
+def _at_shapes(
+    site: CallSite, program: NativeProgram, inputs: Sequence[Array], threads: int
+) -> CallSite:
+    """The prediction, moved from the typical sizes to these as the roofline moves.
+
+    A size that data decides stays at its default.
+    """
+    if site.work.formulas is None:
+        return site
+    axes = (
+        axis
+        for (_, type), x in zip(program.code.inputs, inputs)
+        for axis in zip(type.shape, x.shape)
+    )
+    sizes = Estimate.of({name: n for dim, n in axes if (name := dims.symbol_name(dim))})
+    flops, bytes = map(sizes, site.work.formulas)
+    now, before = (
+        _roofline(x, program.code.target, threads) for x in (Work(0, flops, bytes), site.work)
+    )
+    return replace(site, work=Work(site.work.microseconds * now / before, flops, bytes))
 
 
 def _repeat(action: Callable[[], T], seconds: float) -> list[T]:

@@ -32,7 +32,7 @@ const GROUPS = {
 };
 
 const C_USAGE = "cc main.c -I. ./model.so -o main";
-const NO_LIBRARY = "A library needs native code for every node, and every dimension fixed.";
+const NO_LIBRARY = "A library needs native code for every node, all of it compiled ahead.";
 
 export function downloadsTab(urls, report) {
   const entry = ([name, purpose]) =>

@@ -4,6 +4,8 @@ import { html } from "view/dom.js";
 import { count, duration, plural, sentence, shape, size } from "view/format.js";
 import { figure } from "view/widgets.js";
 
+const MOST_SHAPES = 3;
+
 export function verdict(passed) {
   if (passed === null) return { text: "Not checked", tone: "warning" };
   return passed ? { text: "Passed", tone: "good" } : { text: "Failed", tone: "bad" };
@@ -47,13 +49,20 @@ function nativeFigures(native) {
   ];
 }
 
-function* caveats({ native, fallback, rejected_rules: rejected }) {
+function* caveats({ inputs, native, fallback, rejected_rules: rejected }) {
   if (fallback.length) {
     yield `ONNX Runtime runs ${plural(fallback.length, "node")} without native code: see Missed.`;
   }
-  if (native?.shapes && !native.standalone) {
-    const shapes = Object.entries(native.shapes).map(([name, dims]) => `${name} ${shape(dims)}`);
-    yield `The native figures are for ${shapes.join(", ")}. Each shape is compiled on first use.`;
+  const isDynamic = (input) => !input.shape?.every(Number.isInteger);
+  const typical = inputs
+    .filter((input) => isDynamic(input) && native?.shapes?.[input.name])
+    .map(({ name }) => `${name} ${shape(native.shapes[name])}`);
+  if (typical.length) {
+    const others = typical.length > MOST_SHAPES ? ` and ${typical.length - MOST_SHAPES} more` : "";
+    yield `The native figures are for ${typical.slice(0, MOST_SHAPES).join(", ")}${others}.`;
+  }
+  for (const { node, op_type: type, reason } of native?.first_use ?? []) {
+    yield `Code for ${type} ${node} is compiled on first use. ${sentence(reason)}`;
   }
   for (const { rule, reason } of rejected) yield `Rule ${rule} was left out. ${sentence(reason)}`;
 }

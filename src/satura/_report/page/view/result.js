@@ -52,5 +52,5 @@ export function showResult(root, { title, report, details, urls }) {
 function whyNoKernels(report) {
   if (!report.native) return "Only the portable model was made, so there are no kernels.";
   if (report.native.shapes) return "This model needs no native kernel.";
-  return "Nothing has been compiled. If the model has dynamic dimensions, fix them to see kernels.";
+  return "Nothing has been compiled ahead: see the notes above.";
 }
