@@ -159,13 +159,7 @@ def test_the_container_limits_the_arenas(tmp_path, target, file):
           return strncmp(path, "/sys/", 5) ? __real_fopen(path, mode) : NULL;
         }}"""
     )
-    model = model_of(
-        """g (int64[1] size) => (float[?] totals) {
-            all = ConstantOfShape<value = float[1] {1}>(size)
-            totals = CumSum(all, axis)
-        }""",
-        axis=np.int64(0),
-    )
+    model = model_of("g (int64[1] size) => (float[?] y) { y = ConstantOfShape(size) }")
     options = {"artifact": "model.o", "libraries": [stand_in, "-Wl,--wrap=fopen"]}
     library = Library(tmp_path / "out", model, target, **options)
     # The program's arenas can hold the first size, but leave no room to lend the output.
