@@ -69,6 +69,7 @@ class Executable:
         if kinds != self._kinds or any(extents[word] != dim for word, dim in self._fixed):
             raise self._mismatch(inputs)
         workspace = self._workspace()
+        is_reusable = True
         try:
             shapes = self._output_shapes(workspace, extents, inputs)
             dense = [x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in inputs]
@@ -78,6 +79,8 @@ class Executable:
             workspace.outputs[:] = [address for _, address in made]
             workspace.context.profile = profile
             if fault := self._entry(*workspace.arguments, self._weight_table):
+                # The arenas that it got could hold the whole budget, and starve smaller runs.
+                is_reusable = _FAULTS[fault] is not Fault.OUT_OF_MEMORY
                 raise self._failure(_FAULTS[fault], workspace, inputs)
             for number in self.code.lent_outputs:
                 outputs[number], address = self._recyclers[number](
@@ -87,7 +90,8 @@ class Executable:
         except MemoryError:
             raise self._failure(Fault.OUT_OF_MEMORY, workspace, inputs) from None
         finally:
-            self._idle.append(workspace)
+            if is_reusable:
+                self._idle.append(workspace)
         return outputs
 
     def _output_shapes(

@@ -180,9 +180,8 @@ def main() -> None:
         ]
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
     print("\nONNX Runtime's figures are in parentheses.")
-    print(
-        f"Geometric mean of the speed-up over the better peer: {statistics.geometric_mean(speedups):.2f}"
-    )
+    mean = statistics.geometric_mean(speedups)
+    print(f"Geometric mean of the speed-up over the better peer: {mean:.2f}")
 
 
 if __name__ == "__main__":

@@ -153,7 +153,7 @@ class _Optimized:
         segments = self.segments()
         if whole := segments and segments.whole:
             names += runtime.save_native(folder, whole.code, whole.weights)
-            names += codegen.write_standalone(folder, whole.code)
+            names += codegen.write_standalone(folder, whole.code, self.interface)
         elif segments:
             names += save_segments(folder, segments)
         for name, text in {

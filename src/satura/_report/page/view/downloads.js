@@ -31,7 +31,7 @@ const GROUPS = {
   },
 };
 
-const C_USAGE = "cc main.c -I. ./model.so -o main";
+const C_USAGE = "cc main.c -I. -L. -l:model.so -Wl,-rpath,'$ORIGIN' -o main";
 const NO_LIBRARY = "A library needs native code for every node, all of it compiled ahead.";
 
 export function downloadsTab(urls, report) {
