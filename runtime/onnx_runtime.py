@@ -41,6 +41,8 @@ class OnnxRuntime:
             # A few runs never repay the time and the memory of these.
             options.add_session_config_entry("session.disable_prepacking", "1")
             options.enable_mem_pattern = False
+            # Its plan for reuse takes axes of one name to be equal, and fails where they are not.
+            options.enable_mem_reuse = False
         self._new_run_options = onnxruntime.RunOptions
         self._seconds = seconds
         try:

@@ -48,7 +48,8 @@ def test_the_report_is_plain_data_about_each_stage(tmp_path):
 
 def test_a_session_does_not_report_progress():
     seen = []
-    session = satura.optimize(MODEL, verify=False, progress=seen.append).session()
+    unranked = model_of("g (float[] x) => (float[] y) { y = Relu(x) }")
+    session = satura.optimize(unranked, verify=False, progress=seen.append).session()
     session.run(None, {"x": normal(1, 3)})
     assert seen[-1] == "report"
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ import pytest
 
 import satura
 from support.expansions import normal
-from support.results import assert_runs_as, model_of
+from support.results import assert_runs_as, assert_same, model_of, reference
 
 MODEL = model_of(
     """g (float[batch, 24] x) => (float[batch, 40] y) {
@@ -56,10 +57,42 @@ def test_running_a_saved_static_model_imports_no_compiler(static, tmp_path):
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "set()\n"
 
 
-def test_a_saved_dynamic_model_compiles_new_shapes(dynamic, tmp_path):
+WITHOUT_A_COMPILER = """
+import pickle, sys
+sys.modules.update(dict.fromkeys(sys.argv[2:]))  # importing these now fails
+import satura
+session = satura.load(sys.argv[1]).session()
+pickle.dump([session.run(None, x) for x in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)
+"""
+
+
+def assert_runs_without(packages, folder, model):
+    feeds = [{"x": normal(rows, 24)} for rows in (5, 0, 1, 2, 3, 8, 37, 1000, 5)]
+    command = [sys.executable, "-c", WITHOUT_A_COMPILER, folder, *packages]
+    answers = pickle.loads(subprocess.check_output(command, input=pickle.dumps(feeds)))
+    for feed, outputs in zip(feeds, answers, strict=True):
+        assert_same(outputs, reference(model, feed))
+
+
+def test_a_saved_dynamic_model_runs_every_shape_with_numpy_alone(dynamic, tmp_path):
     assert "model.onnx.data" in dynamic.save(tmp_path)
     onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
-    assert_runs_as(satura.load(tmp_path).session(), MODEL, x=normal(3, 24))
+    assert_runs_without(["egglog", "llvmlite", "onnx", "onnxruntime"], tmp_path, MODEL)
+
+
+def test_saved_segments_run_every_shape_with_no_compiler(tmp_path):
+    model = model_of(
+        """g (float[batch, 24] x) => (float[batch, 24] y) {
+            whole = Floor(x)
+            text = Cast <to = 8> (whole)
+            back = Cast <to = 1> (text)
+            y = Add(back, x)
+        }"""
+    )
+    result = satura.optimize(model)
+    assert result.report["fallback"] and not result.report["native"]["first_use"]
+    result.save(tmp_path)
+    assert_runs_without(["egglog", "llvmlite"], tmp_path, model)
 
 
 def test_the_same_input_gives_the_same_bytes_in_any_process(static, tmp_path):

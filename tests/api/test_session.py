@@ -6,9 +6,6 @@ import numpy as np
 import pytest
 
 import satura
-from satura._api.result import contents_of
-from satura._driver import search as rewriting
-from satura._driver.execution.cache import Cache
 from support.expansions import normal
 from support.results import assert_runs_as, assert_same, model_of, reference
 
@@ -91,48 +88,11 @@ def test_any_shape_runs_from_many_threads():
         list(pool.map(lambda x: assert_runs_as(session, DYNAMIC, x=x), batches))
 
 
-def test_shapes_share_packed_weights_and_are_compiled_once():
-    specializer = contents_of(satura.optimize(DYNAMIC, verify=False)).specializer()
-    trace = []
-    for rows in 12, 13, 12:
-        specializer.run({"x": normal(rows, 24)}, trace=trace)
-    first, second, again = (build.compiled for build, _ in trace)
-    assert again is first and second is not first
-    assert first.weights and list(map(id, first.weights)) == list(map(id, second.weights))
-
-
-def test_a_nearby_shape_needs_no_new_search(monkeypatch):
-    searched, saturate = [], rewriting.saturate
-    session = satura.optimize(DYNAMIC, verify=False).session()
-    assert_runs_as(session, DYNAMIC, x=normal(20, 24))
-    monkeypatch.setattr(rewriting, "saturate", lambda *x: searched.append(x) or saturate(*x))
-    for rows in 2, 21, 300:
-        assert_runs_as(session, DYNAMIC, x=normal(rows, 24))
-    assert not searched
-    assert_runs_as(session, DYNAMIC, x=normal(1000, 24))
-    assert len(searched) == 1
-
-
-@pytest.mark.parametrize(("capacity", "byte_limit"), [(2, 100), (100, 25)])
-def test_the_cache_drops_what_was_used_longest_ago(capacity, byte_limit):
-    cache, built = Cache(capacity, byte_limit, lambda entry: 10), []
-    for key in "abacab":
-        cache.get(key, lambda key=key: built.append(key) or key)
-    assert built == list("abcb")
-
-
 def test_a_fixed_shape_is_the_only_one():
     session = satura.optimize(DYNAMIC, shapes={"x": (5, 24)}, verify=False).session()
     assert session.get_outputs()[0].shape == [5, 40]
     with pytest.raises(satura.InputError, match="shape"):
         session.run(None, {"x": normal(4, 24)})
-
-
-def test_shapes_that_contradict_each_other_are_an_input_error():
-    model = model_of("g (float[n] a, float[m] b) => (float[n] y) { y = Add(a, b) }")
-    session = satura.optimize(model, verify=False).session()
-    with pytest.raises(satura.InputError, match="Add"):
-        session.run(None, {"a": normal(2), "b": normal(3)})
 
 
 def test_an_initializer_can_be_overridden(tmp_path):

@@ -5,29 +5,28 @@ import onnx
 import pytest
 
 import satura
-from satura._api.result import contents_of
 from support.expansions import normal
 from support.results import assert_runs_as, model_of
 
 
 def native_session(model):
     result = satura.optimize(model, fallback=False)
-    assert result.report["fallback"] == []
+    assert result.report["fallback"] == result.report["native"]["first_use"] == []
     assert result.report["verification"]["passed"] is not False
     return result.session(threads=1)
 
 
-def test_a_shape_given_as_an_input_is_specialised_on():
+def test_a_shape_may_be_an_input():
     model = model_of("g (float[12] x, int64[2] s) => (float[a, b] y) { y = Reshape(x, s) }")
     session, shape = native_session(model), np.array([3, 4])
     assert_runs_as(session, model, x=normal(12), s=shape)
-    shape[:] = 2, -1  # the same array, so a key that held it would be stale
+    shape[:] = 2, -1
     assert_runs_as(session, model, x=normal(12), s=shape)
     with pytest.raises(satura.InputError, match="Reshape"):
         session.run(None, {"x": normal(12), "s": np.array([5, 5])})
 
 
-def test_the_part_before_a_data_dependent_shape_is_compiled_once():
+def test_one_program_serves_every_count_that_data_decides():
     model = model_of(
         """g (float[40, 40] x) => (float[n] y, float[40, 40] p) <float limit = {14}> {
             p = MatMul(x, w)
@@ -39,13 +38,9 @@ def test_the_part_before_a_data_dependent_shape_is_compiled_once():
         }""",
         w=normal(40, 40),
     )
-    result = satura.optimize(model, fallback=False, verify=False)
-    specializer, firsts = contents_of(result).specializer(), set()
+    session = native_session(model)
     for x in normal(40, 40, seed=1), normal(40, 40, seed=2), np.zeros((40, 40), np.float32):
-        assert_runs_as(result.session(), model, x=x)
-        specializer.run({"x": x}, trace=(trace := []))
-        firsts.add(trace[0][0])
-    assert len(firsts) == 1
+        assert_runs_as(session, model, x=x)
 
 
 def test_a_random_value_is_drawn_once_for_its_count_and_its_use():

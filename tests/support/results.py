@@ -24,12 +24,17 @@ def model_of(text, opsets='"": 18', **weights):
     return model
 
 
-def reference(model, feeds):
+def oracle(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    options.enable_mem_reuse = False  # which takes axes of one name to be equal
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def reference(model, feeds):
+    return oracle(model).run(None, feeds)
 
 
 def assert_same(actual, expected, tolerance=1e-4):

@@ -84,8 +84,10 @@ def test_each_form_has_its_verdict():
     assert found["portable"]["passed"] is found["native"]["passed"] is True
 
 
-def test_code_that_is_specialised_later_is_not_called_verified():
+def test_only_code_that_is_compiled_ahead_is_called_verified():
     found = verdict(model_of("g (float[n] x) => (float[n] y) { y = Exp(x) }"))
+    assert found["passed"] is found["portable"]["passed"] is found["native"]["passed"] is True
+    found = verdict(model_of("g (float[] x) => (float[] y) { y = Exp(x) }"))
     assert found["passed"] is found["portable"]["passed"] is True
     assert found["native"]["passed"] is None and "first use" in found["native"]["reason"]
 

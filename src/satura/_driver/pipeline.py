@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from satura._driver.driver import Driver
+from satura._driver.estimates import estimates_for
 from satura._driver.first_use import Variants
 from satura._driver.interpreted import in_interpreter
 from satura._driver.job import Job, Native, Portable, Request
@@ -33,7 +34,8 @@ def run_pipeline(source: ModelSource, request: Request, driver: Driver) -> Job:
     model = driver.run(Stage.LOAD, load_model, source, request.recipe.limits)
     graph = driver.run(Stage.IMPORT, import_graph, model, request.shapes, for_export=True)
     interface = interface_of(model, input_types(model, request.shapes))
-    verifier = Verifier(source, model, graph, interface, request.criteria, in_interpreter)
+    typical = estimates_for(graph, request.criteria.typical_shapes)[0]
+    verifier = Verifier(source, model, graph, interface, request.criteria, in_interpreter, typical)
 
     make_portable = partial(_make_portable, model, graph, verifier, driver)
     portable, recipe, rejected = without_false_rules(
@@ -73,7 +75,7 @@ def _make_native(
                 Trace(),
             )
         else:
-            check, trace = _check_native(variants, verifier)
+            check, trace = _check_native(variants, verifier, is_ahead=segments is not None)
 
     programs = segments.segments if segments else [program for program, _ in trace]
     builds = compiler.finish([x for x in programs if isinstance(x, NativeProgram)])
@@ -84,7 +86,7 @@ def _make_native(
     return Native(variants, segments, builds, shapes, fallback, first_use, compiler.rejected, check)
 
 
-def _check_native(variants: Variants, verifier: Verifier) -> tuple[Check, Trace]:
+def _check_native(variants: Variants, verifier: Verifier, is_ahead: bool) -> tuple[Check, Trace]:
     """With the programs that the first sample went through."""
     traces: list[Trace] = []
     refusals: list[Error] = []
@@ -97,7 +99,8 @@ def _check_native(variants: Variants, verifier: Verifier) -> tuple[Check, Trace]
             refusals.append(error)
             raise
 
-    check = verifier.check_native(run)
+    # Code that waits for values might be compiled again for each further size.
+    check = verifier.check_native(run, at_all_sizes=is_ahead)
     if refusals:  # not a wrong answer, so no rule is to blame
         raise refusals[0]
     return check, traces[0] if traces else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from satura._verify.comparison import (
 from satura._verify.noise import Noise
 from satura._verify.reference import Case, Reference
 from satura._verify.verdicts import Check
-from satura.ir.errors import Error
+from satura.ir.errors import Error, InputError
 from satura.ir.interface import Runner
 
 #: An output that cancels to about zero is measured against this share of its ordinary size.
@@ -45,15 +45,17 @@ class Checker:
     tolerance: Tolerance
     noise: Noise
 
-    def check(self, run: Runner) -> Check:
+    def check(self, run: Runner, at_all_sizes: bool = True) -> Check:
         tolerance = self.tolerance
         verdict = Check(passed=True, metric=tolerance.metric, tolerance=tolerance.limit)
         floors = [_FLOOR * magnitude(output) for output in self.reference.cases[0].outputs]
         worst, proven = 0.0, set()
-        for case in self.reference.cases:
+        for case in self.reference.cases + (self.reference.further if at_all_sizes else ()):
             try:
                 outputs = run(case.sample.feeds)
             except Error as error:
+                if self._is_undefined(case, range(len(self.output_names))):
+                    continue
                 return _failed(verdict, f"the {case.sample.label} sample raised: {error}")
             for position, name in enumerate(self.output_names):
                 actual, expected = outputs[position], case.outputs[position]
@@ -62,7 +64,9 @@ class Checker:
                 found = difference(actual, expected, tolerance, floors[position])
                 if found.within:
                     worst = max(worst, found.error)
-                elif self._is_out_of_domain(case, position, actual):
+                elif self._is_out_of_domain(case, position, actual) or self._is_undefined(
+                    case, [position]
+                ):
                     continue
                 elif self._is_below_resolution(case, position, actual):
                     pass
@@ -84,6 +88,17 @@ class Checker:
             if name not in proven:
                 return f"output {name!r} is NaN or unstable on every sample; give your own inputs"
         return None
+
+    def _is_undefined(self, case: Case, positions: Iterable[int]) -> bool:
+        """Whether the oracle makes something of an empty tensor that the interpreter does not."""
+        if not case.sample.may_be_empty:
+            return False
+        try:
+            outputs = self.interpreter(case.sample.feeds)
+        except Error as error:
+            return isinstance(error, InputError)
+        found = (difference(outputs[i], case.outputs[i], self.tolerance) for i in positions)
+        return not all(x.within for x in found)
 
     def _is_out_of_domain(self, case: Case, position: int, actual: Any) -> bool:
         """Whether the sample makes a NaN that the oracle dropped, as its Max and Relu may."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,14 +37,26 @@ class Reference:
     oracle: Oracle
     #: Never empty.
     cases: tuple[Case, ...]
+    #: Of a dynamic model, at other sizes.
+    further: tuple[Case, ...] = ()
 
 
-def consult(oracles: Sequence[Oracle], attempts: Callable[[], Iterable[list[Sample]]]) -> Reference:
+#: Given an accepted sample and a way to ask the oracle, the cases at other sizes.
+Further = Callable[[Sample, Callable[[Sample], Case | None]], Iterable[Case]]
+
+
+def consult(
+    oracles: Sequence[Oracle],
+    attempts: Callable[[], Iterable[list[Sample]]],
+    further: Further | None = None,
+) -> Reference:
     """Runs each list of samples in turn, until the model accepts some of one."""
     refusals = []
     for oracle in oracles:
         try:
-            return Reference(oracle, _first_accepted(oracle.load_original(), attempts()))
+            run = oracle.load_original()
+            cases = _first_accepted(run, attempts())
+            return Reference(oracle, cases, _further(run, cases[0], further) if further else ())
         except Error as error:
             refusals.append(f"{oracle.name}: {error}")
             if isinstance(error, RunTimedOut):
@@ -51,6 +64,22 @@ def consult(oracles: Sequence[Oracle], attempts: Callable[[], Iterable[list[Samp
     raise NoReference(
         f"nothing can run the original model on sample inputs ({'; '.join(refusals)})"
     )
+
+
+def _further(run: Runner, first: Case, further: Further) -> tuple[Case, ...]:
+    def ask(sample: Sample) -> Case | None:
+        try:
+            return Case(sample, run(sample.feeds))
+        except RunTimedOut:
+            raise
+        except Error:
+            return None
+
+    cases = []
+    with suppress(RunTimedOut):  # one wait for a loop that does not end is enough
+        for case in further(first.sample, ask):
+            cases.append(case)
+    return tuple(cases)
 
 
 def _first_accepted(run: Runner, attempts: Iterable[list[Sample]]) -> tuple[Case, ...]:

@@ -54,6 +54,8 @@ class Draw(StrEnum):
 class Sample:
     label: str
     feeds: Mapping[str, Any]
+    #: Whether its sizes were chosen although they may leave some tensor empty.
+    may_be_empty: bool = False
 
 
 class Sampler:

@@ -10,11 +10,13 @@ from satura._verify.checker import Checker
 from satura._verify.comparison import tolerance_for
 from satura._verify.noise import Noise
 from satura._verify.oracles import in_onnx_runtime
-from satura._verify.reference import NoReference, Oracle, Reference, consult
+from satura._verify.reference import Further, NoReference, Oracle, Reference, consult
 from satura._verify.samples import Sample, Sampler, Shapes
+from satura._verify.sizes import FurtherSamples
 from satura._verify.verdicts import Check, Verification
 from satura.ir import ops
 from satura.ir.errors import Error
+from satura.ir.estimates import Estimate
 from satura.ir.graph import Graph, Node
 from satura.ir.interface import Feeds, Interface, Runner
 from satura.ir.queries import bodies
@@ -55,15 +57,16 @@ class Verifier:
         interface: Interface,
         criteria: Criteria,
         in_interpreter: Callable[[Model], Runner],
+        typical: Estimate,
     ) -> None:
-        """`graph` is `model` as imported."""
+        """`graph` is `model` as imported, and `typical` the sizes that kernels are chosen for."""
         self._model, self._graph, self._criteria = model, graph, criteria
         self._in_interpreter, given = in_interpreter, criteria.samples
         self._oracles = (
             Oracle("ONNX Runtime", in_onnx_runtime, partial(in_onnx_runtime, model, source)),
             Oracle("the NumPy interpreter", in_interpreter, partial(in_interpreter, model)),
         )
-        self._interface = interface
+        self._interface, self._typical = interface, typical
         self._checkers: dict[str, Checker] = {}
         self._given = [Sample(f"given #{i}", interface.accept(x)) for i, x in enumerate(given, 1)]
         self._sampler = Sampler(interface, graph, model.defaults, criteria.sample_shapes)
@@ -78,7 +81,7 @@ class Verifier:
             value = undrawable[0]
             return f"no sample can be drawn for {value.name!r} ({value.type}); give your own inputs"
         try:
-            return consult(self._oracles, self._attempts)
+            return consult(self._oracles, self._attempts, self._further())
         except NoReference as error:
             return str(error)
 
@@ -92,10 +95,10 @@ class Verifier:
             return Check(passed=False, reason=f"it does not load: {error}")
         return self._checker(self.reference, "f32").check(runner)
 
-    def check_native(self, runner: Runner) -> Check:
+    def check_native(self, runner: Runner, at_all_sizes: bool) -> Check:
         if isinstance(self.reference, str):
             return Check(passed=None, reason=self.reference)
-        return self._checker(self.reference, self._criteria.precision).check(runner)
+        return self._checker(self.reference, self._criteria.precision).check(runner, at_all_sizes)
 
     def conclude(
         self, portable: Check, native: Check | None, held: Iterable[Check]
@@ -110,7 +113,7 @@ class Verifier:
             passed=None if doubt else True,
             reason=doubt,
             oracle=self.reference.oracle.name,
-            samples=len(self.reference.cases),
+            samples=len(self.reference.cases) + len(self.reference.further),
             portable=portable,
             native=native,
         )
@@ -119,6 +122,11 @@ class Verifier:
         if self._given:
             return [self._given]
         return map(self._sampler.samples, self._sampler.candidates())
+
+    def _further(self) -> Further | None:
+        if self._given or self._interface.is_static:
+            return None
+        return FurtherSamples(self._graph, self._interface, self._sampler, self._typical).accepted
 
     def _checker(self, reference: Reference, precision: str) -> Checker:
         if precision not in self._checkers:

@@ -1,0 +1,147 @@
+"""The further sizes at which a dynamic model is verified, so that each kernel variant runs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from satura._verify.fitting import Fitter, Group, Sizes, with_size
+from satura._verify.samples import Sample, Sampler, Shapes
+from satura._verify.workload import Workload
+from satura.ir import dims, ops
+from satura.ir.estimates import Estimate
+from satura.ir.graph import Graph
+from satura.ir.interface import Interface
+from satura.ir.sizes import input_symbols
+
+T = TypeVar("T")
+
+#: The further samples' work is at most this, which is some 50 ms on a core, and this much for each
+#: weight, which takes about as long as it does to load the model twice.
+_WORK, _WORK_PER_WEIGHT = 2 * 10**9, 400
+#: Products have a variant for each height of a tile, and attention one for few queries.
+_FEW_ROWS = range(2, 9)
+#: By how much strides may divide a size before the deepest layer.
+_STRIDES = (1, 2, 4, 8, 16, 32, 64)
+_ODD = (11, 13, 9, 15)
+#: How many variants of one wanted size the oracle is asked about.
+_ATTEMPTS = 3
+#: A model with many anonymous axes has as many groups. Only so many are varied on their own.
+_MOST_VARIED = 4
+
+
+class FurtherSamples:
+    def __init__(
+        self, graph: Graph, interface: Interface, sampler: Sampler, typical: Estimate
+    ) -> None:
+        self._sampler, self._interface = sampler, interface
+        required = {x.name for x in interface.inputs}
+        #: The input and the axis of each symbol.
+        self._axes = {
+            name: (node.op.label, axis)
+            for name, (node, axis) in input_symbols(graph).items()
+            if isinstance(node.op, ops.Input) and node.op.label in required
+        }
+        self._groups = self._by_declared_name()
+        self._typical = {x: typical(dims.symbol(g[0])) for g in self._groups for x in g}
+        self._batches = [
+            g for g in self._groups if self._axes[g[0]][1] == 0 and self._typical[g[0]] == 1
+        ]
+        self._lengths = [g for g in self._groups if g not in self._batches]
+        self._fitter, self._workload = Fitter(graph, self._groups), Workload(graph)
+
+    def accepted(self, first: Sample, ask: Callable[[Sample], T | None]) -> Iterator[T]:
+        """The answers of `ask`, which has taken `first` and gives None for what it refuses."""
+        if not self._axes:
+            return
+        shapes = {name: x.shape for name, x in first.feeds.items()}
+        seen = [{x: shapes[name][axis] for x, (name, axis) in self._axes.items()}]
+        budget = _WORK + _WORK_PER_WEIGHT * self._workload.weights
+        likeliest = 0
+        for wanted in filter(None, self._wanted()):
+            variants = list(itertools.islice(self._fitter.with_sums(wanted), _ATTEMPTS - 1))
+            attempts = sorted(enumerate([wanted, *variants]), key=lambda x: x[0] != likeliest)
+            for number, sizes in attempts:
+                work = self._workload.work(sizes)
+                if sizes in seen or work > budget or self._workload.computes_on_nothing(sizes):
+                    break
+                budget -= work
+                if (answer := ask(self._sample(sizes, shapes))) is not None:
+                    seen.append(dict(sizes))
+                    likeliest = number
+                    yield answer
+                    break
+
+    def _wanted(self) -> Iterator[Sizes | None]:
+        """The most telling first, since the budget may not last. None is for what cannot fit."""
+        fitted, varied = self._fitter.fitted, self._groups[:_MOST_VARIED]
+        ones = dict.fromkeys(self._axes, 1)
+        odd = self._with_lengths(ones, _ODD)
+        yield fitted(ones)
+        yield fitted(self._typical)
+        for group in varied:
+            yield self._exactly(with_size(odd, group, 0), group)
+        for rows in _FEW_ROWS:
+            found = self._with_rows(rows, self._lengths[:_MOST_VARIED] + self._batches[:1])
+            yield found or fitted(dict.fromkeys(self._axes, rows))
+        several = odd | {name: 3 for group in self._batches for name in group}
+        if usual := fitted(several):
+            yield usual
+            for group in varied:
+                yield from self._unlike(usual, group)
+        for group in sorted(varied, key=self._batches.__contains__):
+            yield fitted(with_size(odd, group, _well_above(self._typical[group[0]])), [group])
+        for rows in _FEW_ROWS:  # a classifier's last product has a row for each image
+            yield self._with_rows(rows, self._batches[:1])
+        large = [_well_above(self._typical[group[0]]) for group in self._lengths]
+        yield fitted(self._with_lengths(ones, large))
+
+    def _with_lengths(self, sizes: Sizes, lengths: Sequence[int]) -> dict[str, int]:
+        pairs = zip(self._lengths, itertools.cycle(lengths))
+        return {**sizes, **{name: size for group, size in pairs for name in group}}
+
+    def _exactly(self, sizes: Sizes, group: Group) -> Sizes | None:
+        found = self._fitter.fitted(sizes, [group])
+        return found if found and found[group[0]] == sizes[group[0]] else None
+
+    def _with_rows(self, rows: int, groups: Sequence[Group]) -> Sizes | None:
+        """Sizes at which the deepest product that one of `groups` feeds has so many rows."""
+        ones, fewest_rows = dict.fromkeys(self._axes, 1), self._workload.fewest_rows
+        for group, stride in itertools.product(groups, _STRIDES):
+            wanted = with_size(ones, group, rows * stride)
+            if 0 < fewest_rows(wanted, group) <= rows:
+                found = self._fitter.fitted(wanted, [group])
+                if found and fewest_rows(found, group) == rows:
+                    return found
+        return None
+
+    def _unlike(self, sizes: Sizes, group: Group) -> Iterator[Sizes]:
+        """The first or the last axis of one name is 1, or is longer than the others."""
+        for name in (group[0], group[-1]) if len(group) > 1 else ():
+            for size in 1, sizes[name] + 2:
+                if self._fitter.fits(moved := with_size(sizes, (name,), size)):
+                    yield moved
+
+    def _sample(self, sizes: Sizes, like: Shapes) -> Sample:
+        shapes = {x.name: list(like[x.name]) for x in self._interface.inputs}
+        for symbol, (name, axis) in self._axes.items():
+            shapes[name][axis] = sizes[symbol]
+        feeds = self._sampler.sample({name: tuple(x) for name, x in shapes.items()}).feeds
+        # Of the axes of one name, those are shown that differ from the first.
+        shown = (x for g in self._groups for x in g if x == g[0] or sizes[x] != sizes[g[0]])
+        label = ", ".join(f"{x.removeprefix('?')}={sizes[x]}" for x in shown)
+        return Sample(f"[{label}]", feeds, self._workload.may_be_empty(sizes))
+
+    def _by_declared_name(self) -> list[Group]:
+        groups: dict[object, Group] = {}
+        for symbol, (name, axis) in self._axes.items():
+            declared = (self._interface.accepted[name].shape or [])[axis]
+            groups[declared or symbol] = (*groups.get(declared or symbol, ()), symbol)
+        return list(groups.values())
+
+
+def _well_above(size: int) -> int:
+    """A prime, at least half as large again."""
+    candidates = itertools.count(max(size * 3 // 2, 11))
+    return next(n for n in candidates if all(n % d for d in range(2, int(n**0.5) + 1)))
