@@ -206,7 +206,8 @@ class Scope:
         wanted = declined.nodes if isinstance(declined, ValueNeeded) else ()
         needs = tuple(dict.fromkeys(x for node in wanted for x in self.state.needs(node)))
         given = (symbols_of(x.type) for x in operands.values())
-        fresh = symbols_of(TupleType(tuple(types))).difference(*given)
+        # A foreign value, such as a tensor of strings, passes extents on by their aliases.
+        fresh = symbols_of(TupleType(tuple(types))).difference(self.state.aliased, *given)
         return self._as_written(context, types, str(declined), needs, fresh)
 
     def _as_written(

@@ -71,6 +71,11 @@ class ImportState:
         self._aliases[name] = dim
         return name
 
+    @property
+    def aliased(self) -> frozenset[str]:
+        """The symbols of the dimensions that have an alias."""
+        return frozenset().union(*map(dims.symbols, self._aliases.values()))
+
     def dimension(self, alias: str) -> dims.Dim:
         """The dimension that has this alias, or else a fresh symbol."""
         if alias in self._aliases:

@@ -22,7 +22,7 @@ def test_a_shape_may_be_an_input():
     assert_runs_as(session, model, x=normal(12), s=shape)
     shape[:] = 2, -1
     assert_runs_as(session, model, x=normal(12), s=shape)
-    with pytest.raises(satura.InputError, match="Reshape"):
+    with pytest.raises(satura.InputError, match=r"node 'y'.*reshaped.*'s' is \[5, 5\]"):
         session.run(None, {"x": normal(12), "s": np.array([5, 5])})
 
 
@@ -114,8 +114,9 @@ STRINGS = model_of(
 )
 
 
-def test_only_what_has_no_native_code_falls_back(tmp_path):
-    result = satura.optimize(STRINGS, shapes={"x": (4,)})
+@pytest.mark.parametrize("shapes", [None, {"x": (4,)}])
+def test_only_what_has_no_native_code_falls_back(tmp_path, shapes):
+    result = satura.optimize(STRINGS, shapes=shapes)
     report = result.report
     assert [entry["node"] for entry in report["fallback"]] == ["spell", "read"]
     assert [item["kind"] for item in report["missed"]] == ["fallback"] * 2
