@@ -77,7 +77,7 @@ class Phases:
         return self._phases[max(filter(None, starts.values()), default=0)]
 
 
-def size_checks(type: TensorType, origins: tuple[str, ...]) -> list[Require]:
+def size_checks(type: TensorType, origins: tuple[str, ...], subject: str = "") -> list[Require]:
     """No extent is negative, and their product is within what indices can hold."""
     # Native code and NumPy also multiply the other extents of an empty tensor.
     bound = dims.product(dims.maximum(dim, 1) for dim in type.shape)
@@ -97,7 +97,7 @@ def size_checks(type: TensorType, origins: tuple[str, ...]) -> list[Require]:
         ),
     ]
     if checks[-1].condition.outcome is False:
-        subject = "".join(f"node {name!r}" for name in origins[:1]) or "a tensor"
+        subject = subject or "".join(f"node {name!r}" for name in origins[:1]) or "a tensor"
         raise LimitError(
             f"{subject} has shape {list(type.shape)}, which no machine's memory can hold"
         )

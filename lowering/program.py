@@ -28,6 +28,7 @@ def lower(
     """`choices` maps a kernel's name to the rank of the schedule to use instead of the first."""
     sequencer = Sequencer(NativeCost(target, (typical,)), choices or {})
     inputs = tuple((x.op.label, x.tensor) for x in graph.inputs if isinstance(x.op, ops.Input))
+    reading = _read_shapes(inputs)
     wanted = [
         Place(Space.OUTPUT, number) if graph.defined.isdisjoint(symbols_of(x.type)) else None
         for number, x in enumerate(graph.outputs)
@@ -36,7 +37,7 @@ def lower(
         sequencer, graph, [Place(Space.INPUT, n) for n in range(len(inputs))], wanted
     )
     steps += [Lend(number, x) for number, x in enumerate(places) if wanted[number] is None]
-    plan = plan_arenas([*_read_shapes(inputs), *steps], sequencer.slots, typical)
+    plan = plan_arenas([*reading, *steps], sequencer.slots, typical)
     return Program(
         inputs=inputs,
         outputs=tuple((name, x.tensor) for name, x in zip(graph.output_names, graph.outputs)),
@@ -63,5 +64,7 @@ def _read_shapes(inputs: tuple[tuple[str, TensorType], ...]) -> list[Step]:
             condition = Condition(0, Relation.AT_MOST, dim, f"{subject} is negative")
         defines[label] = Define(label, Place(Space.SHAPE, word))
         checks.append(Require(condition, Fault.WRONG_SHAPE))
-    sizes = {x.condition: x for _, type in inputs for x in size_checks(type, ())}
+    sizes = {
+        x.condition: x for name, type in inputs for x in size_checks(type, (), f"input {name!r}")
+    }
     return [*defines.values(), *checks, *sizes.values()]

@@ -22,6 +22,8 @@ from satura.runtime.memory import Recycler
 from satura.runtime.pool import shared_pool
 
 _INPUTS_NAMED = 6
+#: An integer input of more elements is data, and not a shape or a count.
+_LONGEST_SHAPE = 8
 _FAULTS = {code: fault for fault, code in FAULT_CODES.items()}
 
 
@@ -119,6 +121,12 @@ class Executable:
             f"input {code.inputs[i][0]!r} has shape {list(inputs[i].shape)}"
             for i in causes[:_INPUTS_NAMED]
         ]
+        if not causes:  # so data decided the size
+            parts += [
+                f"input {name!r} is {x.tolist()}"
+                for (name, _), x in zip(code.inputs, inputs)
+                if x.dtype.kind in "iu" and x.size <= _LONGEST_SHAPE
+            ][:_INPUTS_NAMED]
         return (InputError if fault is Fault.WRONG_SHAPE else LimitError)("; ".join(parts))
 
     def _workspace(self) -> Workspace:

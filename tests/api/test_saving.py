@@ -145,4 +145,4 @@ def test_damage_is_a_load_error(dynamic, tmp_path, name, damage, message):
     dynamic.save(tmp_path)
     damage(tmp_path / name)
     with pytest.raises(satura.LoadError, match=message):
-        satura.load(tmp_path).session()
+        satura.load(tmp_path).onnx  # noqa: B018

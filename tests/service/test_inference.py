@@ -6,7 +6,8 @@ import pytest
 import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from support import uploads
+from satura import LimitError
+from support import uploads, wrong_shapes
 from support.servers import is_running, wait_until
 from support.uploads import assert_problem
 
@@ -117,3 +118,29 @@ def test_bad_tensors(server, name, change, kind, cause):
     response = server.http.post(f"/v2/models/{name}/infer", json={"inputs": [good | change]})
     assert_problem(response, 400, kind, cause)
     assert response.json()["error"] == response.json()["detail"]
+
+
+@pytest.mark.parametrize("case", wrong_shapes.CASES.values(), ids=wrong_shapes.CASES)
+def test_a_wrong_shape_is_named_and_the_session_lives_on(server, client, case):
+    name = server.optimize(case.model).json()["id"]
+
+    def answer():
+        return client.infer(name, [tensor(*pair) for pair in case.right.items()]).as_numpy("y")
+
+    np.testing.assert_allclose(answer(), case.answer, 1e-4, 1e-4)
+    child = session_child(server, name)
+    inputs = [
+        {
+            "name": key,
+            "datatype": np_to_triton_dtype(x.dtype),
+            "shape": x.shape,
+            "data": x.ravel().tolist(),
+        }
+        for key, x in case.wrong.items()
+    ]
+    response = server.http.post(f"/v2/models/{name}/infer", json={"inputs": inputs})
+    status, kind = (422, "limit") if case.error is LimitError else (400, "invalid-input")
+    for words in case.words:
+        assert_problem(response, status, kind, words)
+    np.testing.assert_allclose(answer(), case.answer, 1e-4, 1e-4)
+    assert is_running(child)

@@ -42,14 +42,14 @@ CASES = {
         shaped(a=[1], b=[3]),
         shaped(a=[2], b=[3]),
         InputError,
-        ("'sum'", "axis 0 of", "'a' has shape [2]", "'b' has shape [3]"),
+        ("'sum'", "dimension 0 of input 'b'", "'a' has shape [2]", "'b' has shape [3]"),
     ),
     "unequal-depths": Case(
         _PRODUCT,
         shaped(a=[2, 3], b=[3, 5]),
         shaped(a=[2, 3], b=[4, 5]),
         InputError,
-        ("axis 1 of", "'a' has shape [2, 3]", "'b' has shape [4, 5]"),
+        ("dimension 1 of input 'a'", "'a' has shape [2, 3]", "'b' has shape [4, 5]"),
     ),
     "large-window": Case(
         model_of(
@@ -59,7 +59,7 @@ CASES = {
         shaped(x=[1, 2, 5, 6]),
         shaped(x=[1, 2, 9, 4]),
         InputError,
-        ("'conv'", "axis 3 of", "'x' has shape [1, 2, 9, 4]"),
+        ("'conv'", "dimension 3 of input 'x'", "'x' has shape [1, 2, 9, 4]"),
     ),
     "beyond-memory": Case(
         _PRODUCT,
@@ -80,13 +80,13 @@ CASES = {
         {"x": normal(1), "shape": np.array([2, 3])},
         {"x": normal(1), "shape": np.array([-2, 3])},
         InputError,
-        ("'shape'",),
+        ("'spread'", "'shape' is [-2, 3]"),
     ),
     "value-beyond-memory": Case(
         _SPREAD,
         {"x": normal(1), "shape": np.array([2, 3])},
         {"x": normal(1), "shape": np.array([2**44, 3])},
         LimitError,
-        ("'shape'",),
+        ("'shape' is [17592186044416, 3]",),
     ),
 }
