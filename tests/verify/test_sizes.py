@@ -89,7 +89,7 @@ def test_a_mask_is_made_as_long_as_a_cache_and_its_extension(sizes, use_of_mask)
         }}"""
     )
     found = {(x, past) for (x,), (mask,), (past,) in sizes(model) if mask == x + past}
-    assert {(1, 1), (128, 128)} < found and any(past == 0 for _, past in found)
+    assert {(2, 2), (128, 128)} < found and any(past == 0 for _, past in found)
 
 
 def test_axes_of_one_name_differ_where_the_model_allows(sizes):
@@ -135,6 +135,8 @@ def test_native_code_that_fails_at_one_size_is_never_returned(monkeypatch, rows,
 
     monkeypatch.setattr(Executable, "run", faulty)
     monkeypatch.setattr("satura._driver.rejection._blame", lambda *_: None)
-    model = model_of("g (float[n, 24] x) => (float[n, 40] y) { y = MatMul(x, w) }", w=normal(24, 40))
+    model = model_of(
+        "g (float[n, 24] x) => (float[n, 40] y) { y = MatMul(x, w) }", w=normal(24, 40)
+    )
     with pytest.raises(satura.VerificationError, match=rf"native code.*\[n={rows}\] sample"):
         satura.optimize(model)

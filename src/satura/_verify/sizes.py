@@ -14,6 +14,7 @@ from satura.ir.estimates import Estimate
 from satura.ir.graph import Graph
 from satura.ir.interface import Interface
 from satura.ir.sizes import input_symbols
+from satura.ir.types import TensorType, symbols_of
 
 T = TypeVar("T")
 
@@ -37,6 +38,12 @@ class FurtherSamples:
     ) -> None:
         self._sampler, self._interface = sampler, interface
         required = {x.name for x in interface.inputs}
+        self._types = {
+            x.op.label: x.type
+            for x in graph.inputs
+            if isinstance(x.op, ops.Input) and isinstance(x.type, TensorType)
+            if x.op.label in required
+        }
         #: The input and the axis of each symbol.
         self._axes = {
             name: (node.op.label, axis)
@@ -51,6 +58,11 @@ class FurtherSamples:
         self._lengths = [g for g in self._groups if g not in self._batches]
         self._fitter, self._workload = Fitter(graph, self._groups), Workload(graph)
 
+    def solved(self, like: Shapes) -> list[Shapes]:
+        """Small shapes that fit each other, for a model that refuses all the usual first ones."""
+        sizes = self._fitter.fitted(self._with_lengths(dict.fromkeys(self._axes, 2), _ODD))
+        return [self._shapes(x, like) for x in self._variants(sizes)] if sizes else []
+
     def accepted(self, first: Sample, ask: Callable[[Sample], T | None]) -> Iterator[T]:
         """The answers of `ask`, which has taken `first` and gives None for what it refuses."""
         if not self._axes:
@@ -60,8 +72,7 @@ class FurtherSamples:
         budget = _WORK + _WORK_PER_WEIGHT * self._workload.weights
         likeliest = 0
         for wanted in filter(None, self._wanted()):
-            variants = list(itertools.islice(self._fitter.with_sums(wanted), _ATTEMPTS - 1))
-            attempts = sorted(enumerate([wanted, *variants]), key=lambda x: x[0] != likeliest)
+            attempts = sorted(enumerate(self._variants(wanted)), key=lambda x: x[0] != likeliest)
             for number, sizes in attempts:
                 work = self._workload.work(sizes)
                 if sizes in seen or work > budget or self._workload.computes_on_nothing(sizes):
@@ -72,6 +83,9 @@ class FurtherSamples:
                     likeliest = number
                     yield answer
                     break
+
+    def _variants(self, sizes: Sizes) -> list[Sizes]:
+        return [sizes, *itertools.islice(self._fitter.with_sums(sizes), _ATTEMPTS - 1)]
 
     def _wanted(self) -> Iterator[Sizes | None]:
         """The most telling first, since the budget may not last. None is for what cannot fit."""
@@ -123,11 +137,16 @@ class FurtherSamples:
                 if self._fitter.fits(moved := with_size(sizes, (name,), size)):
                     yield moved
 
+    def _shapes(self, sizes: Sizes, like: Shapes) -> Shapes:
+        """Inputs that the graph has no tensor type for keep their shapes in `like`."""
+        return {**like} | {
+            name: tuple(dims.evaluate(dim, sizes.__getitem__) for dim in type.shape)
+            for name, type in self._types.items()
+            if symbols_of(type) <= sizes.keys()
+        }
+
     def _sample(self, sizes: Sizes, like: Shapes) -> Sample:
-        shapes = {x.name: list(like[x.name]) for x in self._interface.inputs}
-        for symbol, (name, axis) in self._axes.items():
-            shapes[name][axis] = sizes[symbol]
-        feeds = self._sampler.sample({name: tuple(x) for name, x in shapes.items()}).feeds
+        feeds = self._sampler.sample(self._shapes(sizes, like)).feeds
         # Of the axes of one name, those are shown that differ from the first.
         shown = (x for g in self._groups for x in g if x == g[0] or sizes[x] != sizes[g[0]])
         label = ", ".join(f"{x.removeprefix('?')}={sizes[x]}" for x in shown)

@@ -10,7 +10,7 @@ from satura._verify.checker import Checker
 from satura._verify.comparison import tolerance_for
 from satura._verify.noise import Noise
 from satura._verify.oracles import in_onnx_runtime
-from satura._verify.reference import Further, NoReference, Oracle, Reference, consult
+from satura._verify.reference import NoReference, Oracle, Reference, consult
 from satura._verify.samples import Sample, Sampler, Shapes
 from satura._verify.sizes import FurtherSamples
 from satura._verify.verdicts import Check, Verification
@@ -81,7 +81,8 @@ class Verifier:
             value = undrawable[0]
             return f"no sample can be drawn for {value.name!r} ({value.type}); give your own inputs"
         try:
-            return consult(self._oracles, self._attempts, self._further())
+            further = self._further.accepted if self._further else None
+            return consult(self._oracles, self._attempts, further)
         except NoReference as error:
             return str(error)
 
@@ -118,15 +119,20 @@ class Verifier:
             native=native,
         )
 
-    def _attempts(self) -> Iterable[list[Sample]]:
+    def _attempts(self) -> Iterator[list[Sample]]:
         if self._given:
-            return [self._given]
-        return map(self._sampler.samples, self._sampler.candidates())
+            yield self._given
+            return
+        candidates = self._sampler.candidates()
+        yield from map(self._sampler.samples, candidates)
+        if self._further and not self._criteria.sample_shapes:
+            yield from map(self._sampler.samples, self._further.solved(candidates[0]))
 
-    def _further(self) -> Further | None:
+    @cached_property
+    def _further(self) -> FurtherSamples | None:
         if self._given or self._interface.is_static:
             return None
-        return FurtherSamples(self._graph, self._interface, self._sampler, self._typical).accepted
+        return FurtherSamples(self._graph, self._interface, self._sampler, self._typical)
 
     def _checker(self, reference: Reference, precision: str) -> Checker:
         if precision not in self._checkers:
