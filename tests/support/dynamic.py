@@ -1,17 +1,27 @@
-"""Imports a model once with symbolic shapes, and compares it with ONNX Runtime at many sizes."""
+"""Imports a model once with symbolic shapes, and compares it with ONNX Runtime at many sizes.
+
+Set SATURA_TEST_NATIVE_ONE_IN to 1 to run every model as native code.
+"""
+
+import os
+import zlib
 
 import numpy as np
 import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
+import satura
+from satura._api.result import contents_of
 from satura.ir import ops
 from satura.ir.errors import InputError
 from satura.ir.interpreter import interpret
 from satura.ir.verifier import verify
 from satura.onnx_io import import_graph, load_model, source_of
 from support.expansions import assert_outputs, one_node, runtime_session
+from support.guards import guarded_run
 
-_REFUSALS = (runtime_errors.Fail, runtime_errors.InvalidArgument, runtime_errors.RuntimeException)
+_NATIVE_ONE_IN = int(os.environ.get("SATURA_TEST_NATIVE_ONE_IN", 12))
+REFUSALS = (runtime_errors.Fail, runtime_errors.InvalidArgument, runtime_errors.RuntimeException)
 
 
 def imported(model):
@@ -23,9 +33,17 @@ def imported(model):
 
 
 def compiled(model):
-    """One function from feeds to outputs, for every size. It raises InputError for a wrong one."""
+    """One function from feeds to outputs, for every size. It raises InputError for a wrong one.
+
+    A sample of the models runs as native code, and the others in the interpreter.
+    """
     graph = imported(model)
-    return lambda feeds: interpret(graph, [feeds[x.op.label] for x in graph.inputs])
+    if zlib.crc32(model.SerializeToString()) % _NATIVE_ONE_IN:
+        return lambda feeds: interpret(graph, [feeds[x.op.label] for x in graph.inputs])
+    # Verification is off, since it would leave a false rule out and so hide it.
+    program = contents_of(satura.optimize(model, fallback=False, verify=False)).segments().whole
+    executable = program.executable(threads=2)
+    return lambda feeds: guarded_run(executable, [np.asarray(feeds[x]) for x in program.inputs])
 
 
 def open_node(op_type, calls, **options):
@@ -47,7 +65,7 @@ def agree_at_all_sizes(model, feeds, tolerance=1e-5, refused=0):
     for feed in feeds:
         try:
             expected = session.run(None, feed)
-        except _REFUSALS:
+        except REFUSALS:
             refusals += 1
             with pytest.raises(InputError):
                 run(feed)

@@ -164,12 +164,18 @@ def upsample(b, x, shape):
 
 
 def norm(b, x, shape):
-    if len(shape) >= 3 and is_fixed(n := shape[1]) and b.pick((False, True)):
-        b.add("InstanceNormalization", [x, b.weight(n), b.weight(n)], shape, epsilon=0.1)
-    elif is_fixed(shape[-1]):
+    if is_fixed(shape[-1]):
         fixed.layer_norm(b, x, shape)
     elif len(shape) >= 2 and is_fixed(shape[1]):
         fixed.batch_norm(b, x, shape)
+
+
+def instance_norm(b, x, shape):
+    """The image is padded first, since an empty one crashes ONNX Runtime."""
+    if (spatial := len(shape) - 2) > 0 and is_fixed(n := shape[1]):
+        padded = b.add("Pad", [x, b.ints(*[0] * (len(shape) + 2), *[1] * spatial)], None)
+        result = (*shape[:2], *(m + 1 if is_fixed(m) else f"({m}+1)" for m in shape[2:]))
+        b.add("InstanceNormalization", [padded, b.weight(n), b.weight(n)], result, epsilon=0.1)
 
 
 def reduce(b, x, shape):
@@ -202,7 +208,11 @@ def reshape(b, x, shape):
         at = b.axis(shape[1:])
         m, n = shape[at : at + 2]
         extents[at : at + 2] = [b.pick((b.ints(-1), b.add("Mul", extents[at : at + 2], None)))]
-        result = (*shape[:at], m * n if is_fixed(m) and is_fixed(n) else f"{m}*{n}", *shape[at + 2 :])
+        result = (
+            *shape[:at],
+            m * n if is_fixed(m) and is_fixed(n) else f"{m}*{n}",
+            *shape[at + 2 :],
+        )
     else:
         return
     target = b.add("Concat", extents, None, axis=0)
@@ -342,7 +352,7 @@ STEPS = (
     *[fixed.unary, fixed.with_constant, fixed.binary, dense, conv] * 3,
     *[attention, norm, pool, reduce, reshape, transpose, slice_, concat] * 2,
     *(fixed.clip, fixed.softmax, product, upsample, running_sum, gather, pad, positions),
-    *(non_zero, top_k, branch, loop),
+    *(instance_norm, non_zero, top_k, branch, loop),
 )
 
 
