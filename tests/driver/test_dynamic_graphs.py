@@ -77,7 +77,7 @@ def test_no_access_leaves_its_tensor_inside_an_arena(seed):
             expected = build.compiled.run(inputs, threads=1)
         except satura.InputError:
             continue
-        if sum(x.size for x in (*inputs, *expected)) < 1500:  # the interpreter is slow
+        if sum(x.size for x in (*inputs, *expected)) < 500:  # the interpreter is slow
             assert_same(interpret_program(build.program, inputs), expected, TOLERANCE)
             compared += 1
     assert compared

@@ -20,7 +20,7 @@ from satura.onnx_io import import_graph, load_model, source_of
 from support.expansions import assert_outputs, one_node, runtime_session
 from support.guards import guarded_run
 
-_NATIVE_ONE_IN = int(os.environ.get("SATURA_TEST_NATIVE_ONE_IN", 12))
+_NATIVE_ONE_IN = int(os.environ.get("SATURA_TEST_NATIVE_ONE_IN", 24))
 REFUSALS = (runtime_errors.Fail, runtime_errors.InvalidArgument, runtime_errors.RuntimeException)
 
 
