@@ -11,6 +11,7 @@ from satura.codegen.kernel import argument_words
 from satura.codegen.sizes import Sizes
 from satura.codegen.ssa import Function
 from satura.codegen.values import I1, I8, I32, I64, PTR, VOID, Value, constant
+from satura.ir.calls import Fault
 from satura.ir.loops.program import (
     Branch,
     Call,
@@ -26,7 +27,7 @@ from satura.ir.loops.program import (
     Together,
     all_steps,
 )
-from satura.ir.loops.syntax import Fault, Kernel
+from satura.ir.loops.syntax import Kernel
 from satura.ir.native import ENTRY, FAULT_CODES, SHAPES_ENTRY
 
 #: The size of %member in support/together.ll.

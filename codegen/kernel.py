@@ -20,10 +20,11 @@ from satura.codegen.memory import Memory
 from satura.codegen.ssa import Function
 from satura.codegen.values import I1, I32, I64, PTR, VOID, Type, Value, constant, constants, vector
 from satura.ir import dims
+from satura.ir.calls import Fault
 from satura.ir.dims import Dim
 from satura.ir.loops import syntax
 from satura.ir.loops.index import LANE, Index
-from satura.ir.loops.syntax import Block, Expr, Fault, Fn, Kernel, Schedule, Statement
+from satura.ir.loops.syntax import Block, Expr, Fn, Kernel, Schedule, Statement
 from satura.ir.loops.walk import scratch_bytes, statements
 from satura.ir.native import ALIGNMENT, FAULT_CODES, MAX_TASKS
 from satura.ir.target import Target

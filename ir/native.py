@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from satura.ir.loops.program import Work
-from satura.ir.loops.syntax import Fault
+from satura.ir.calls import Fault, Work
 from satura.ir.target import Target
 from satura.ir.types import TensorType
 

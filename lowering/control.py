@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from satura.ir import dims, ops
+from satura.ir.calls import Fault
 from satura.ir.conditions import Condition, Relation
 from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.graph import Graph, Node
 from satura.ir.loops.program import Branch, Define, Place, Repeat, Require, Reserve, Step
-from satura.ir.loops.syntax import Fault
 from satura.ir.ops.control import COUNT, FLAG
 from satura.ir.types import TensorType, symbols_of
 from satura.lowering.phases import size_checks

@@ -11,11 +11,11 @@ import math
 from dataclasses import dataclass, replace
 
 from satura.ir import ops
+from satura.ir.calls import Work
 from satura.ir.cost import Value
 from satura.ir.dims import Dim
 from satura.ir.estimates import NO_ESTIMATE, Estimate
 from satura.ir.graph import Op, Trait, postorder
-from satura.ir.loops.program import Work
 from satura.ir.target import Target
 from satura.ir.types import TensorType
 from satura.lowering.regions import Region

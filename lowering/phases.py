@@ -10,11 +10,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from satura.ir import dims
+from satura.ir.calls import Fault
 from satura.ir.conditions import Condition, Relation
 from satura.ir.errors import InvalidIRError, LimitError
 from satura.ir.loops.index import LARGEST, Index
 from satura.ir.loops.program import Place, Require, Reserve, Step
-from satura.ir.loops.syntax import Fault
 from satura.ir.types import TensorType, symbols_of
 from satura.lowering.sequencer import Sequencer
 

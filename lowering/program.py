@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from satura.ir import dims, ops
+from satura.ir.calls import Fault
 from satura.ir.conditions import Condition, Relation
 from satura.ir.estimates import NO_ESTIMATE, Estimate
 from satura.ir.graph import Graph
 from satura.ir.loops.program import Define, Lend, Place, Program, Require, Space, Step
-from satura.ir.loops.syntax import Fault
 from satura.ir.target import Target
 from satura.ir.types import TensorType, symbols_of
 from satura.lowering.arena import plan_arenas

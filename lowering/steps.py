@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from satura.ir import dims, ops
+from satura.ir.calls import Fault
 from satura.ir.conditions import Condition, Relation
 from satura.ir.graph import Graph, Node, postorder
 from satura.ir.loops.program import Define, Place, Require, Step
-from satura.ir.loops.syntax import Fault
 from satura.ir.sizes import all_conditions, mentioned
 from satura.ir.types import TupleType
 from satura.lowering import control

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import secrets
 import weakref
 from typing import Any
 
@@ -47,7 +46,7 @@ class Workspace:
             arena=self._memory.ctypes.data,
             scratch=self._memory.ctypes.data + arena_bytes,
             scratch_stride=code.scratch_bytes,
-            entropy=secrets.randbits(64),
+            entropy=int.from_bytes(os.urandom(8)),
         )
         self.inputs = (ctypes.c_void_p * len(code.inputs))()
         self.outputs = (ctypes.c_void_p * len(code.outputs))()

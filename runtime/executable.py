@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from satura.ir import dims
+from satura.ir.calls import Fault
 from satura.ir.dtypes import Array
 from satura.ir.errors import Error, InputError, LimitError, LoadError, OptionError
-from satura.ir.loops.syntax import Fault
 from satura.ir.native import ENTRY, FAULT_CODES, MAX_THREADS, SHAPES_ENTRY, NativeCode
 from satura.ir.target import host
 from satura.ir.types import TensorType

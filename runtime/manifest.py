@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from satura.ir import dims
+from satura.ir.calls import Work
 from satura.ir.dtypes import DType
-from satura.ir.loops.program import Work
 from satura.ir.native import FORMAT_VERSION, CallSite, Image, NativeCode, Requirement
 from satura.ir.target.files import target_from_json, target_to_json
 from satura.ir.types import TensorType
@@ -19,9 +19,12 @@ def code_to_json(code: NativeCode) -> dict[str, Any]:
         ]
         return {"dtype": type.dtype.value, "shape": shape}
 
+    # Layers repeat, and reading a formula for each would be much of the time to load.
+    formulas = list(dict.fromkeys(x for call in code.calls for x in call.work.formulas or ()))
+
     def work(work: Work) -> list[Any]:
-        formulas = map(dims.to_json, work.formulas or ())
-        return [float(work.microseconds), int(work.flops), int(work.bytes), *formulas]
+        numbers = map(formulas.index, work.formulas or ())
+        return [float(work.microseconds), int(work.flops), int(work.bytes), *numbers]
 
     return {
         "version": FORMAT_VERSION,
@@ -34,6 +37,7 @@ def code_to_json(code: NativeCode) -> dict[str, Any]:
         "symbols": dict(code.image.symbols),
         "imports": dict(code.image.imports),
         "calls": [{**vars(call), "work": work(call.work)} for call in code.calls],
+        "formulas": list(map(dims.to_json, formulas)),
         "requirements": [vars(requirement) for requirement in code.requirements],
         "arenas": code.arenas,
         "lent_outputs": list(code.lent_outputs),
@@ -46,6 +50,12 @@ def code_from_json(manifest: dict[str, Any], image: bytes) -> NativeCode:
         shape = tuple(dims.symbol(dim) if isinstance(dim, str) else dim for dim in entry["shape"])
         return TensorType(DType(entry["dtype"]), shape)
 
+    formulas = list(map(dims.from_json, manifest.get("formulas", ())))
+
+    def work(microseconds: float, flops: int, bytes: int, *numbers: int) -> Work:
+        pair = (formulas[numbers[0]], formulas[numbers[1]]) if numbers else None
+        return Work(microseconds, flops, bytes, pair)
+
     return NativeCode(
         target=target_from_json(manifest["target"]),
         image=Image(image, manifest["symbols"], manifest["imports"]),
@@ -55,7 +65,7 @@ def code_from_json(manifest: dict[str, Any], image: bytes) -> NativeCode:
         arena_bytes=manifest["arena_bytes"],
         scratch_bytes=manifest["scratch_bytes"],
         calls=tuple(
-            CallSite(call["kernel"], tuple(call["origins"]), _work(*call["work"]))
+            CallSite(call["kernel"], tuple(call["origins"]), work(*call["work"]))
             for call in manifest["calls"]
         ),
         requirements=tuple(
@@ -63,12 +73,4 @@ def code_from_json(manifest: dict[str, Any], image: bytes) -> NativeCode:
         ),
         arenas=manifest.get("arenas", 1),
         lent_outputs=tuple(manifest.get("lent_outputs", ())),
-    )
-
-
-def _work(microseconds: float, flops: int, bytes: int, *formulas: Any) -> Work:
-    if not formulas:
-        return Work(microseconds, flops, bytes)
-    return Work(
-        microseconds, flops, bytes, (dims.from_json(formulas[0]), dims.from_json(formulas[1]))
     )

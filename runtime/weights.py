@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from satura.ir.dtypes import Array
-from satura.ir.graph import Node
-from satura.ir.interpreter import evaluate
 from satura.ir.native import pack
 from satura.ir.target.host import usable_cores
 from satura.runtime.memory import allocate, tensor_at
+
+if TYPE_CHECKING:
+    from satura.ir.graph import Node
 
 #: NumPy releases the GIL while it packs a weight. Each thread holds a few copies of its own.
 _MOST_THREADS = 4
@@ -30,6 +31,11 @@ def place_weights(nodes: Sequence[Node]) -> list[Array]:
     While anyone holds an array, every request for its node gets that same array: so the programs
     of one model share their weights.
     """
+    # Loading a saved result places nothing, and would take twice as long with these.
+    from concurrent.futures import ThreadPoolExecutor
+
+    from satura.ir.interpreter import evaluate
+
     with _PLACING:
         values = {node: value for node in nodes if (value := _PLACED.get(node)) is not None}
         missing = [node for node in dict.fromkeys(nodes) if node not in values]

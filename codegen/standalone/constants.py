@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from satura.codegen.standalone.status import STATUSES
 from satura.codegen.standalone.tables import c_string, declared_shape
-from satura.ir.loops.syntax import Fault
+from satura.ir.calls import Fault
 from satura.ir.native import FAULT_CODES, NativeCode
 
 _STATUS_BYTES = 64

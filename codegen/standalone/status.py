@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from satura.ir.loops.syntax import Fault
+from satura.ir.calls import Fault
 
 
 class Status(NamedTuple):

@@ -7,14 +7,15 @@ steps give those their values, check them, and reserve further arenas for what d
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import takewhile
 
+from satura.ir.calls import Fault, Work
 from satura.ir.conditions import Condition
 from satura.ir.dims import Dim
 from satura.ir.graph import Node
-from satura.ir.loops.syntax import Fault, Kernel
+from satura.ir.loops.syntax import Kernel
 from satura.ir.types import TensorType
 
 
@@ -44,23 +45,12 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Work:
-    """What the cost model expects of a call."""
-
-    microseconds: float = 0.0
-    flops: int = 0
-    bytes: int = 0
-    #: The flops and the bytes, where they depend on symbols. The numbers are for typical sizes.
-    formulas: tuple[Dim, Dim] | None = None
-
-
-@dataclass(frozen=True)
 class Call:
     kernel: Kernel
     arguments: tuple[Place, ...]
     #: The names of the ONNX nodes that it computes. They are users' text.
     origins: tuple[str, ...] = ()
-    work: Work = Work()
+    work: Work = field(default_factory=Work)
     #: The value of the graph that it stores. Copies and loop counters have none.
     value: Node | None = None
     #: The value of each of the kernel's sizes.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from satura.ir import dims
+from satura.ir.calls import Fault
 from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import DType
 from satura.ir.loops.index import Index, Variable
@@ -248,13 +249,6 @@ class When(Statement):
     condition: Expr
     then: Block
     otherwise: Block = ()
-
-
-class Fault(StrEnum):
-    INDEX_OUT_OF_RANGE = "an index is out of range"
-    WRONG_SHAPE = "the model cannot run on inputs of these shapes"
-    TOO_LARGE = "a tensor would be larger than any memory"
-    OUT_OF_MEMORY = "there is not enough memory for inputs of these shapes"
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,13 +13,14 @@ from functools import partial
 import numpy as np
 
 from satura.ir import dims, ops
+from satura.ir.calls import Fault
 from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Node, Trait
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import LANE, Index, Size, Variable, flatten
-from satura.ir.loops.syntax import Buffer, Check, Entropy, Expr, Fault, Fn
+from satura.ir.loops.syntax import Buffer, Check, Entropy, Expr, Fn
 from satura.lowering import scalar
 from satura.lowering.scheduling import positions
 from satura.lowering.scheduling.context import KernelBuilder

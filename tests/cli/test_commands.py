@@ -66,7 +66,9 @@ def test_a_dynamic_result_runs_at_the_shape_given(satura):
     assert report["inputs"][0]["shape"] == ["n", 3]
     assert "float32[4, 3]" in satura("run out --shape x:4,3")
     assert "Whole run" in satura("bench out --shape x:4,3 --seconds 0")
-    assert "give its shape" in satura("run out", 1)
+    assert "float32[128, 3]" in satura("run out")
+    assert "?x[0]" in satura("inspect small.onnx --stage loops")
+    assert "satura_shapes" in satura("inspect out --stage asm")
 
 
 def test_fallback_is_said_plainly_and_names_stay_text(satura):
@@ -124,7 +126,6 @@ def test_checking_a_false_rule_fails(satura):
         ("optimize small.onnx -o out --tolerance -1", "tolerance"),
         ("run small.onnx", "is not a folder"),
         ("bench nowhere", "does not exist"),
-        ("inspect small.onnx --stage asm", "--shape x:"),
         ("inspect small.onnx --stage egraph --node nothing", "'nothing'"),
         ("rules check missing.egg", "missing.egg"),
         ("rules list nonsense", "nonsense"),

@@ -6,10 +6,13 @@ import sys
 import numpy as np
 import pytest
 
+from satura.ir import ops
 from satura.ir.errors import LoadError
+from satura.lowering import lower
 from satura.runtime import Executable, load_native, save_native
+from support.kernels import graph_of, tensor, weights
 from support.loop_programs import TABLE, lookup_ids, lookup_program
-from support.native import build
+from support.native import build, runnable
 
 FILES = ["native.json", "native.bin", "weights.bin"]
 
@@ -36,7 +39,8 @@ def test_loading_imports_no_compiler(tmp_path, saved):
         import sys, numpy
         from satura.runtime import Executable, load_native
         Executable(*load_native(sys.argv[1])).run([numpy.zeros(37, "int64")])
-        print(*sorted({"llvmlite", "egglog", "onnx", "ml_dtypes"} & sys.modules.keys()))
+        slow = {"llvmlite", "egglog", "onnx", "ml_dtypes", "satura.ir.graph", "satura.ir.loops"}
+        print(*sorted(slow & sys.modules.keys()))
     """
     command = [sys.executable, "-c", script, tmp_path]
     assert subprocess.run(command, capture_output=True, check=True).stdout == b"\n"
@@ -57,7 +61,7 @@ def test_a_damaged_file_is_named(tmp_path, saved, name, damage):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "format version 2"),
+        ('"version": 2', '"version": 3', "format version 3"),
         ('"arena_bytes": 3024', '"arena_bytes": 24', "checksum"),
     ],
 )
@@ -66,3 +70,13 @@ def test_an_edited_manifest_is_refused(tmp_path, saved, old, new, message):
     manifest.write_text(manifest.read_text().replace(old, new, 1))
     with pytest.raises(LoadError, match=message):
         load_native(tmp_path)
+
+
+def test_dynamic_code_keeps_its_formulas_and_requirements(tmp_path):
+    x = tensor("x", "n", "k")
+    program = lower(graph_of(ops.MatMul()(x, weights(8, 3))), runnable("host"))
+    saved = build(program)
+    save_native(tmp_path, saved.code, saved.weights)
+    code, _ = load_native(tmp_path)
+    assert code.calls == saved.code.calls and code.calls[0].work.formulas
+    assert code.requirements == saved.code.requirements != ()

@@ -3,12 +3,13 @@
 import numpy as np
 
 from satura.ir import ops
+from satura.ir.calls import Fault, Work
 from satura.ir.dtypes import DType
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.builder import Builder
 from satura.ir.loops.index import Index
-from satura.ir.loops.program import Allocation, Call, Place, Program, Space, Work
-from satura.ir.loops.syntax import Check, Fault, Fn, Literal, VectorType
+from satura.ir.loops.program import Allocation, Call, Place, Program, Space
+from satura.ir.loops.syntax import Check, Fn, Literal, VectorType
 from satura.ir.types import TensorType
 from satura.lowering import scalar
 

@@ -13,11 +13,11 @@ from typing import TypeVar
 from satura._api.result import Result, contents_of
 from satura._verify.samples import Sampler, Shapes
 from satura.ir import dims
+from satura.ir.calls import Work
 from satura.ir.dtypes import Array
 from satura.ir.errors import InputError
 from satura.ir.estimates import Estimate
 from satura.ir.interface import Feeds
-from satura.ir.loops.program import Work
 from satura.ir.native import CallSite
 from satura.ir.target import Target, host
 from satura.onnx_io import import_graph
