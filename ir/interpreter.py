@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,11 +19,19 @@ from satura.ir.graph import Graph, Node, Op, postorder
 from satura.ir.sizes import all_conditions, input_symbols, substituted
 from satura.ir.types import TensorType, TupleType
 
+#: Computes one node from the values of its operands.
+Apply = Callable[[Sequence[Any]], Any]
+#: Stands between the interpreter and each node, to watch or change its operands and its result.
+Step = Callable[[Node, Sequence[Any], Apply], Any]
+
 _CONDITIONS: WeakKeyDictionary[Graph, dict[Condition, tuple[str, ...]]] = WeakKeyDictionary()
 
 
 def interpret(
-    graph: Graph, inputs: Sequence[Array], sizes: Mapping[str, int] | None = None
+    graph: Graph,
+    inputs: Sequence[Array],
+    sizes: Mapping[str, int] | None = None,
+    step: Step | None = None,
 ) -> list[Array]:
     """The outputs of `graph`. Symbols take their values from the inputs' shapes and `sizes`."""
     bound, values = dict(sizes or {}), dict(zip(graph.inputs, inputs, strict=True))
@@ -33,7 +42,7 @@ def interpret(
             raise InputError(f"an input of shape {list(value.shape)} does not fit {node.type}")
     if graph not in _CONDITIONS:
         _CONDITIONS[graph] = all_conditions(graph)
-    return _run(graph.roots, values, bound, dict(_CONDITIONS[graph]))[len(graph.sizes) :]
+    return _run(graph.roots, values, bound, dict(_CONDITIONS[graph]), step)[len(graph.sizes) :]
 
 
 def evaluate(node: Node) -> Array:
@@ -46,6 +55,7 @@ def _run(
     values: dict[Node, Any],
     sizes: dict[str, int],
     conditions: dict[Condition, tuple[str, ...]],
+    step: Step | None = None,
 ) -> list[Array]:
     """`sizes` gains the symbols that nodes define, and `conditions` loses those that are met."""
     order = [node for node in postorder(roots) if node not in values]
@@ -53,9 +63,8 @@ def _run(
     _check(conditions, sizes)
     with np.errstate(all="ignore"):
         for node in order:
-            value = _apply(_bind_value(node.op, sizes), [values[x] for x in node.inputs], sizes)
-            if isinstance(node.type, TensorType):
-                value = np.asarray(value).astype(node.dtype.numpy, copy=False)
+            operands, apply = [values[x] for x in node.inputs], partial(_value, node, sizes, step)
+            value = step(node, operands, apply) if step else apply(operands)
             if node.op.defines(node.type):
                 sizes |= _measured(node, value)
                 _check(conditions, sizes)
@@ -92,7 +101,14 @@ def _measured(node: Node, value: Any) -> dict[str, int]:
     return {name: n for name, n in pairs if name and name in node.op.defines(node.type)}
 
 
-def _apply(op: Op, operands: list[Any], sizes: Mapping[str, int]) -> Any:
+def _value(node: Node, sizes: Mapping[str, int], step: Step | None, operands: Sequence[Any]) -> Any:
+    value = _apply(_bind_value(node.op, sizes), operands, sizes, step)
+    if isinstance(node.type, TensorType):
+        return np.asarray(value).astype(node.dtype.numpy, copy=False)
+    return value
+
+
+def _apply(op: Op, operands: Sequence[Any], sizes: Mapping[str, int], step: Step | None) -> Any:
     match op:
         case ops.Input():
             raise InputError(f"input {op.label!r} has no value")
@@ -101,19 +117,22 @@ def _apply(op: Op, operands: list[Any], sizes: Mapping[str, int]) -> Any:
         case ops.Folded():
             return evaluate(op.expression)
         case ops.If():
-            return tuple(interpret(op.then if operands[0] else op.otherwise, operands[1:], sizes))
+            branch = op.then if operands[0] else op.otherwise
+            return tuple(interpret(branch, operands[1:], sizes, step))
         case ops.Loop():
-            return _loop(op, operands, sizes)
+            return _loop(op, operands, sizes, step)
     return op.evaluate(*operands)
 
 
-def _loop(op: ops.Loop, operands: list[Array], sizes: Mapping[str, int]) -> tuple[Array, ...]:
+def _loop(
+    op: ops.Loop, operands: Sequence[Array], sizes: Mapping[str, int], step: Step | None
+) -> tuple[Array, ...]:
     limit, flag, *rest = operands
     state, invariants = rest[: op.carried], rest[op.carried :]
     rows: list[list[Array]] = []
     while flag and len(rows) < limit:
         iteration = np.array(len(rows), np.int64)
-        flag, *results = interpret(op.body, [iteration, *state, *invariants], sizes)
+        flag, *results = interpret(op.body, [iteration, *state, *invariants], sizes, step)
         state = results[: op.carried]
         rows.append(results[op.carried :])
     stacks = []

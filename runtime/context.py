@@ -5,6 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from satura.ir.native import RELEASE, NativeCode, aligned
@@ -12,6 +15,22 @@ from satura.ir.target import host
 from satura.runtime.loader import Library
 from satura.runtime.memory import allocate
 from satura.runtime.pool import Pool
+
+PINNED = ContextVar("pinned", default=False)
+
+
+@contextmanager
+def draws_pinned() -> Iterator[None]:
+    """Within it, this thread's runs take every random tensor from `ir.draws.pinned_draws`."""
+    token = PINNED.set(True)
+    try:
+        yield
+    finally:
+        PINNED.reset(token)
+
+
+def new_entropy() -> int:
+    return int.from_bytes(os.urandom(8))
 
 
 class Context(ctypes.Structure):
@@ -46,7 +65,7 @@ class Workspace:
             arena=self._memory.ctypes.data,
             scratch=self._memory.ctypes.data + arena_bytes,
             scratch_stride=code.scratch_bytes,
-            entropy=int.from_bytes(os.urandom(8)),
+            entropy=new_entropy(),
         )
         self.inputs = (ctypes.c_void_p * len(code.inputs))()
         self.outputs = (ctypes.c_void_p * len(code.outputs))()

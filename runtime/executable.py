@@ -16,7 +16,7 @@ from satura.ir.errors import Error, InputError, LimitError, LoadError, OptionErr
 from satura.ir.native import ENTRY, FAULT_CODES, MAX_THREADS, SHAPES_ENTRY, NativeCode
 from satura.ir.target import host
 from satura.ir.types import TensorType
-from satura.runtime.context import Workspace
+from satura.runtime.context import PINNED, Workspace, new_entropy
 from satura.runtime.loader import Library
 from satura.runtime.memory import Recycler
 from satura.runtime.pool import shared_pool
@@ -72,6 +72,8 @@ class Executable:
             raise self._mismatch(inputs)
         workspace = self._workspace()
         is_reusable = True
+        if is_pinned := PINNED.get():
+            workspace.context.entropy = 0
         try:
             shapes = self._output_shapes(workspace, extents, inputs)
             dense = [x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in inputs]
@@ -92,6 +94,8 @@ class Executable:
         except MemoryError:
             raise self._failure(Fault.OUT_OF_MEMORY, workspace, inputs) from None
         finally:
+            if is_pinned:
+                workspace.context.entropy = new_entropy()
             if is_reusable:
                 self._idle.append(workspace)
         return outputs

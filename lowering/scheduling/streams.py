@@ -107,8 +107,10 @@ class Reader:
             case ops.Iota():
                 return ex.position(position[0], self.lanes)
             case ops.Random():
-                counter = flatten(position, extents) + (op.identity % 2**20 << 40)
-                return scalar.uniform(self.b, Entropy(), ex.position(counter, self.lanes))
+                # An odd factor keeps two nodes apart, unless the entropy is pinned to 0.
+                stream = ex.mul(Entropy(), 2 * (op.identity % 2**62) + 1)
+                counter = ex.position(flatten(position, extents), self.lanes)
+                return scalar.uniform(self.b, stream, counter)
             case ops.Concat(axis):
                 return self._concat(node, axis, position)
             case ops.Pad(before):

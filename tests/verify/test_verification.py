@@ -11,6 +11,7 @@ from satura.onnx_io import import_graph, load_model
 from satura.onnx_io.interface import interface_of
 from support.expansions import normal
 from support.results import FALSE_RULE, TRUE_RULE, assert_runs_as, model_of
+from support.verifiers import check_function, verifier_of
 
 
 def verdict(model, **options):
@@ -95,7 +96,6 @@ def test_only_code_that_is_compiled_ahead_is_called_verified():
 @pytest.mark.parametrize(
     ("nodes", "options", "reason"),
     [
-        ("y = RandomNormalLike(x)", {}, "'y' is random"),
         ("z = Sub(x, x)  y = Div(z, z)", {}, "NaN"),
         ("y = Neg(x)", {"verify": False}, "turned off"),
     ],
@@ -212,3 +212,27 @@ def test_a_false_rule_is_named_and_left_out(tmp_path, caplog):
     assert "false-shortcut" in caplog.text
     assert report["verification"]["passed"] is True and report["rules"]["my-abs"]["used"]
     assert_runs_as(result.session(), model, x=normal(9), z=normal(9, seed=1))
+
+
+def test_excused_samples_count_in_the_error_and_prove_nothing():
+    w = normal(64, 64)
+    model = model_of("g (float[8, 64] x) => (float[8, 64] y) { y = MatMul(x, w) }", w=w)
+    found = check_function(model, lambda x: (x @ w) * np.float32(1 + 5e-7), tolerance=1e-8)
+    assert 4e-7 < found.error < 2e-6
+    assert (found.passed, found.proven, found.proven_error) == (None, 1, 0)
+
+
+def test_a_frame_of_sound_is_found_beside_a_state():
+    model = model_of(
+        """g (float[?, ?] x, float[2, ?, 4] state, int64 rate) => (float[?, ?] y)
+            <int64 wide = {16000}, int64[2] frames = {-1, 256}, int64[1] both = {0}> {
+            is_wide = Equal(rate, wide)
+            y = If(is_wide) <then_branch = a () => (float[?, ?] t) {
+                rows = Reshape(x, frames)
+                s = ReduceSum <keepdims = 0> (state, both)
+                t = Concat <axis = 1> (x, s)
+                }, else_branch = b () => (float[?, ?] e) { e = Reshape(x, frames) }>
+        }"""
+    )
+    reference = verifier_of(model).reference
+    assert {case.sample.feeds["rate"].item() for case in reference.cases} == {0, 16000}

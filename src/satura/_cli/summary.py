@@ -80,11 +80,20 @@ def _show_verification(verification: dict[str, Any]) -> None:
         say(f"Verification: {verdict}: {verification['reason']}", style)
         return
     samples = f"{verification['samples']} sample{'s' * (verification['samples'] != 1)}"
-    say(f"Verification: {verdict}, against {verification['oracle']} on {samples}", style)
+    proven = f"of which {verification['proven']} proved something"
+    say(f"Verification: {verdict}, against {verification['oracle']} on {samples}, {proven}", style)
     for form in "portable", "native":
         if check := verification[form]:
             verdict, style = _VERDICTS[check["passed"]]
-            detail = check["reason"] or (
-                f"{check['metric']} error {check['error']:.1e}, tolerance {check['tolerance']:g}"
-            )
+            detail = "; ".join(filter(None, (check["reason"], _measures(check))))
             say(f"  {form}: {verdict}: {detail}", style)
+            for disagreement in check["disagreements"]:
+                say(f"    {disagreement}", "yellow")
+
+
+def _measures(check: dict[str, Any]) -> str | None:
+    error, proven = check["error"], check["proven_error"]
+    if error is None:
+        return None
+    among = f" ({proven:.1e} where it proved something)" if proven not in (None, error) else ""
+    return f"{check['metric']} error {error:.1e}{among}, tolerance {check['tolerance']:.2g}"

@@ -90,7 +90,7 @@ class NativeCompiler:
     def _segment(self, part: Part, rewritten: Rewritten, model: Model) -> Segment:
         graph, target, typical = part.graph, self._recipe.target, self._estimates[0]
         if part.is_opaque:
-            return _fallback(graph, model)
+            return fallback_for(graph, model)
         lower = tuned if self._recipe.tune else lowering.lower
         program = self._driver.run(Stage.LOWER, lower, graph, target, typical)
         compiled = self._driver.run(Stage.COMPILE, _compile, program, target)
@@ -99,7 +99,7 @@ class NativeCompiler:
         return compiled
 
 
-def _fallback(graph: Graph, model: Model) -> Fallback:
+def fallback_for(graph: Graph, model: Model) -> Fallback:
     opaque = [Obstacle.at(x) for x in graph.nodes() if isinstance(x.op, ops.Onnx)]
     first = next((x for x in opaque if x.op_type != "Constant"), opaque[0])
     inputs = tuple(x.op.label for x in graph.inputs if isinstance(x.op, ops.Input))

@@ -17,6 +17,16 @@ _log = logging.getLogger("satura")
 #: More false rules than this point to something other than the rules.
 _MOST_REJECTED = 16
 
+_FAULT = (
+    "If the model is not meant for that sample, give your own sample inputs. Otherwise this is a "
+    "fault in satura"
+)
+_ADVICE = {
+    "rounding": "Rounding can make such a difference; give a larger tolerance",
+    "values": _FAULT,
+    "error": _FAULT,
+}
+
 
 class Candidate(Protocol):
     @property
@@ -36,7 +46,10 @@ C = TypeVar("C", bound=Candidate)
 def without_false_rules(
     subject: str, make: Callable[[Recipe], C], recipe: Recipe
 ) -> tuple[C, Recipe, tuple[RejectedRule, ...]]:
-    """A form that does not fail its check, the recipe that made it, and the rules left out."""
+    """A form that does not fail its check, the recipe that made it, and the rules left out.
+
+    One that only loses accuracy, with no rule to blame, is returned with its failed check.
+    """
     rejected: list[RejectedRule] = []
 
     def reject(entry: RejectedRule) -> Recipe:
@@ -52,12 +65,12 @@ def without_false_rules(
             return candidate, recipe, tuple(rejected)
         failure = f"the {subject} differs from the original model: {candidate.check.reason}"
         guilty = _blame(candidate, make, recipe) if len(rejected) < _MOST_REJECTED else None
+        if guilty is None and candidate.check.cause == "accuracy":
+            _log.warning("not verified: %s", failure)
+            return candidate, recipe, tuple(rejected)
         if guilty is None:
-            raise VerificationError(
-                f"{failure}. Leaving out rules does not cure it. If the model is sensitive to "
-                "rounding or the sample is not valid for it, give your own sample inputs or a "
-                "larger tolerance"
-            )
+            advice = _ADVICE[candidate.check.cause or "values"]
+            raise VerificationError(f"{failure}. Leaving out rules does not cure it. {advice}")
         recipe = reject(RejectedRule(rule=guilty, reason=f"with it, {failure}"))
 
 
@@ -65,7 +78,10 @@ def _blame(failed: C, make: Callable[[Recipe], C], recipe: Recipe) -> str | None
     """Tries the likeliest circle of suspects first. Extra rules come last within each."""
 
     def fails_without(names: Sequence[str]) -> bool:
-        return make(recipe.without(names)).check.passed is False
+        check = make(recipe.without(names)).check
+        # A loss of accuracy that stays must not hide the cure for a wrong answer.
+        is_milder = check.cause == "accuracy" and failed.check.cause != "accuracy"
+        return check.passed is False and not is_milder
 
     enabled = [rule.name for rule in recipe.rulebook.rules]
     used = {name for search in failed.searches for name in search.extraction.rules_used}

@@ -23,32 +23,35 @@ class Tolerance:
     #: "max": the largest difference over the largest reference value. "l2": the ratio of norms.
     metric: Literal["max", "l2"]
     limit: float
-    #: The relative change of an input or a weight that counts as no more than rounding.
-    rounding: float
-    #: Whether integer outputs are measurements, as requantized values are, and not exact.
-    inexact_integers: bool = False
+    #: The limit that the model's types would have had, if the user gave this one.
+    usual_limit: float
+    #: Whether activations are rounded to steps. Narrow integer outputs are then measurements.
+    is_quantized: bool = False
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the limit is so far below any rounding error that it asks for the same bits."""
+        return self.limit < 1e-20
 
 
-FLOAT64 = Tolerance("max", 1e-5, rounding=1e-12)
-FLOAT32 = Tolerance("max", 1e-3, rounding=1e-6)
-FLOAT16 = Tolerance("l2", 2e-2, rounding=1e-3)
-BFLOAT16 = Tolerance("l2", 5e-2, rounding=8e-3)
-#: ONNX Runtime differs from itself by 0.08 on an int8 MiniLM once one value rounds the other way.
-QUANTIZED = Tolerance("l2", 2e-1, rounding=1e-6, inexact_integers=True)
+FLOAT64 = Tolerance("max", 1e-5, 1e-5)
+FLOAT32 = Tolerance("max", 1e-3, 1e-3)
+FLOAT16 = Tolerance("l2", 2e-2, 2e-2)
+BFLOAT16 = Tolerance("l2", 5e-2, 5e-2)
 
 
 def tolerance_for(graph: Graph, precision: str = "f32", limit: float | None = None) -> Tolerance:
-    """The tolerance of the coarsest arithmetic in `graph`."""
+    """The tolerance of the coarsest floats in `graph`. Quantization adds only its noise."""
     computed = [node for node in nested_nodes(graph) if not node.is_constant]
     dtypes = {node.dtype for node in computed if isinstance(node.type, TensorType)}
-    if any(map(_requantizes, computed)):
-        tolerance = QUANTIZED
-    elif DType.BF16 in dtypes or (precision == "bf16" and DType.F32 in dtypes):
+    if DType.BF16 in dtypes or (precision == "bf16" and DType.F32 in dtypes):
         tolerance = BFLOAT16
     elif DType.F16 in dtypes:
         tolerance = FLOAT16
     else:
         tolerance = FLOAT64 if DType.F64 in dtypes and DType.F32 not in dtypes else FLOAT32
+    if any(map(_requantizes, computed)):
+        tolerance = replace(tolerance, metric="l2", is_quantized=True)
     return tolerance if limit is None else replace(tolerance, limit=limit)
 
 
@@ -76,6 +79,10 @@ class Difference:
     description: str
     #: The share of elements that are beyond the tolerance.
     share: float = 1.0
+    #: Whether `error` is a distance, and not a count of unequal elements.
+    is_numeric: bool = False
+    #: The part of the error that a wrong scale would explain.
+    gain: float = 0.0
 
 
 def magnitude(value: Any) -> float:
@@ -97,6 +104,12 @@ def has_nan(value: Any) -> bool:
     return isinstance(value, np.ndarray) and _is_float(value) and bool(np.isnan(value).any())
 
 
+def is_measured(array: Array, tolerance: Tolerance) -> bool:
+    """Whether its elements may be near the reference's, where others must be equal."""
+    is_narrow = array.dtype.kind in "iu" and array.itemsize <= 2
+    return _is_float(array) or (tolerance.is_quantized and is_narrow)
+
+
 def difference(actual: Any, reference: Any, tolerance: Tolerance, floor: float = 0) -> Difference:
     """`floor` is the least scale of the error, for references that cancel to about zero."""
     if isinstance(reference, dict) and isinstance(actual, dict) and list(actual) == list(reference):
@@ -106,10 +119,9 @@ def difference(actual: Any, reference: Any, tolerance: Tolerance, floor: float =
         return max(items, key=lambda item: (not item.within, item.error), default=_SAME)
     if actual is None and reference is None:
         return _SAME
-    if _kind(actual) != _kind(reference) or not isinstance(reference, np.ndarray):
-        return Difference(math.inf, False, f"is {_kind(actual)}, not {_kind(reference)}")
-    requantized = tolerance.inexact_integers and reference.dtype.kind in "iu"
-    if _is_float(reference) or (requantized and reference.itemsize <= 2):
+    if kind_of(actual) != kind_of(reference) or not isinstance(reference, np.ndarray):
+        return Difference(math.inf, False, f"is {kind_of(actual)}, not {kind_of(reference)}")
+    if is_measured(reference, tolerance):
         return _numeric_difference(actual, reference, tolerance, floor)
     wrong = int(np.count_nonzero(actual != reference))
     if not wrong:
@@ -125,7 +137,7 @@ def _numeric_difference(
     actual: Array, reference: Array, tolerance: Tolerance, floor: float
 ) -> Difference:
     scale = max(magnitude(reference), floor) or 1.0
-    largest = error_squares = reference_squares = 0.0
+    largest = error_squares = reference_squares = along = 0.0
     wrong = 0
     with np.errstate(all="ignore"):
         for got, want in zip(_pieces(actual), _pieces(reference)):
@@ -134,6 +146,8 @@ def _numeric_difference(
             largest = max(largest, float(gap.max()))
             error_squares += float(np.square(gap).sum())
             reference_squares += float(np.square(want[np.isfinite(want)] / scale).sum())
+            if tolerance.is_quantized:
+                along += float(np.nansum((got - want) / scale * (want / scale)))
             wrong += int(np.count_nonzero(gap > tolerance.limit))
     # The norm is at least the scale, which the floor may have raised.
     norms = math.sqrt(error_squares / max(reference_squares, 1.0))
@@ -143,7 +157,8 @@ def _numeric_difference(
         if math.isinf(error)
         else f"has an error of {error:.2g}, over the tolerance of {tolerance.limit:g}"
     )
-    return Difference(error, error <= tolerance.limit, description, wrong / max(reference.size, 1))
+    share, gain = wrong / max(reference.size, 1), abs(along) / max(reference_squares, 1.0)
+    return Difference(error, error <= tolerance.limit, description, share, True, gain)
 
 
 def _pieces(array: Array) -> Any:
@@ -155,7 +170,7 @@ def _is_float(array: Array) -> bool:
     return array.dtype.kind == "f" or array.dtype == DType.BF16.numpy
 
 
-def _kind(value: Any) -> str:
+def kind_of(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"{value.dtype}{list(value.shape)}"
     return f"a list of {len(value)}" if isinstance(value, list) else type(value).__name__

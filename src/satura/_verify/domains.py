@@ -1,20 +1,28 @@
-"""Works out from a graph which values each input can legally take."""
+"""Works out from a graph which values each input can legally take, and is likely to."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from satura.ir import ops
 from satura.ir.dims import Dim
-from satura.ir.dtypes import DType
+from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Graph, Node, Trait
-from satura.ir.queries import bodies, consumers
+from satura.ir.interpreter import evaluate
+from satura.ir.queries import bodies, consumers, nested_nodes
+from satura.ir.types import TensorType
 
 _DIVISIONS = (ops.BinaryFn.DIV, ops.BinaryFn.MOD, ops.BinaryFn.REM)
 
 
-@dataclass(frozen=True)
+#: A weight this far below the mean leaves its feature out, or undoes the feature's scale.
+_NEGLIGIBLE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
 class Domain:
     #: The extents of the axes that the input indexes.
     indexes: tuple[Dim, ...] = ()
@@ -22,21 +30,34 @@ class Domain:
     is_mask: bool = False
     #: Whether integers are divided by it.
     is_divisor: bool = False
+    #: Whether integers are raised to it.
+    is_exponent: bool = False
+    #: Whether a size, an index or a number of iterations grows with its float values.
+    is_count: bool = False
+    #: The constants that it is compared with, as a rate or a mode is.
+    settings: tuple[int, ...] = ()
+    #: The constant that is subtracted from it, near which real values lie.
+    centre: Array | None = None
+    #: The position on its last axis to which a product gives the most negligible weights.
+    ignored: int | None = None
 
 
 def input_domains(graph: Graph) -> dict[str, Domain]:
     readers = _Readers(graph)
     return {
-        node.op.label: _domain(node.op.label, list(readers.uses(node)))
+        node.op.label: _domain(node.op.label, list(readers.uses(node)), readers.counts(node))
         for node in graph.inputs
         if isinstance(node.op, ops.Input)
     }
 
 
-def _domain(name: str, uses: list[tuple[Node, int]]) -> Domain:
+def _domain(name: str, uses: list[tuple[Node, int]], is_count: bool) -> Domain:
     indexes: list[Dim] = []
-    is_mask, is_divisor = "mask" in name.lower(), False
+    settings: list[int] = []
+    is_mask, is_divisor, is_exponent = "mask" in name.lower(), False, False
+    centre = ignored = None
     for reader, position in uses:
+        other = reader.inputs[position - 1]
         match reader.op, position:
             case ops.WrapIndex(size), 0:
                 indexes.append(size)
@@ -48,12 +69,82 @@ def _domain(name: str, uses: list[tuple[Node, int]]) -> Domain:
                 is_mask |= reader.dtype is DType.BOOL
             case ops.Binary(fn), 1 if fn in _DIVISIONS:
                 is_divisor |= reader.dtype.is_integer
-    return Domain(tuple(indexes), is_mask and not indexes, is_divisor)
+            case ops.Binary(ops.BinaryFn.POW), 1:
+                is_exponent |= reader.dtype.is_integer
+            case ops.Binary(ops.BinaryFn.EQUAL), _ if other.dtype.is_integer:
+                if (depth := _one_hot_depth(other)) is not None:
+                    indexes.append(depth)
+                elif other.is_constant and other.tensor.size == 1:
+                    settings.append(int(evaluate(other).item()))
+            case ops.Binary(ops.BinaryFn.SUB | ops.BinaryFn.ADD as fn), _ if centre is None:
+                centre = _centre(other, negated=fn is ops.BinaryFn.ADD)
+            case ops.MatMul(), 0 if ignored is None:
+                ignored = _most_ignored(other)
+    return Domain(
+        indexes=tuple(indexes),
+        is_mask=is_mask and not indexes,
+        is_divisor=is_divisor,
+        is_exponent=is_exponent,
+        is_count=is_count,
+        settings=() if indexes or is_divisor else tuple(dict.fromkeys(settings)),
+        centre=centre,
+        ignored=ignored,
+    )
+
+
+def _one_hot_depth(node: Node) -> Dim | None:
+    while isinstance(node.op, ops.Reshape):
+        node = node.inputs[0]
+    return node.op.size if isinstance(node.op, ops.Iota) else None
+
+
+def _centre(shift: Node, negated: bool) -> Array | None:
+    """Only one that ordinary samples are far from."""
+    if not shift.is_constant or not shift.dtype.is_float:
+        return None
+    values = evaluate(shift).astype(np.float64)
+    is_far = 10 < np.abs(values).max(initial=0) < np.inf
+    return (-values if negated else values) if is_far else None
+
+
+def _most_ignored(weights: Node) -> int | None:
+    if not weights.is_constant or weights.rank != 2 or not weights.tensor.size:
+        return None
+    sizes = np.abs(evaluate(weights).astype(np.float32))
+    counts = (sizes < _NEGLIGIBLE * sizes.mean()).sum(1)
+    return int(counts.argmax()) if counts.any() else None
+
+
+def _counts(node: Node) -> bool:
+    """Whether large floats among the node's operands could make it ask for much."""
+    match node.op:
+        case ops.Cast(dtype):
+            return node.inputs[0].dtype.is_float and dtype.is_integer and dtype.bytes > 2
+        case ops.Onnx(op_type):
+            return op_type in ("Range", "Resize", "Upsample", "Loop", "If")
+        case ops.Loop() if node.op.capacity is None:
+            return True
+    return any(_counts(x) for body in bodies(node.op) for x in nested_nodes(body))
 
 
 class _Readers:
     def __init__(self, graph: Graph) -> None:
         self._readers = consumers(graph)
+
+    def counts(self, source: Node) -> bool:
+        """Whether floats that are computed from `source` become a count."""
+        pending, seen = [source], {source}
+        while pending:
+            value = pending.pop()
+            if isinstance(value.type, TensorType) and not value.dtype.is_float:
+                continue
+            for reader in self._readers[value]:
+                if _counts(reader):
+                    return True
+                if reader not in seen:
+                    seen.add(reader)
+                    pending.append(reader)
+        return False
 
     def uses(self, source: Node) -> Iterator[tuple[Node, int]]:
         """Each node and operand position that the values of `source` reach unchanged."""

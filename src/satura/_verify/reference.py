@@ -37,11 +37,11 @@ class Reference:
     oracle: Oracle
     #: Never empty.
     cases: tuple[Case, ...]
-    #: Of a dynamic model, at other sizes.
+    #: At other sizes, and with harsh values.
     further: tuple[Case, ...] = ()
 
 
-#: Given an accepted sample and a way to ask the oracle, the cases at other sizes.
+#: Given an accepted sample and a way to ask the oracle, the further cases.
 Further = Callable[[Sample, Callable[[Sample], Case | None]], Iterable[Case]]
 
 

@@ -7,15 +7,15 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from satura._verify.domains import Domain, input_domains
+from satura._verify.values import Draw, draw_values
 from satura.ir import dims, ops
-from satura.ir.dtypes import Array, DType
+from satura.ir.dtypes import Array
 from satura.ir.errors import LimitError, OptionError
 from satura.ir.graph import Graph
 from satura.ir.interface import Interface, NodeArg
@@ -26,7 +26,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 #: Sizes for leading dynamic dimensions and for the others, tried in turn until the model accepts
 #: them. Unequal sizes show swapped axes. Networks that halve an image need multiples of 32, and
-#: models that tie dimensions together under different names need equal ones.
+#: models that tie dimensions together under different names need equal ones. Models of sound
+#: need a whole frame, beside states whose dynamic axis is the batch.
 _SIZE_LADDER: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = (
     ((2, 3, 4), (7, 5, 11, 13, 9, 6)),
     ((2,), (7, 5, 11, 13, 9, 6)),
@@ -35,6 +36,11 @@ _SIZE_LADDER: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = (
     ((1,), (1,)),
     ((1,), (224,)),
     ((1,), (3, 224, 224)),
+    *(
+        ((1,), others)
+        for frame in (512, 256, 1024, 3000, 16000)
+        for others in ((frame, 1, 1, 1), (1, frame, 1, 1), (frame,))
+    ),
 )
 _MOST_ELEMENTS = 1 << 24
 #: For the draw in float64, and for each of the samples that are kept.
@@ -43,19 +49,28 @@ _BYTES_PER_DRAWN_ELEMENT = 24
 _MOST_OVERRIDES = 8
 
 
-class Draw(StrEnum):
-    MIXED = "mixed"
-    POSITIVE = "positive"  # inside the domain of Log, Sqrt, Asin and the like
-    ZERO = "zero"
-    NEGATIVE = "negative"
-
-
 @dataclass(frozen=True)
 class Sample:
     label: str
     feeds: Mapping[str, Any]
     #: Whether its sizes were chosen although they may leave some tensor empty.
     may_be_empty: bool = False
+    #: None for the user's own.
+    draw: Draw | None = None
+
+    def is_like(self, other: Sample) -> bool:
+        """Whether the two have the same shapes."""
+        return all(np.shape(x) == np.shape(other.feeds[name]) for name, x in self.feeds.items())
+
+    @property
+    def is_harsh(self) -> bool:
+        return self.draw is not None and self.draw.is_harsh
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether it is like real data, so that a match on it alone is a proof."""
+        is_empty = self.may_be_empty and not all(np.size(x) for x in self.feeds.values())
+        return not (self.is_harsh or self.draw is Draw.ZERO or is_empty)
 
 
 class Sampler:
@@ -97,14 +112,40 @@ class Sampler:
             samples.append(Sample("overriding", {**samples[0].feeds, **overrides}))
         return samples
 
-    def sample(self, shapes: Shapes, draw: Draw = Draw.MIXED) -> Sample:
-        random = np.random.default_rng(list(Draw).index(draw))
+    def harsh_draws(self) -> list[Draw]:
+        """Those that would change some input, the most telling first."""
+        floats = [
+            (x.dtype, domain)
+            for x in self._interface.inputs
+            if x.dtype is not None and x.dtype.kind not in "biuO"
+            if not (domain := self._domain(x)).is_count
+        ]
+        data = [(dtype, domain) for dtype, domain in floats if not domain.is_mask]
+        if not data:
+            return [Draw.PADDED] if floats else []
+        draws = [Draw.OUTLIERS, Draw.PADDED, Draw.SCALED]
+        is_centred = any(domain.centre is not None for _, domain in data)
+        draws.insert(0 if is_centred else len(draws), Draw.OFFSET)
+        return draws + [Draw.LARGE] * any(dtype == np.float16 for dtype, _ in data)
+
+    def sample(self, shapes: Shapes, draw: Draw = Draw.MIXED, seed: int = 0) -> Sample:
+        random = np.random.default_rng(list(Draw).index(draw) + seed * len(Draw))
         sizes = self._symbol_sizes(shapes)
+        inputs = self._interface.inputs
+        masks = (x for x in inputs if x.dtype == np.bool_ or self._domain(x).is_mask)
+        masked = {n for x in masks for n in shapes[x.name][-1:]}
         feeds = {}
-        for value in self._interface.inputs:
-            domain = self._domains.get(value.name, Domain())
-            feeds[value.name] = _draw(random, draw, value, shapes[value.name], domain, sizes)
-        return Sample(str(draw), feeds)
+        for value in inputs:
+            name, dtype, shape = value.name, value.dtype, shapes[value.name]
+            assert dtype is not None
+            if math.prod(filter(None, shape)) * _BYTES_PER_DRAWN_ELEMENT > _memory_bytes():
+                raise LimitError(f"samples of {name!r} in shape {list(shape)} do not fit in memory")
+            domain = self._domain(value)
+            feeds[name] = draw_values(random, draw, dtype, shape, domain, sizes, masked)
+        return Sample(str(draw), feeds, draw=draw)
+
+    def _domain(self, value: NodeArg) -> Domain:
+        return self._domains.get(value.name, Domain())
 
     def _least_extent(self, shapes: Shapes) -> int:
         """Of the dynamic dimensions inside the model, which strides shrink to one or to nothing."""
@@ -174,67 +215,5 @@ def _choose_shapes(
     return {x.name: given[x.name] if x.name in given else shape(x) for x in inputs}
 
 
-def _draw(
-    random: np.random.Generator,
-    draw: Draw,
-    value: NodeArg,
-    shape: tuple[int, ...],
-    domain: Domain,
-    sizes: Mapping[str, int],
-) -> Array:
-    assert value.dtype is not None
-    if math.prod(filter(None, shape)) * _BYTES_PER_DRAWN_ELEMENT > _memory_bytes():
-        raise LimitError(f"samples of {value.name!r} in shape {list(shape)} do not fit in memory")
-    if value.dtype.kind == "O":
-        return np.asarray(random.choice(["a", "b", "one two", "3"], shape)).astype(object)
-    if value.dtype.kind == "b" or domain.is_mask:
-        values = _mask(random, draw, shape)
-    elif value.dtype.kind in "iu":
-        low, high = _integer_range(draw, value.dtype, domain, sizes)
-        values = random.integers(low, high, shape, endpoint=True)
-    else:
-        values = _floats(random, draw, shape)
-    return np.asarray(values).astype(value.dtype)
-
-
 def _memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
-def _mask(random: np.random.Generator, draw: Draw, shape: tuple[int, ...]) -> Array:
-    """Rows start with a one, since what attention makes of a row masked whole is arbitrary."""
-    if np.prod(shape) <= 1:
-        return np.full(shape, draw in (Draw.MIXED, Draw.POSITIVE))
-    if draw is Draw.POSITIVE:
-        return np.ones(shape, bool)
-    mask = random.random(shape) < (0.7 if draw is Draw.MIXED else 0.3)
-    if shape[-1] > 1:
-        mask[..., 0] = True
-    return mask
-
-
-def _integer_range(
-    draw: Draw, dtype: np.dtype[Any], domain: Domain, sizes: Mapping[str, int]
-) -> tuple[int, int]:
-    if domain.indexes:
-        extents = [dims.substitute(extent, sizes) for extent in domain.indexes]
-        last = min(extent if isinstance(extent, int) else 1 for extent in extents) - 1
-        return 0, 0 if draw is Draw.ZERO else int(np.clip(last, 0, DType.of(dtype).limits[1]))
-    # Bytes are data, which fills its range. Wider integers may be counts, which must stay small.
-    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.itemsize == 1 else (-9, 9)
-    if dtype.kind == "u":
-        low = 0
-    if draw is Draw.POSITIVE or domain.is_divisor:
-        return (low, -2) if draw is Draw.ZERO and low else (1, high)
-    return {Draw.MIXED: (low, high), Draw.ZERO: (0, 0), Draw.NEGATIVE: (low, 0)}[draw]
-
-
-def _floats(random: np.random.Generator, draw: Draw, shape: tuple[int, ...]) -> Array:
-    match draw:
-        case Draw.MIXED:
-            return random.standard_normal(shape)
-        case Draw.POSITIVE:
-            return random.uniform(0.05, 1, shape)
-        case Draw.NEGATIVE:
-            return random.uniform(-2, -0.05, shape)
-    return np.zeros(shape)

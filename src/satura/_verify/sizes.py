@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from satura._verify.fitting import Fitter, Group, Sizes, with_size
 from satura._verify.samples import Sample, Sampler, Shapes
+from satura._verify.values import Draw
 from satura._verify.workload import Workload
 from satura.ir import dims, ops
 from satura.ir.estimates import Estimate
@@ -26,6 +27,8 @@ _FEW_ROWS = range(2, 9)
 #: By how much strides may divide a size before the deepest layer.
 _STRIDES = (1, 2, 4, 8, 16, 32, 64)
 _ODD = (11, 13, 9, 15)
+#: Enough rows for the kernels that save multiplications.
+_LARGE_BATCH = 263
 #: How many variants of one wanted size the oracle is asked about.
 _ATTEMPTS = 3
 #: A model with many anonymous axes has as many groups. Only so many are varied on their own.
@@ -108,6 +111,8 @@ class FurtherSamples:
             yield fitted(with_size(odd, group, _well_above(self._typical[group[0]])), [group])
         for rows in _FEW_ROWS:  # a classifier's last product has a row for each image
             yield self._with_rows(rows, self._batches[:1])
+        for group in self._batches[:1]:
+            yield fitted(with_size(odd, group, _LARGE_BATCH), [group])
         large = [_well_above(self._typical[group[0]]) for group in self._lengths]
         yield fitted(self._with_lengths(ones, large))
 
@@ -150,7 +155,7 @@ class FurtherSamples:
         # Of the axes of one name, those are shown that differ from the first.
         shown = (x for g in self._groups for x in g if x == g[0] or sizes[x] != sizes[g[0]])
         label = ", ".join(f"{x.removeprefix('?')}={sizes[x]}" for x in shown)
-        return Sample(f"[{label}]", feeds, self._workload.may_be_empty(sizes))
+        return Sample(f"[{label}]", feeds, self._workload.may_be_empty(sizes), Draw.MIXED)
 
     def _by_declared_name(self) -> list[Group]:
         groups: dict[object, Group] = {}

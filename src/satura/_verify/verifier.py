@@ -3,26 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Protocol
 
+from satura._verify.arbiter import Arbiter
 from satura._verify.checker import Checker
 from satura._verify.comparison import tolerance_for
+from satura._verify.extra import ExtraSamples
+from satura._verify.judge import Judge
 from satura._verify.noise import Noise
 from satura._verify.oracles import in_onnx_runtime
-from satura._verify.reference import NoReference, Oracle, Reference, consult
+from satura._verify.randomness import (
+    has_random_nodes,
+    unpinned_outputs,
+    with_draws_from_table,
+    with_pinned_draws,
+)
+from satura._verify.recount import SAMPLES, Recount
+from satura._verify.reference import Case, NoReference, Oracle, Reference, consult
 from satura._verify.samples import Sample, Sampler, Shapes
 from satura._verify.sizes import FurtherSamples
 from satura._verify.verdicts import Check, Verification
-from satura.ir import ops
 from satura.ir.errors import Error
 from satura.ir.estimates import Estimate
-from satura.ir.graph import Graph, Node
+from satura.ir.graph import Graph
 from satura.ir.interface import Feeds, Interface, Runner
-from satura.ir.queries import bodies
-from satura.onnx_io import Model, source_of
+from satura.ir.interpreter import Step
+from satura.onnx_io import Model, import_graph
 from satura.onnx_io.loader import ModelSource
-from satura.onnx_io.subgraphs import all_nodes
+from satura.runtime.context import draws_pinned
+
+
+class InInterpreter(Protocol):
+    def __call__(self, model: Model, step: Step, fallback: bool = False) -> Runner: ...
 
 
 @dataclass(frozen=True)
@@ -56,16 +70,19 @@ class Verifier:
         graph: Graph,
         interface: Interface,
         criteria: Criteria,
-        in_interpreter: Callable[[Model], Runner],
+        in_interpreter: InInterpreter,
         typical: Estimate,
     ) -> None:
         """`graph` is `model` as imported, and `typical` the sizes that kernels are chosen for."""
         self._model, self._graph, self._criteria = model, graph, criteria
         self._in_interpreter, given = in_interpreter, criteria.samples
+        self._source = source
+        interpreted = partial(in_interpreter, step=with_pinned_draws)
         self._oracles = (
-            Oracle("ONNX Runtime", in_onnx_runtime, partial(in_onnx_runtime, model, source)),
-            Oracle("the NumPy interpreter", in_interpreter, partial(in_interpreter, model)),
+            Oracle("ONNX Runtime", _in_onnx_runtime, self._original_in_onnx_runtime),
+            Oracle("the NumPy interpreter", interpreted, partial(interpreted, model)),
         )
+        self._arbiter = Arbiter(model, partial(_pinned, model))
         self._interface, self._typical = interface, typical
         self._checkers: dict[str, Checker] = {}
         self._given = [Sample(f"given #{i}", interface.accept(x)) for i, x in enumerate(given, 1)]
@@ -81,8 +98,7 @@ class Verifier:
             value = undrawable[0]
             return f"no sample can be drawn for {value.name!r} ({value.type}); give your own inputs"
         try:
-            further = self._further.accepted if self._further else None
-            return consult(self._oracles, self._attempts, further)
+            return consult(self._oracles, self._attempts, None if self._given else self._more)
         except NoReference as error:
             return str(error)
 
@@ -93,13 +109,15 @@ class Verifier:
         try:
             runner = self.reference.oracle.load(portable)
         except Error as error:
-            return Check(passed=False, reason=f"it does not load: {error}")
+            return Check(passed=False, reason=f"it does not load: {error}", cause="error")
         return self._checker(self.reference, "f32").check(runner)
 
     def check_native(self, runner: Runner, at_all_sizes: bool) -> Check:
         if isinstance(self.reference, str):
             return Check(passed=None, reason=self.reference)
-        return self._checker(self.reference, self._criteria.precision).check(runner, at_all_sizes)
+        checker = self._checker(self.reference, self._criteria.precision)
+        with draws_pinned():
+            return checker.check(runner, at_all_sizes)
 
     def conclude(
         self, portable: Check, native: Check | None, held: Iterable[Check]
@@ -109,15 +127,35 @@ class Verifier:
             return Verification(
                 passed=None, reason=self.reference, portable=portable, native=native
             )
+        held = list(held)
         doubt = next((check.reason for check in held if not check.passed), None)
         return Verification(
             passed=None if doubt else True,
             reason=doubt,
             oracle=self.reference.oracle.name,
             samples=len(self.reference.cases) + len(self.reference.further),
-            portable=portable,
-            native=native,
+            portable=_as_reported(portable),
+            native=native and _as_reported(native),
+            proven=min(check.proven for check in held if check.metric),
         )
+
+    def _original_in_onnx_runtime(self) -> Runner:
+        pinned = _pinned(self._model)
+        return in_onnx_runtime(pinned, self._source if pinned is self._model else None)
+
+    def _more(self, first: Sample, ask: Callable[[Sample], Case | None]) -> Iterator[Case]:
+        accepted = [first]
+        for case in self._further.accepted(first, ask) if self._further else ():
+            accepted.append(case.sample)
+            yield case
+        yield from filter(
+            None, map(ask, ExtraSamples(self._graph, self._sampler, accepted).harsh())
+        )
+
+    def _repeats(self, reference: Reference) -> Iterator[Sample]:
+        if not self._given:
+            accepted = [case.sample for case in reference.cases + reference.further]
+            yield from ExtraSamples(self._graph, self._sampler, accepted).repeats(SAMPLES)
 
     def _attempts(self) -> Iterator[list[Sample]]:
         if self._given:
@@ -136,33 +174,24 @@ class Verifier:
 
     def _checker(self, reference: Reference, precision: str) -> Checker:
         if precision not in self._checkers:
-            graph, model = self._graph, self._model
-            tolerance = tolerance_for(graph, precision, self._criteria.tolerance)
-            self._checkers[precision] = Checker(
-                reference,
-                graph.output_names,
-                set(_random_outputs(graph)),
-                self._in_interpreter(model),
-                tolerance,
-                Noise(model, reference.oracle.load, tolerance.rounding),
-            )
+            model, names = self._model, self._graph.output_names
+            tolerance = tolerance_for(self._graph, precision, self._criteria.tolerance)
+            noise = Noise(partial(self._in_interpreter, model, fallback=True), precision)
+            judge = Judge(reference.cases[0], tolerance, noise, self._arbiter)
+            random = set(unpinned_outputs(import_graph(model)) if has_random_nodes(model) else ())
+            recount = Recount(reference.oracle, partial(self._repeats, reference), tolerance, noise)
+            self._checkers[precision] = Checker(reference, names, random, tolerance, judge, recount)
         return self._checkers[precision]
 
 
-def _random_outputs(graph: Graph) -> Iterator[str]:
-    random: set[Node] = set()
-    for node in graph.nodes():
-        if _draws(node) or not random.isdisjoint(node.inputs):
-            random.add(node)
-    return (name for name, node in zip(graph.output_names, graph.outputs) if node in random)
+def _pinned(model: Model) -> Model:
+    return with_draws_from_table(model) if has_random_nodes(model) else model
 
 
-def _draws(node: Node) -> bool:
-    if isinstance(node.op, ops.Onnx) and not source_of(node.op).is_weight:
-        return any(
-            x.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
-            or (x.op_type == "Dropout" and len(x.input) > 2)  # the third says if it is training
-            for x in all_nodes([source_of(node.op).proto])
-        )
-    inner = (x for body in bodies(node.op) for x in body.nodes())
-    return isinstance(node.op, ops.Random) or any(map(_draws, inner))
+def _in_onnx_runtime(model: Model) -> Runner:
+    return in_onnx_runtime(_pinned(model))
+
+
+def _as_reported(check: Check) -> Check:
+    """A form that is returned although it failed lost only accuracy, and no rule was to blame."""
+    return replace(check, passed=None) if check.passed is False else check

@@ -71,7 +71,7 @@ class Workload:
 
 
 def _value(dim: Dim, sizes: Sizes) -> int:
-    return dims.evaluate(dim, lambda x: sizes[x] if x in sizes else max(1, *sizes.values()))
+    return dims.evaluate(dim, lambda x: sizes[x] if x in sizes else max([1, *sizes.values()]))
 
 
 def _shape(node: Node) -> dims.Shape:

@@ -30,11 +30,14 @@ export function headline(report) {
   );
 }
 
-function verificationFigure({ passed, reason, oracle, samples, portable }) {
+function verificationFigure({ passed, reason, oracle, samples, proven, portable }) {
   const { text, tone } = verdict(passed);
   if (passed === null)
     return figure("Verification", portable?.passed ? "In part" : text, reason, tone);
-  return figure("Verification", text, `against ${oracle}, on ${plural(samples, "sample")}`, tone);
+  // Reports of the first version do not say how many samples proved anything.
+  const some = proven < samples ? `${proven} of ` : "";
+  const detail = `against ${oracle}, on ${some}${plural(samples, "sample")}`;
+  return figure("Verification", text, detail, tone);
 }
 
 function nativeFigures(native) {

@@ -44,16 +44,26 @@ function verification(result) {
     .filter(([, check]) => check)
     .map(([name, check]) => {
       const { text, tone } = verdict(check.passed);
-      return [html("span.unbroken", name), badge(text, tone), outcome(check)];
+      return [html("span.unbroken", name), badge(text, tone), outcome(check, result.samples)];
     });
   if (!rows.length) return card("Verification", sentence(result.reason ?? "not checked"));
   const note = "Each form's outputs are compared with those of the original model.";
   return card("Verification", note, table(["Form", "Result", "Detail"], rows));
 }
 
-function outcome({ reason, metric, error, tolerance }) {
-  if (reason) return sentence(reason);
-  return `${METRICS[metric]} ${error.toExponential(1)}, of ${tolerance} allowed`;
+function outcome(check, samples) {
+  const { reason, metric, error, tolerance, proven, proven_error: provenError } = check;
+  const parts = [reason];
+  if (error !== null) {
+    const limit = Number(tolerance.toPrecision(2));
+    parts.push(`${METRICS[metric]} ${error.toExponential(1)}, of ${limit} allowed`);
+  }
+  if (metric && proven !== undefined) {
+    const within = provenError !== null && provenError < error;
+    const worst = within ? `, with an error of ${provenError.toExponential(1)}` : "";
+    parts.push(`${proven} of ${samples} samples proved something${worst}`);
+  }
+  return [...parts, ...(check.disagreements ?? [])].filter(Boolean).map(sentence).join(". ");
 }
 
 function signature({ inputs, outputs }) {

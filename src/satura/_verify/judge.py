@@ -1,0 +1,193 @@
+"""Decides what one output on one sample shows: that a form is right or wrong, or nothing."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from satura._verify.arbiter import Arbiter
+from satura._verify.comparison import Difference, Tolerance, difference, has_nan, magnitude
+from satura._verify.elements import Residual, tensors
+from satura._verify.noise import Evaluation, Noise
+from satura._verify.reference import Case
+from satura._verify.verdicts import Cause
+from satura.ir.errors import Error, InputError
+
+#: An output that cancels to about zero is measured against this share of its ordinary size.
+_FLOOR = 1e-3
+#: ONNX Runtime's Sigmoid, Tanh and Erf have an absolute error, however small their result.
+_RESOLUTION = 1e-6
+#: The share of elements that may fall on the other side of an ArgMax, a Floor or a comparison.
+_FLIPPED_SHARE = 0.02
+#: A quantized output that its own noise moves further than this proves nothing.
+_MOST_QUANTIZATION_NOISE = 0.2
+#: Without a measure of the noise, rounding is suspected up to this multiple of the tolerance.
+_NEAR = 30
+
+
+@dataclass(frozen=True)
+class Finding:
+    #: From the first oracle.
+    error: float
+    #: If the output is shown to be right, its error from the oracle that shows it.
+    proof: float | None = None
+    #: If it is shown to be wrong, how.
+    fault: tuple[Cause, str] | None = None
+    disagreement: str | None = None
+
+
+class Judge:
+    def __init__(self, first: Case, tolerance: Tolerance, noise: Noise, arbiter: Arbiter) -> None:
+        self._tolerance, self._noise, self._arbiter = tolerance, noise, arbiter
+        self._first = first
+        self._floors = [_FLOOR * magnitude(output) for output in first.outputs]
+        #: By output, how far the noise has been seen to move a quantized model.
+        self._levels: dict[int, float] = {}
+
+    @property
+    def limit(self) -> float:
+        return max(self._tolerance.limit, *self._levels.values(), 0)
+
+    def judge(self, case: Case, position: int, actual: Any) -> Finding:
+        expected, sample = case.outputs[position], case.sample
+        found = self._difference(actual, expected, position)
+        if found.within and Residual(actual, expected, self._tolerance).is_settled:
+            return Finding(found.error, proof=found.error)
+        if self._tolerance.is_exact:
+            return Finding(found.error, fault=(self._cause(found), found.description))
+        if self._is_usual_noise(position, found):
+            return Finding(found.error, proof=found.error)
+        if self.is_undefined(case, position):
+            return Finding(found.error)
+
+        plain = self._noise.plain(sample)
+        if isinstance(plain, Error):
+            if found.within or sample.is_harsh:
+                return Finding(found.error, proof=found.error if found.within else None)
+            return self._arbitrated(case, position, actual, found, interpreted=None)
+
+        # The interpreter shares the importer, so it may not excuse what could be a wrong import.
+        is_trusted = found.within or sample.is_harsh
+        residual = Residual(actual, expected, self._tolerance)
+        if is_trusted:
+            residual.allow(plain.outputs[position], expected)
+        if self._is_noise(case, position, residual, plain):
+            return Finding(found.error, proof=found.error if self._proves(found) else None)
+        if plain.is_undefined or (plain.overflows and is_trusted):
+            return Finding(found.error)
+        if is_trusted:
+            description = residual.description if found.within else found.description
+            return Finding(found.error, fault=("accuracy", description))
+        return self._disputed(case, position, actual, found, plain)
+
+    def is_undefined(self, case: Case, position: int) -> bool:
+        """Whether the oracle makes something of an empty tensor that the interpreter does not."""
+        if not case.sample.may_be_empty:
+            return False
+        plain = self._noise.plain(case.sample)
+        if isinstance(plain, Error):
+            return isinstance(plain, InputError)
+        found = difference(plain.outputs[position], case.outputs[position], self._tolerance)
+        return not found.within and not (self._tolerance.is_quantized and self._proves(found))
+
+    def may_refuse(self, case: Case) -> bool:
+        """Whether a form that raises an error on this sample may be right."""
+        if case.sample.is_harsh and isinstance(self._noise.plain(case.sample), InputError):
+            return True
+        return any(self.is_undefined(case, position) for position in range(len(case.outputs)))
+
+    def _disputed(
+        self, case: Case, position: int, actual: Any, found: Difference, plain: Evaluation
+    ) -> Finding:
+        """The form is further from the first oracle than rounding explains."""
+        expected, interpreted = case.outputs[position], plain.outputs[position]
+        residual = Residual(actual, interpreted, self._tolerance)
+        second = self._difference(actual, interpreted, position)
+        if not second.within and not self._is_noise(case, position, residual, plain):
+            return Finding(found.error, fault=(self._cause(found), found.description))
+        if has_nan(actual) and has_nan(interpreted):  # ONNX Runtime's Max and Relu may drop one
+            return Finding(found.error)
+        floor = _RESOLUTION / self._tolerance.limit
+        if magnitude(actual) and difference(actual, expected, self._tolerance, floor).within:
+            return Finding(found.error, proof=second.error)
+        return self._arbitrated(case, position, actual, found, second)
+
+    def _arbitrated(
+        self,
+        case: Case,
+        position: int,
+        actual: Any,
+        found: Difference,
+        interpreted: Difference | None,
+    ) -> Finding:
+        """`interpreted` is the form's distance from the interpreter, which agrees if it can run."""
+
+        def agree(a: Any, b: Any) -> bool:
+            between = self._difference(a, b, position)
+            return between.within or (self._tolerance.is_quantized and self._proves(between))
+
+        ruling = self._arbiter.rule(case, position, actual, agree, bool(interpreted))
+        if ruling is None:
+            is_near = not interpreted and found.error <= _NEAR * self._tolerance.limit
+            cause = "rounding" if is_near else self._cause(found)
+            return Finding(found.error, fault=(cause, found.description))
+        proves = ruling.confirms and (not interpreted or self._proves(interpreted))
+        proof = (interpreted.error if interpreted else 0.0) if proves else None
+        return Finding(found.error, proof=proof, disagreement=ruling.description)
+
+    def _is_noise(self, case: Case, position: int, residual: Residual, plain: Evaluation) -> bool:
+        interpreted = plain.outputs[position]
+        for trial in _until(lambda: residual.is_settled, self._noise.trials(case.sample)):
+            if trial is None:
+                continue
+            if _shapes(trial[position]) != _shapes(interpreted):
+                if not residual.is_comparable:  # data decides a size, and is at a threshold
+                    return True
+                continue
+            residual.allow(trial[position], interpreted)
+        return residual.is_settled
+
+    def _is_usual_noise(self, position: int, found: Difference) -> bool:
+        """Spares a quantized model the trials that nearly every sample would need."""
+        if found.within or not found.is_numeric or not self._tolerance.is_quantized:
+            return False
+        if position not in self._levels:
+            self._levels[position] = self._level(position)
+        return found.error <= self._levels[position] and found.gain <= self._levels[position] / 4
+
+    def _level(self, position: int) -> float:
+        plain = self._noise.plain(self._first.sample)
+        if isinstance(plain, Error):
+            return 0.0
+        trials = filter(None, itertools.islice(self._noise.trials(self._first.sample), 2))
+        moves = (self._difference(x[position], plain.outputs[position], position) for x in trials)
+        return min(max((x.error for x in moves), default=0.0), _MOST_QUANTIZATION_NOISE)
+
+    def _proves(self, found: Difference) -> bool:
+        """Whether a difference that rounding explains is small enough to show anything."""
+        if self._tolerance.is_quantized and found.error <= _MOST_QUANTIZATION_NOISE:
+            return True
+        return found.within or found.share <= _FLIPPED_SHARE
+
+    def _cause(self, found: Difference) -> Cause:
+        is_usual = math.isfinite(found.error) and found.error <= self._tolerance.usual_limit
+        return "rounding" if is_usual and found.is_numeric else "values"
+
+    def _difference(self, actual: Any, expected: Any, position: int) -> Difference:
+        return difference(actual, expected, self._tolerance, self._floors[position])
+
+
+def _shapes(value: Any) -> list[tuple[int, ...]]:
+    return [np.shape(x) for x in tensors(value)]
+
+
+def _until(is_done: Callable[[], bool], items: Iterator[Any]) -> Iterator[Any]:
+    """Asks for no item once `is_done`."""
+    end = object()
+    while not is_done() and (item := next(items, end)) is not end:
+        yield item
