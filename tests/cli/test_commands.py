@@ -67,7 +67,7 @@ def test_a_dynamic_result_runs_at_the_shape_given(satura):
     assert "float32[4, 3]" in satura("run out --shape x:4,3")
     assert "Whole run" in satura("bench out --shape x:4,3 --seconds 0")
     assert "float32[128, 3]" in satura("run out")
-    assert "?x[0]" in satura("inspect small.onnx --stage loops")
+    assert "size n = " in satura("inspect small.onnx --stage loops")
     assert "satura_shapes" in satura("inspect out --stage asm")
 
 
