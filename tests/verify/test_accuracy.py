@@ -55,7 +55,7 @@ def test_a_feature_must_not_reach_outputs_that_ignore_it():
     w[17, :3] = 0
 
     def product(x):
-        return through_neighbours(lambda v: (x @ v).T, w.T.copy().T, 1).T
+        return through_neighbours(lambda v: x @ v, w, 1)
 
     found = check_function(dense(w), product)
     assert found.passed is False and "outliers sample" in found.reason
@@ -74,7 +74,7 @@ def test_exact_zeros_must_stay(reader):
     def model(nodes):
         head = "g (float[1, 8, 12, 12] mask) => (float[1, 1, 10, 10] y) <float zero = {0}>"
         w = np.abs(normal(1, 8, 3, 3))
-        return model_of(f"{head} {{ {nodes}  {reader} }}", w=w, a=w * 0.3, b=w - w * 0.3)
+        return model_of(f"{head} {{ {nodes}  {reader} }}", w=w)
 
     # The residue is of the size of a rounding error, and only where the image is not all zeros.
     residue = """c = Conv(mask, w)  most = ReduceMax(c)  tiny = Constant <value_float = -1e-8> ()
@@ -164,7 +164,8 @@ def quantized(layers, width, wrong=None):
     nodes, weights = [], {}
     for i in range(layers):
         nodes.append(
-            f"""q{i}, s{i}, z{i} = DynamicQuantizeLinear(x{i})  p{i} = MatMulInteger(q{i}, w{i}, z{i})
+            f"""q{i}, s{i}, z{i} = DynamicQuantizeLinear(x{i})
+            p{i} = MatMulInteger(q{i}, w{i}, z{i})
             f{i} = Cast <to = 1> (p{i})  t{i} = Mul(s{i}, k{i})  m{i} = Mul(f{i}, t{i})
             h{i} = Sin(m{i})  x{i + 1} = Add(x{i}, h{i})"""
         )

@@ -1,19 +1,16 @@
 """Valid models on which ONNX Runtime is no oracle, and faults that must not pass for such."""
 
-import json
-import platform
-import shutil
-import subprocess
-import sys
 
 import numpy as np
-import onnx
 import pytest
 
 import satura
+from satura._verify import departures
 from satura.onnx_io.operators import elementwise
+from satura.runtime.onnx_runtime import OnnxRuntime
 from support.expansions import normal
 from support.results import model_of
+from support.verifiers import check_function
 
 ATTENTION = "float[1, 2, 3, 8] q, float[1, 2, 5, 8] k, float[1, 2, 5, 8] v"
 MODELS = {
@@ -28,10 +25,6 @@ MODELS = {
         { i = Sub(x, n)  y = OneHot(i, n, v) }""",
     ),
     "power": (18, "(int32[99] x, int32[99] n) => (int32[99] y) { y = Pow(x, n) }"),
-    "power of a computed exponent": (
-        18,
-        "(int32[99] x, int32[99] n) => (int32[99] y) { m = Add(n, n)  y = Pow(x, m) }",
-    ),
     "unsorted": (
         18,
         """(float[3, 40] x) => (float[3, 9] y, int64[3, 9] i) <int64[1] k = {9}>
@@ -91,22 +84,26 @@ def test_a_wrong_import_is_a_fault_although_the_interpreter_agrees(monkeypatch):
     assert "ounding" not in str(raised.value) and "larger tolerance" not in str(raised.value)
 
 
-@pytest.mark.skipif(
-    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64"
-)
-def test_products_of_bytes_are_verified_without_vnni(tmp_path):
-    model = model_of(
-        "g (uint8[4, 32] x) => (int32[4, 16] y) { y = MatMulInteger(x, w) }",
-        w=np.where(normal(32, 16) < 0, -127, 127).astype(np.int8),
-    )
-    onnx.save(model, tmp_path / "model.onnx")
-    script = (
-        "import json, sys, satura; "
-        "print(json.dumps(satura.optimize(sys.argv[1]).report['verification']))"
-    )
-    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", script]
-    printed = subprocess.check_output(
-        [*command, tmp_path / "model.onnx"], stderr=subprocess.DEVNULL
-    )
-    found = json.loads(printed)
-    assert found["passed"] is True and "saturates" in found["native"]["disagreements"][0]
+def test_a_power_that_overflows_proves_nothing():
+    text = "g (int32[99] x, int32[99] n) => (int32[99] y) { m = Add(n, n)  y = Pow(x, m) }"
+    found = satura.optimize(model_of(text)).report["verification"]
+    assert found["passed"] is not False and found["proven"] < found["samples"]
+
+
+@pytest.mark.parametrize("depth", [32, 40_000])
+def test_an_oracle_whose_product_of_bytes_saturates_is_overruled(monkeypatch, depth):
+    """As ONNX Runtime's does under `qemu-x86_64 -cpu Haswell`, which is too slow for a test."""
+    w = np.where(normal(depth, 32) < 0, -127, 127).astype(np.int8)
+
+    def saturating(self, feeds):
+        a, b = feeds.values() if len(feeds) == 2 else (feeds["x"], w)
+        products = a[:, :, None].astype(np.int32) * b
+        pairs = np.clip(products[:, 0::2] + products[:, 1::2], -(2**15), 2**15 - 1)
+        return [pairs.sum(1, np.int32)]
+
+    monkeypatch.setattr(OnnxRuntime, "__call__", saturating)
+    monkeypatch.setattr(departures, "saturates", departures.saturates.__wrapped__)
+    text = f"g (uint8[2, {depth}] x) => (int32[2, 32] y) {{ y = MatMulInteger(x, w) }}"
+    found = check_function(model_of(text, w=w), lambda x: x.astype(np.int32) @ w)
+    assert found.passed is True and "saturates" in found.disagreements[0]
+    assert check_function(model_of(text, w=w), lambda x: x.astype(np.int32) @ w + 1).passed is False

@@ -14,7 +14,10 @@ from satura.ir.graph import Graph, Node, Trait
 from satura.ir.interpreter import evaluate
 from satura.ir.queries import bodies, consumers, nested_nodes
 from satura.ir.types import TensorType
+from satura.onnx_io import source_of
+from satura.onnx_io.subgraphs import all_nodes
 
+_SIZED_BY_FLOATS = {"Range", "Resize", "Upsample"}
 _DIVISIONS = (ops.BinaryFn.DIV, ops.BinaryFn.MOD, ops.BinaryFn.REM)
 
 
@@ -93,6 +96,12 @@ def _domain(name: str, uses: list[tuple[Node, int]], is_count: bool) -> Domain:
 
 
 def _one_hot_depth(node: Node) -> Dim | None:
+    """How many classes `node` lists, if it is 0, 1, 2 and so on."""
+    if node.is_constant:
+        values = evaluate(node).reshape(-1)
+        return (
+            values.size if values.size > 1 and np.array_equal(values, range(values.size)) else None
+        )
     while isinstance(node.op, ops.Reshape):
         node = node.inputs[0]
     return node.op.size if isinstance(node.op, ops.Iota) else None
@@ -120,8 +129,9 @@ def _counts(node: Node) -> bool:
     match node.op:
         case ops.Cast(dtype):
             return node.inputs[0].dtype.is_float and dtype.is_integer and dtype.bytes > 2
-        case ops.Onnx(op_type):
-            return op_type in ("Range", "Resize", "Upsample", "Loop", "If")
+        case ops.Onnx() if not source_of(node.op).is_weight:
+            found = {x.op_type for x in all_nodes([source_of(node.op).proto])}
+            return "Loop" in found or bool(node.op.fresh and found & _SIZED_BY_FLOATS)
         case ops.Loop() if node.op.capacity is None:
             return True
     return any(_counts(x) for body in bodies(node.op) for x in nested_nodes(body))

@@ -74,7 +74,9 @@ class Judge:
         # The interpreter shares the importer, so it may not excuse what could be a wrong import.
         is_trusted = found.within or sample.is_harsh
         residual = Residual(actual, expected, self._tolerance)
-        if is_trusted:
+        if is_trusted and _shapes(plain.outputs[position]) != _shapes(expected):
+            residual = Residual(actual, plain.outputs[position], self._tolerance)
+        elif is_trusted:
             residual.allow(plain.outputs[position], expected)
         if self._is_noise(case, position, residual, plain):
             return Finding(found.error, proof=found.error if self._proves(found) else None)

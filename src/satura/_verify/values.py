@@ -13,7 +13,8 @@ from satura._verify.domains import Domain
 from satura.ir import dims
 from satura.ir.dtypes import Array, DType
 
-#: The most that an integer exponent is, which keeps a power of 9 inside int32.
+_LARGEST_INTEGER = 9
+#: This keeps the powers of that inside int32.
 _LARGEST_EXPONENT = 5
 
 
@@ -86,9 +87,10 @@ def _integers(
     domain: Domain,
     sizes: Mapping[str, int],
 ) -> Array:
-    if domain.settings and math.prod(shape) == 1 and draw is not Draw.ZERO:
-        turn = list(Draw).index(draw)
-        return np.full(shape, domain.settings[turn % len(domain.settings)])
+    # Small settings come up by chance. Two samples are left to take the way of no setting.
+    settings = [x for x in domain.settings if abs(x) > _LARGEST_INTEGER]
+    if settings and math.prod(shape) == 1 and draw not in (Draw.POSITIVE, Draw.ZERO):
+        return np.full(shape, settings[list(Draw).index(draw) % len(settings)])
     low, high = _integer_range(Draw.MIXED if draw.is_harsh else draw, dtype, domain, sizes)
     return random.integers(low, high, shape, endpoint=True)
 
@@ -103,7 +105,9 @@ def _integer_range(
     if domain.is_exponent:
         return int(domain.is_divisor), 1 if draw is Draw.ZERO else _LARGEST_EXPONENT
     # Bytes are data, which fills its range. Wider integers may be counts, which must stay small.
-    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.itemsize == 1 else (-9, 9)
+    low, high = -_LARGEST_INTEGER, _LARGEST_INTEGER
+    if dtype.itemsize == 1:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     if dtype.kind == "u":
         low = 0
     if draw is Draw.POSITIVE or domain.is_divisor:
