@@ -1,6 +1,5 @@
 """Valid models on which ONNX Runtime is no oracle, and faults that must not pass for such."""
 
-
 import numpy as np
 import pytest
 

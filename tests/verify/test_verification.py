@@ -236,3 +236,16 @@ def test_a_frame_of_sound_is_found_beside_a_state():
     )
     reference = verifier_of(model).reference
     assert {case.sample.feeds["rate"].item() for case in reference.cases} == {0, 16000}
+
+
+def test_indices_of_an_operator_that_is_not_understood_are_narrowed():
+    model = model_of(
+        """g (int32[2, 5] ids) => (float[2, 5, 4] y) {
+            y, m = com.microsoft.EmbedLayerNormalization(ids, , words, places, , scale, scale)
+        }""",
+        '"": 18, "com.microsoft": 1',
+        words=normal(2, 4),
+        places=normal(5, 4),
+        scale=normal(4),
+    )
+    assert verdict(model, native=False)["passed"] is True

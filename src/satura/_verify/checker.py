@@ -109,7 +109,7 @@ class Checker:
         if not compared:
             if any(sample.is_harsh for sample in proving):
                 return None
-            return f"output {name!r} is NaN on every ordinary sample; give your own inputs"
+            return f"every ordinary sample is refused or makes {name!r} NaN; give your own inputs"
         if disagreement := next(filter(None, (x.disagreement for x in compared)), None):
             return disagreement
         return (

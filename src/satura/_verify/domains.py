@@ -17,7 +17,7 @@ from satura.ir.types import TensorType
 from satura.onnx_io import source_of
 from satura.onnx_io.subgraphs import all_nodes
 
-_SIZED_BY_FLOATS = {"Range", "Resize", "Upsample"}
+_SIZED_BY_FLOATS = {"Loop", "Range", "Resize", "Upsample"}
 _DIVISIONS = (ops.BinaryFn.DIV, ops.BinaryFn.MOD, ops.BinaryFn.REM)
 
 
@@ -124,17 +124,20 @@ def _most_ignored(weights: Node) -> int | None:
     return int(counts.argmax()) if counts.any() else None
 
 
-def _counts(node: Node) -> bool:
-    """Whether large floats among the node's operands could make it ask for much."""
+def _counts(node: Node, operand: Node) -> bool:
+    """Whether large floats in `operand` could make the node ask for much."""
     match node.op:
         case ops.Cast(dtype):
             return node.inputs[0].dtype.is_float and dtype.is_integer and dtype.bytes > 2
         case ops.Onnx() if not source_of(node.op).is_weight:
             found = {x.op_type for x in all_nodes([source_of(node.op).proto])}
-            return "Loop" in found or bool(node.op.fresh and found & _SIZED_BY_FLOATS)
+            is_image = node.op.op_type in ("Resize", "Upsample") and operand not in node.inputs[1:]
+            return not is_image and not found.isdisjoint(_SIZED_BY_FLOATS)
         case ops.Loop() if node.op.capacity is None:
             return True
-    return any(_counts(x) for body in bodies(node.op) for x in nested_nodes(body))
+    return any(
+        _counts(x, y) for body in bodies(node.op) for x in nested_nodes(body) for y in x.inputs
+    )
 
 
 class _Readers:
@@ -149,7 +152,7 @@ class _Readers:
             if isinstance(value.type, TensorType) and not value.dtype.is_float:
                 continue
             for reader in self._readers[value]:
-                if _counts(reader):
+                if _counts(reader, value):
                     return True
                 if reader not in seen:
                     seen.add(reader)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -89,6 +90,13 @@ class Sampler:
     @cached_property
     def _domains(self) -> dict[str, Domain]:
         return input_domains(self._graph)
+
+    def narrowed(self) -> Sampler:
+        """With only zeros and ones for the integers of which nothing is known."""
+        narrow = copy.copy(self)
+        domains = {x.name: self._domain(x) for x in self._interface.inputs}
+        narrow._domains = {x: replace(d, indexes=d.indexes or (2,)) for x, d in domains.items()}
+        return narrow
 
     def candidates(self) -> list[Shapes]:
         """Shapes for all inputs, the most telling first."""

@@ -144,13 +144,16 @@ class Verifier:
         return in_onnx_runtime(pinned, self._source if pinned is self._model else None)
 
     def _more(self, first: Sample, ask: Callable[[Sample], Case | None]) -> Iterator[Case]:
-        accepted = [first]
-        for case in self._further.accepted(first, ask) if self._further else ():
-            accepted.append(case.sample)
-            yield case
-        yield from filter(
-            None, map(ask, ExtraSamples(self._graph, self._sampler, accepted).harsh())
-        )
+        accepted, sampler = [first], self._sampler
+        if not first.is_telling:  # an operator that satura cannot read may take indices
+            sampler = sampler.narrowed()
+            if case := ask(sampler.sample({name: x.shape for name, x in first.feeds.items()})):
+                yield case
+        if sizes := self._further(sampler):
+            for case in sizes.accepted(first, ask):
+                accepted.append(case.sample)
+                yield case
+        yield from filter(None, map(ask, ExtraSamples(self._graph, sampler, accepted).harsh()))
 
     def _repeats(self, reference: Reference) -> Iterator[Sample]:
         if not self._given:
@@ -163,14 +166,13 @@ class Verifier:
             return
         candidates = self._sampler.candidates()
         yield from map(self._sampler.samples, candidates)
-        if self._further and not self._criteria.sample_shapes:
-            yield from map(self._sampler.samples, self._further.solved(candidates[0]))
+        if not self._criteria.sample_shapes and (sizes := self._further(self._sampler)):
+            yield from map(self._sampler.samples, sizes.solved(candidates[0]))
 
-    @cached_property
-    def _further(self) -> FurtherSamples | None:
+    def _further(self, sampler: Sampler) -> FurtherSamples | None:
         if self._given or self._interface.is_static:
             return None
-        return FurtherSamples(self._graph, self._interface, self._sampler, self._typical)
+        return FurtherSamples(self._graph, self._interface, sampler, self._typical)
 
     def _checker(self, reference: Reference, precision: str) -> Checker:
         if precision not in self._checkers:
