@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 
 from satura.ir import dims, ops
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import LANE, Index, unflatten
-from satura.ir.loops.syntax import Buffer, Expr, Fn
+from satura.ir.loops.syntax import Buffer, Expr, Fn, Register
 from satura.ir.ops import Combine
 from satura.ir.ops.native.paired import PARTS, paired_steps
 from satura.ir.target import Target
@@ -38,8 +40,10 @@ from satura.lowering.scheduling.vectors import (
 _SLOWDOWN = 2.35
 _BALANCING_CYCLES_PER_VECTOR = 7
 _BALANCING_CYCLES_PER_ROW = 60
-#: The least scale of a row that is not all zeros; its inverse is finite.
-_TINY = 1e-37
+#: The size of a smaller row is not known, since its squares vanish.
+_TINY = 1e-15
+#: What follows the elements of a balanced row. The last is 1 if its tile is paired, and else 0.
+_PAIRS, _SCALE, _IS_PAIRED = range(3)
 
 
 def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
@@ -82,9 +86,11 @@ def in_thirds(element: Index, steps: int) -> Index:
     return element % PARTS * steps + element // PARTS
 
 
-def restored(total: Expr, pairs: Sequence[Expr], scales: Sequence[Expr]) -> Expr:
+def restored(total: Expr, pairs: Sequence[Expr], scales: Sequence[Expr], is_paired: Expr) -> Expr:
     """The product, from a tile's sum and what belongs to its row and its column, in that order."""
-    return ex.mul(ex.mul(ex.sub(total, ex.add(*pairs)), scales[1]), scales[0])
+    return ex.mul(
+        ex.mul(ex.sub(total, ex.fma(is_paired, pairs[1], pairs[0])), scales[1]), scales[0]
+    )
 
 
 def _build(b: KernelBuilder, node: Node, op: ops.PairedMatMul, epilogue: Epilogue) -> None:
@@ -93,42 +99,84 @@ def _build(b: KernelBuilder, node: Node, op: ops.PairedMatMul, epilogue: Epilogu
         b, describe(b.target, b.typical.type(a.tensor), panels.tensor), dims.product(a.shape[:-1])
     )
     steps, (_, depth, width, _) = paired_steps(a.tensor.extent(-1)), panels.tensor.extents
-    pitch = odd_vectors(PARTS * steps + 2, b.lanes)
+    pitch, tiles = odd_vectors(PARTS * steps + 3, b.lanes), blocking.tiles
     with parallel_tasks(b, blocking) as task:
-        first, last = (blocking.tiles.start(tile) for tile in (task.first_tile, task.last_tile))
+        first = tiles.start(task.first_tile)
         rows = b.scratch("balanced", node.dtype, (blocking.block_rows, pitch))
 
         def place(row: Index, column: Index) -> Coordinates:
             return (*unflatten(row, node.shape[:-1]), column)
 
+        def after(row: Index, term: int) -> Index:
+            return (row - first) * pitch + PARTS * steps + term
+
         def read(row: Index, _: Index, element: Index) -> Expr:
             return ex.read(rows, (row - first) * pitch + in_thirds(element, steps))
 
+        def is_plain(row: Index) -> Expr:
+            return ex.equal(ex.read(rows, after(row, _IS_PAIRED)), 0)
+
         def adjust(row: Index, column: Index, total: Expr) -> Expr:
-            of_row = (row - first) * pitch + PARTS * steps
             of_column = (column // width * depth + PARTS * steps) * width + column % width
             pairs, scales = (
                 (
-                    ex.read(rows, of_row + i, b.lanes),
-                    ex.read(b.buffers[panels], of_column + i * width, b.lanes),
+                    ex.read(rows, after(row, term), b.lanes),
+                    ex.read(b.buffers[panels], of_column + term * width, b.lanes),
                 )
-                for i in (0, 1)
+                for term in (_PAIRS, _SCALE)
             )
-            return restored(total, pairs, scales)
+            return restored(total, pairs, scales, ex.read(rows, after(row, _IS_PAIRED), b.lanes))
 
-        with provided(b, task.is_new_block), b.loop("row", last, first) as row:
-            base = (row - first) * pitch
-            ahead = task.first_panel * depth * width + base
-            scale, gain = measure_row(
-                b, node, place(row, Index()), rows, base, PARTS * steps, ahead
-            )
-            b.write(rows, base + PARTS * steps, _scale_row(b, rows, base, steps, gain))
-            b.write(rows, base + PARTS * steps + 1, scale)
+        with (
+            provided(b, task.is_new_block),
+            b.loop("tile", task.last_tile, task.first_tile) as tile,
+        ):
+            check = SpreadCheck(b, ex.read(b.buffers[panels], (depth - 1) * width))
+            with b.loop("row", tiles.start(tile + 1), tiles.start(tile)) as row:
+                base = (row - first) * pitch
+                ahead = task.first_panel * depth * width + base
+                size = copy_row(b, node, place(row, Index()), rows, base, PARTS * steps, ahead)
+                scale = check.scale(size)
+                b.write(rows, after(row, _PAIRS), _scale_row(b, rows, base, steps, scale, check))
+                b.write(rows, after(row, _SCALE), scale)
+            with b.loop("row", tiles.start(tile + 1), tiles.start(tile)) as row:
+                b.write(rows, after(row, _IS_PAIRED), check.passed)
+                with b.when(check.failed):
+                    b.write(rows, after(row, _PAIRS), literal(0, node.dtype))
         out = Output(op.columns, node.dtype, place, epilogue, adjust=adjust)
-        multiply(b, blocking, task, Left(1, read, 1), b.buffers[panels], Index(), out, PairedTile)
+        left = Left(1, read, 1, is_plain)
+        multiply(b, blocking, task, left, b.buffers[panels], Index(), out, PairedTile)
 
 
-def measure_row(
+class SpreadCheck:
+    """Decides whether the rows of one tile may be paired."""
+
+    def __init__(self, b: KernelBuilder, least_spread: Expr) -> None:
+        self.b, self._least = b, least_spread
+        #: 1 or 0.
+        self.passed = b.local("is_paired", literal(1, least_spread.type.dtype))[0]
+        self.failed = ex.equal(self.passed, 0)
+
+    def scale(self, size: Expr) -> Expr:
+        """What to divide a row by. One with no usable size, such as NaN, fails as it is."""
+        is_usable = self.b.let(ex.apply(Fn.AND, ex.less(_TINY, size), ex.less(size, math.inf)))
+        self._require(is_usable)
+        return self.b.let(ex.select(is_usable, size, 1))
+
+    def count(self, spread: Register, balanced: Sequence[Expr]) -> None:
+        shares = [ex.smaller(ex.apply(Fn.ABS, x), 1) for x in balanced]
+        self.b.assign(spread, ex.add(spread, functools.reduce(ex.add, shares)))
+
+    def judge(self, spread: Expr) -> None:
+        self._require(
+            ex.at_most(self._least, first_lane(across_lanes(self.b, Combine.SUM, spread)))
+        )
+
+    def _require(self, condition: Expr) -> None:
+        self.b.assign(self.passed, ex.select(condition, self.passed, 0))
+
+
+def copy_row(
     b: KernelBuilder,
     node: Node,
     start: Coordinates,
@@ -136,51 +184,44 @@ def measure_row(
     base: Index,
     length: int,
     ahead: Index,
-) -> tuple[Expr, Expr]:
+) -> Expr:
     """Writes a row of `a` times the weights' row sizes, with zeros up to `length`.
 
-    Gives its scale, and in each lane the gain that brings it to about 1. Meanwhile it asks for as
-    many bytes of the panels, from `ahead` on, which the first tile will need.
+    Gives its root mean square. Meanwhile it asks for as many bytes of the panels, from `ahead` on,
+    which the first tile will need.
     """
     a, panels, sizes = node.inputs
     depth, dtype = sizes.tensor.size, node.dtype
-    row = Row(b, a.shape, (a.rank - 1,), start)
-    greatest = b.local("greatest", literal(0, dtype, b.lanes), 4)
 
-    def magnitude(e: Element) -> Expr:
+    def copy(e: Element) -> Expr:
         reader = Reader(b, b.lanes, e.mask)
         value = ex.mul(reader.value(a, e.position), reader.value(sizes, e.position[-1:]))
         value = b.let(ex.select(e.mask, value, 0) if e.mask else value)
         b.write(rows, base + e.offset, value)
         b.prefetch(b.buffers[panels], ahead + e.offset.substitute({LANE: 0}))
-        size = b.let(ex.apply(Fn.ABS, value))
-        b.assign(greatest[e.accumulator], ex.larger(greatest[e.accumulator], size))
-        return size
+        return value
 
     with b.unroll("i", length - depth) as i:
         b.write(rows, base + depth + i, literal(0, dtype))
-    mean = row.fold(Combine.SUM, dtype, magnitude, lambda total, x: ex.fma(x, 1 / depth, total))
-    top = ex.larger(ex.larger(greatest[0], greatest[1]), ex.larger(greatest[2], greatest[3]))
-    # This is near the root mean square for even and for spiky rows alike, and cannot overflow.
-    roots = (
-        ex.apply(Fn.SQRT, first_lane(x)) for x in (mean, across_lanes(b, Combine.GREATEST, top))
-    )
-    size = b.let(ex.mul(*roots))
-    scale = b.let(ex.larger(size, _TINY))
-    return b.let(ex.select(ex.equal(size, 0), size, scale)), b.let(
-        ex.splat(ex.div(1, scale), b.lanes)
-    )
+    row = Row(b, a.shape, (a.rank - 1,), start)
+    squares = row.fold(Combine.SUM, dtype, copy, lambda total, x: ex.fma(x, x, total))
+    return b.let(ex.apply(Fn.SQRT, ex.mul(first_lane(squares), 1 / depth)))
 
 
-def _scale_row(b: KernelBuilder, rows: Buffer, base: Index, steps: int, gain: Expr) -> Expr:
-    """Multiplies a row in place, and gives its sum of a0*a1."""
-    pairs = b.local("pairs", literal(0, rows.dtype, b.lanes), 2)
+def _scale_row(
+    b: KernelBuilder, rows: Buffer, base: Index, steps: int, scale: Expr, check: SpreadCheck
+) -> Expr:
+    """Divides a row in place, and gives its sum of a0*a1."""
+    gain = b.let(ex.splat(ex.div(1, scale), b.lanes))
+    pairs, spread = (b.local(x, literal(0, rows.dtype, b.lanes), 2) for x in ("pairs", "spread"))
     for at, mask, slot in vectors(b, steps, b.lanes, 2):
         addresses = [base + at + part * steps for part in range(PARTS)]
         values = [b.let(ex.mul(ex.read(rows, x, b.lanes, mask), gain)) for x in addresses]
         for address, value in zip(addresses, values):
             b.write(rows, address, value, mask)
         b.assign(pairs[slot], ex.fma(values[0], values[1], pairs[slot]))
+        check.count(spread[slot], values)
+    check.judge(ex.add(spread[0], spread[1]))
     return first_lane(across_lanes(b, Combine.SUM, ex.add(pairs[0], pairs[1])))
 
 

@@ -1,12 +1,14 @@
 """The kernel for `ops.StrassenMatMul`: combine quadrants, multiply seven times, combine again.
 
-A row of each product stands for two rows of the result, and a column for two columns.
+A row of each product stands for two rows of the result, and a column for two columns. A tile
+that must multiply plainly computes the four quadrants in the place of the first four products.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from satura.ir import dims, ops
@@ -14,10 +16,18 @@ from satura.ir.dims import Dim, ceil_div
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, IndexLike, minimum, unflatten
-from satura.ir.loops.syntax import Buffer, Expr, Fn
+from satura.ir.loops.syntax import Buffer, Expr
 from satura.ir.ops import Combine
 from satura.ir.ops.native.paired import PARTS
-from satura.ir.ops.native.strassen import LEFT, PRODUCTS, RESULT, half_columns, strassen_steps
+from satura.ir.ops.native.strassen import (
+    LEFT,
+    MATRICES,
+    PRODUCTS,
+    QUADRANTS,
+    RESULT,
+    half_columns,
+    strassen_steps,
+)
 from satura.ir.target import Target
 from satura.ir.types import TensorType
 from satura.lowering.kernels import paired
@@ -26,7 +36,7 @@ from satura.lowering.registry import KernelRecord, Workload
 from satura.lowering.scheduling.blocking import Blocking, Task, choose, parallel_tasks
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
-from satura.lowering.scheduling.microkernel import Lookahead
+from satura.lowering.scheduling.microkernel import Lookahead, Tile
 from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.vectors import (
     Coordinates,
@@ -47,6 +57,9 @@ from satura.lowering.scheduling.vectors import (
 _COMBINING_CYCLES = 8
 #: The share of L2 for the products of several panels, which each left factor serves in one go.
 _PRODUCTS_IN_L2 = 0.35
+#: Per pair of rows: each quadrant's share of the sums of a0*a1, the rows' scales, and 1 if their
+#: tile is paired or else 0.
+_SCALES, _IS_PAIRED, _TERMS = 4, 6, 7
 
 
 def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
@@ -56,6 +69,7 @@ def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
         one,
         rows=math.ceil(one.rows / 2),
         steps=PRODUCTS * strassen_steps(depth),
+        weight_bytes=panels.bytes // MATRICES * PRODUCTS,
         row_bytes=(2 * depth + PRODUCTS * width) * a.dtype.bytes,
         staging_cycles_per_row=2
         * (one.staging_cycles_per_row + _COMBINING_CYCLES * depth / lanes_of(target)),
@@ -86,13 +100,16 @@ def _build(b: KernelBuilder, node: Node, op: ops.StrassenMatMul, epilogue: Epilo
                 "factors", node.dtype, (PRODUCTS, odd_vectors(rows * pitch, b.lanes))
             ),
             pitch=pitch,
-            terms=b.scratch("terms", node.dtype, (rows, 6)),
+            terms=b.scratch("terms", node.dtype, (rows, _TERMS)),
             sums=b.scratch(
                 "sums", node.dtype, (together, PRODUCTS, odd_vectors(rows * width, b.lanes))
             ),
         )
-        with provided(b, task.is_new_block), b.loop("pair", block.last, block.first) as pair:
-            block.combine_rows(pair)
+        with (
+            provided(b, task.is_new_block),
+            b.loop("tile", task.last_tile, task.first_tile) as tile,
+        ):
+            block.prepare(tile)
         with b.loop(
             "batch", (task.last_panel - task.first_panel + together - 1) // together
         ) as batch:
@@ -116,7 +133,6 @@ class _Block:
     epilogue: Epilogue
     factors: Buffer
     pitch: Dim
-    #: Per pair of rows: each quadrant's share of the sums of a0*a1, then the rows' scales.
     terms: Buffer
     sums: Buffer
 
@@ -128,26 +144,51 @@ class _Block:
     def last(self) -> Index:
         return self.blocking.tiles.start(self.task.last_tile)
 
-    def combine_rows(self, pair: Index) -> None:
+    def prepare(self, tile: Index) -> None:
+        b, tiles, panels = self.b, self.blocking.tiles, self.node.inputs[1]
+        _, _, depth, width, _ = panels.tensor.extents
+        least = ex.read(b.buffers[panels], self._panel(6, Index()) + (depth - 1) * width)
+        check = paired.SpreadCheck(b, least)
+        length = odd_vectors(self.node.inputs[2].tensor.size + 2 * PARTS, b.lanes)
+        copies = b.scratch("rows", self.node.dtype, (2, length))
+        with b.loop("pair", tiles.start(tile + 1), tiles.start(tile)) as pair:
+            self._combine_rows(pair, copies, check)
+        with b.loop("pair", tiles.start(tile + 1), tiles.start(tile)) as pair:
+            b.write(self.terms, (pair - self.first) * _TERMS + _IS_PAIRED, check.passed)
+            with b.when(check.failed):
+                self._keep_quadrants(pair, copies)
+
+    def _copy_row(self, pair: Index, odd: Index, copies: Buffer) -> Expr:
+        length, steps = copies.extents[1], strassen_steps(self.node.inputs[2].tensor.size)
+        ahead = self._panel(Index(), self.task.first_panel)
+        ahead += (2 * (pair - self.first) + odd) * length // 2
+        start = self._place(2 * pair + odd, Index())
+        return paired.copy_row(
+            self.b, self.node, start, copies, odd * length, 2 * PARTS * steps, ahead
+        )
+
+    def _keep_quadrants(self, pair: Index, copies: Buffer) -> None:
         b, dtype, row = self.b, self.node.dtype, pair - self.first
-        depth = self.node.inputs[2].tensor.size
-        steps, length = strassen_steps(depth), odd_vectors(depth + 2 * PARTS, b.lanes)
-        copies = b.scratch("rows", dtype, (2, length))
-        gains = b.local("gain", literal(0, dtype, b.lanes), 2)
+        size = PARTS * strassen_steps(self.node.inputs[2].tensor.size)
+        with b.loop("odd", 2) as odd:
+            self._copy_row(pair, odd, copies)
+            b.write(self.terms, row * _TERMS + _SCALES + odd, literal(1, dtype))
+            with b.loop("half", 2) as half:
+                b.write(self.terms, row * _TERMS + 2 * odd + half, literal(0, dtype))
+                with masked_vectors(b, size, b.lanes) as (at, mask):
+                    value = ex.read(
+                        copies, odd * copies.extents[1] + half * size + at, b.lanes, mask
+                    )
+                    b.write(self.factors, self._factor(2 * odd + half, row) + at, value, mask)
+
+    def _combine_rows(self, pair: Index, copies: Buffer, check: paired.SpreadCheck) -> None:
+        b, dtype, row = self.b, self.node.dtype, pair - self.first
+        steps, length = strassen_steps(self.node.inputs[2].tensor.size), copies.extents[1]
+        gains, spread = (b.local(x, literal(0, dtype, b.lanes), 2) for x in ("gain", "spread"))
         with b.unroll("odd", 2) as odd:
-            ahead = self._panel(Index(), self.task.first_panel) + (2 * row + odd) * length // 2
-            start = self._place(2 * pair + odd, Index())
-            scale, gain = paired.measure_row(
-                b, self.node, start, copies, odd * length, 2 * PARTS * steps, ahead
-            )
-            b.write(self.terms, row * 6 + 4 + odd, scale)
-            b.assign(gains[odd], gain)
-            # The scale of a row that is not finite spoils its own results, and it must no others.
-            with b.when(ex.apply(Fn.NOT, ex.less(scale, math.inf))):
-                b.write(self.terms, row * 6 + 4 + odd, literal(math.nan, dtype))
-                b.assign(gains[odd], literal(0, dtype, b.lanes))
-                with masked_vectors(b, length, b.lanes) as (at, _):
-                    b.write(copies, odd * length + at, literal(0, dtype, b.lanes))
+            scale = check.scale(self._copy_row(pair, odd, copies))
+            b.write(self.terms, row * _TERMS + _SCALES + odd, scale)
+            b.assign(gains[odd], ex.splat(ex.div(1, scale), b.lanes))
 
         pairs = b.local("pairs", literal(0, dtype, b.lanes), PRODUCTS)
         for at, mask, _ in vectors(b, steps, b.lanes):
@@ -168,6 +209,8 @@ class _Block:
                     for odd in (0, 1)
                     for half in (0, 1)
                 ]
+                check.count(spread[0], quadrants[:2])
+                check.count(spread[1], quadrants[2:])
                 factors.append([weighted(b, signs, quadrants) for signs in LEFT])
                 for product, value in enumerate(factors[-1]):
                     b.write(
@@ -176,9 +219,13 @@ class _Block:
                 if part == 1:
                     for product, (a0, a1) in enumerate(zip(*factors)):
                         b.assign(pairs[product], ex.fma(a0, a1, pairs[product]))
+        check.judge(spread[0])
+        check.judge(spread[1])
         for quadrant, signs in enumerate(RESULT):
             total = weighted(b, signs, [pairs[product] for product in range(PRODUCTS)])
-            b.write(self.terms, row * 6 + quadrant, first_lane(across_lanes(b, Combine.SUM, total)))
+            b.write(
+                self.terms, row * _TERMS + quadrant, first_lane(across_lanes(b, Combine.SUM, total))
+            )
 
     def multiply(self, product: Index, start: Index, stop: Index, nth: Index) -> None:
         """One product, for the nth of the panels from `start` to `stop`."""
@@ -207,23 +254,36 @@ class _Block:
                         level=2,
                     )
 
-            def read(i: Index, element: Index) -> Expr:
-                return ex.read(
-                    self.factors, self._factor(product, row + i) + paired.in_thirds(element, steps)
-                )
-
             ahead = Lookahead(following + (tile - self.task.first_tile) * steps * pace, pace)
+            is_plain = b.let(ex.equal(ex.read(self.terms, row * _TERMS + _IS_PAIRED), 0))
             for height in tiles.heights(b, tile):
                 sums = paired.PairedTile(b, height, width // b.lanes, self.node.dtype)
-                sums.accumulate(
-                    read,
-                    b.buffers[panels],
-                    self._panel(product, panel),
-                    steps,
-                    1,
-                    ahead,
-                )
+                with b.when(is_plain):
+                    self._multiply_plainly(sums, product, panel, row)
+                with b.otherwise():
+                    base = self._panel(product, panel)
+                    sums.accumulate(
+                        self._left(product, row), b.buffers[panels], base, steps, 1, ahead
+                    )
                 sums.save(self.sums, self._sum(nth, product, row), width)
+
+    def _multiply_plainly(self, sums: Tile, quadrant: Index, panel: Index, row: Index) -> None:
+        b, panels = self.b, self.node.inputs[1]
+        steps = panels.tensor.extents[2] // PARTS
+        with b.when(below(quadrant, len(RESULT))), b.loop("half", 2) as half:
+            matrix = ex.position(QUADRANTS[0])
+            for number, stored in enumerate(QUADRANTS[1:]):
+                is_later = below(number, 2 * half + quadrant % 2)
+                matrix = ex.select(is_later, ex.position(stored), matrix)
+            base = self._panel(b.index(matrix, 0, MATRICES - 1, "matrix"), panel)
+            left = self._left(quadrant // 2 % 2 * 2 + half, row)
+            sums.accumulate(left, b.buffers[panels], base, steps, 1, plainly=True)
+
+    def _left(self, factor: Index, row: Index) -> Callable[[Index, Index], Expr]:
+        steps = strassen_steps(self.node.inputs[2].tensor.size)
+        return lambda i, element: ex.read(
+            self.factors, self._factor(factor, row + i) + paired.in_thirds(element, steps)
+        )
 
     def combine_products(self, pair: Index, panel: Index, nth: Index) -> None:
         b, row, panels = self.b, pair - self.first, self.node.inputs[1]
@@ -240,13 +300,14 @@ class _Block:
                 )
                 for p in range(6)
             ]
-            terms = [ex.read(self.terms, row * 6 + i, b.lanes) for i in range(6)]
+            terms = [ex.read(self.terms, row * _TERMS + i, b.lanes) for i in range(_TERMS)]
+            is_plain = b.let(ex.equal(terms[_IS_PAIRED], 0))
             for quadrant, signs in enumerate(RESULT):
                 odd, half = divmod(quadrant, 2)
-                total = weighted(b, signs, products)
-                value = paired.restored(
-                    total, (terms[quadrant], extra[quadrant]), (terms[4 + odd], extra[4 + half])
-                )
+                total = ex.select(is_plain, products[quadrant], weighted(b, signs, products))
+                pairs = terms[quadrant], extra[quadrant]
+                scales = terms[_SCALES + odd], extra[_SCALES + half]
+                value = paired.restored(total, pairs, scales, terms[_IS_PAIRED])
                 column = panel * width + at
                 mask = lanes_below(b, column, min(self._half, columns - half * self._half), b.lanes)
                 with provided(b, inside([2 * pair + odd], [dims.product(leading)])):

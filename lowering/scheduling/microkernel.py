@@ -120,10 +120,11 @@ class Tile:
         unroll: int | None = None,
         ahead: Lookahead | None = None,
         limit: Index | None = None,
+        plainly: bool = False,
     ) -> None:
         """Adds left(row, step) times the panel's rows from `base` on, for `steps` steps.
 
-        Steps from `limit` on may be left out.
+        Steps from `limit` on may be left out. `plainly` multiplies a step's parts one by one.
         """
         b = self.b
         # With no register to spare, LLVM loads for two steps at once and spills a sum for it.
@@ -147,7 +148,11 @@ class Tile:
                     ):
                         b.prefetch(panel, ahead.start + start * ahead.pace + each * line)
                 with b.unroll("u", width) as step:
-                    self._step(left, panel, base, start + step)
+                    if plainly:
+                        with b.loop("part", self.parts) as part:
+                            Tile._step(self, left, panel, base, (start + step) * self.parts + part)
+                    else:
+                        self._step(left, panel, base, start + step)
 
     def _step(
         self, left: Callable[[Index, Index], Expr], panel: Buffer, base: Index, step: Index

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from satura.ir import dims
@@ -31,6 +32,8 @@ class Left:
     #: (row, segment, step within it) to one element, or one dot-product group.
     read: Callable[[Index, Index, Index], Expr]
     unroll: int | None = None
+    #: For the first row of a tile, whether that tile must multiply plainly.
+    is_plain: Callable[[Index], Expr] | None = None
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,11 @@ def multiply(
 
                     ahead = Lookahead(following + (nth * segments + segment) * run * pace, pace)
                     base = start + segment * run * pitch
-                    accumulators.accumulate(read, panels, base, run, left.unroll, ahead)
+                    if left.is_plain:
+                        with b.when(left.is_plain(first)):
+                            accumulators.accumulate(read, panels, base, run, 1, ahead, plainly=True)
+                    with b.otherwise() if left.is_plain else nullcontext():
+                        accumulators.accumulate(read, panels, base, run, left.unroll, ahead)
                 if sums:
                     accumulators.save(sums, kept, width)
                 else:

@@ -16,6 +16,7 @@ from satura.rewrites.checking.choices import Choices
 from satura.rewrites.checking.leaves import Leaves
 from satura.rewrites.checking.operands import Site, complete
 from satura.rewrites.helpers.registry import Context
+from satura.rewrites.helpers.uses import Uses
 from satura.rewrites.language.declarations import Operator, Relation
 from satura.rewrites.language.expressions import UNDEFINED, Match
 from satura.rewrites.language.patterns import Atom, Attribute
@@ -157,7 +158,7 @@ class _Attempt:
             order={node: number for number, node in enumerate(nodes)},
             target=resolve_target(_TARGET) if is_native else None,
             precision=DType.BF16 if is_native else None,
-            graph=Graph((), outputs, ()),
+            uses=Uses(Graph((), outputs, ())),
         )
 
 

@@ -27,6 +27,7 @@ from satura.rewrites.engine.statistics import (
 )
 from satura.rewrites.engine.terms import ENTRIES, Application, Terms
 from satura.rewrites.helpers.registry import Context
+from satura.rewrites.helpers.uses import Uses
 from satura.rewrites.language.expressions import UNDEFINED
 from satura.rewrites.language.patterns import Query
 from satura.rewrites.language.rule import PHASES, Outcome, Rule
@@ -108,7 +109,8 @@ class Saturation:
         for row in rulebook.rows:
             self.terms.add_row(row, None)
         readers = Counter([*graph.roots, *(x for node in graph.nodes() for x in set(node.inputs))])
-        self.context = Context(self.terms.constants, readers, self.terms.numbers, graph=graph)
+        self._uses = Uses(graph)
+        self.context = Context(self.terms.constants, readers, self.terms.numbers, uses=self._uses)
 
     def close(self) -> None:
         self.egraph.close()
@@ -236,12 +238,19 @@ class Saturation:
 
     def _commit(self, outcome: Outcome, application: Application) -> None:
         self.terms.applications.setdefault(application.rule, []).append(application)
+        matched = [x for x in application.values if isinstance(x, Node)]
         for left, right in outcome.unions:
+            self._uses.note(right, left, matched)
+            self._uses.note(left, right, matched)
             self.terms.equate(left, right, application)
         for row in outcome.rows:
+            for node in row.values:
+                if isinstance(node, Node) and node not in self.terms.numbers:
+                    self._uses.note(node, None, matched)
             self.terms.add_row(row, application)
         for node in outcome.terms:
             if node not in self.terms.numbers:
+                self._uses.note(node, None, matched)
                 self.terms.requests.append((self.terms.add(node), application))
 
     def _size(self) -> int:

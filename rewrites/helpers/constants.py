@@ -1,8 +1,9 @@
-"""What is known of constants' values during saturation, at a cost that weights never raise."""
+"""What is known of constants' values during saturation, mostly without computing weights."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from satura.ir import ops
 from satura.ir.dtypes import Array, widened
 from satura.ir.errors import InputError
 from satura.ir.graph import Node, Trait, postorder
+from satura.ir.interpreter import evaluate
 
 #: Constants of up to this many elements are computed as soon as they are written.
 SMALL = 4096
@@ -23,6 +25,7 @@ class Constants:
     def __init__(self) -> None:
         self._values: dict[Node, Array | None] = {}
         self._uniform: dict[Node, float | None] = {}
+        self._verdicts: dict[tuple[Callable[[Array], bool], Node], bool] = {}
         self._limits: dict[Node, tuple[float, float] | None] = {}
 
     def value(self, node: Node) -> Array | None:
@@ -63,6 +66,15 @@ class Constants:
                 least, greatest = float(sample.min()), float(sample.max())
                 self._limits[node] = None if math.isnan(least) else (least, greatest)
         return self._limits[node]
+
+    def holds(self, test: Callable[[Array], bool], node: Node) -> bool:
+        """A test of the whole value, for the few facts that are worth computing a weight for."""
+        if (test, node) not in self._verdicts:
+            try:
+                self._verdicts[test, node] = test(evaluate(node))
+            except InputError:
+                self._verdicts[test, node] = False
+        return self._verdicts[test, node]
 
     def _compute(self, node: Node) -> Array | None:
         if isinstance(node.op, ops.Const):

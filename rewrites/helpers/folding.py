@@ -34,14 +34,14 @@ def is_number(context: Context, x: Node, value: float) -> bool:
 def all_moderate(context: Context, x: Node) -> bool:
     if not x.is_constant or not x.dtype.is_float:  # integers wrap, which no rule minds
         return x.is_constant
-    return _magnitude(context, x) <= math.sqrt(_largest(x.dtype))
+    return magnitude(context, x) <= math.sqrt(largest(x.dtype))
 
 
 @helper("all-small", context=True)
 def all_small(context: Context, x: Node) -> bool:
     if not x.is_constant or not x.dtype.is_float:
         return x.is_constant
-    return _magnitude(context, x) <= _absorbing(x.dtype)
+    return magnitude(context, x) <= _absorbing(x.dtype)
 
 
 @helper("folds-safely", context=True)
@@ -55,7 +55,7 @@ def folds_safely(context: Context, fn: BinaryFn, a: Node, b: Node) -> bool:
         # Of a product of weights there is only a loose bound, which would look like a large term.
         is_known = context.constants.limits(a) is not None
         is_lossy = is_known and (_cancels(context, a, total) or _swallows(context, a, b))
-        return _magnitude(context, total) <= _largest(a.dtype) and not is_lossy
+        return magnitude(context, total) <= largest(a.dtype) and not is_lossy
     result = _value(context, ops.Binary(fn)(a, b))
     left, right = _value(context, a), _value(context, b)
     if result is None or left is None or right is None or not np.isfinite(result).all():
@@ -85,7 +85,7 @@ def progression(context: Context, indices: Node, size: Dim) -> Shape | None:
     return (positions[0], len(positions), step) if evenly and step != 0 else None
 
 
-def _largest(dtype: DType) -> float:
+def largest(dtype: DType) -> float:
     return float(ml_dtypes.finfo(dtype.numpy).max)
 
 
@@ -106,16 +106,16 @@ def _cancels(context: Context, term: Node, total: Node) -> bool:
 
 def _swallows(context: Context, a: Node, b: Node) -> bool:
     """Whether b is an epsilon beside a. In (x + a) + b it is all that is left where x = -a."""
-    return 0 < _magnitude(context, b) * _absorbing(a.dtype) < _magnitude(context, a)
+    return 0 < magnitude(context, b) * _absorbing(a.dtype) < magnitude(context, a)
 
 
-def _magnitude(context: Context, x: Node, depth: int = 0) -> float:
+def magnitude(context: Context, x: Node, depth: int = 0) -> float:
     """A bound on the size of a constant's elements, even if it is too costly to compute now."""
     if limits := context.constants.limits(x):
         return max(map(abs, limits))
     if depth > _MAX_BOUNDED_DEPTH or context.constants.value(x) is not None:  # NaN, or empty
         return math.inf
-    bounds = (_magnitude(context, operand, depth + 1) for operand in x.inputs)
+    bounds = (magnitude(context, operand, depth + 1) for operand in x.inputs)
     match x.op:
         case op if op.has(Trait.REINDEXING) or isinstance(op, ops.Concat):
             return max(bounds)

@@ -6,9 +6,11 @@ import numpy as np
 
 from satura.ir import ops
 from satura.ir.dims import Dim, Shape, ceil_div, product
-from satura.ir.dtypes import widened
+from satura.ir.dtypes import Array, widened
 from satura.ir.graph import Node, postorder
+from satura.ir.ops.native.paired import NEGLIGIBLE, balanced
 from satura.ir.types import Ints
+from satura.rewrites.helpers.accuracy import is_short
 from satura.rewrites.helpers.axes import keeps_order
 from satura.rewrites.helpers.registry import Context, helper
 
@@ -23,6 +25,8 @@ _KEEP_DENSITY = (
     ops.MatMul,
 )
 _SAMPLES = 1024
+#: An output ignores a tap whose weights are this much smaller than those of another.
+_FAINT_TAP = 1 / 32
 #: Within these bounds, a sum of squares stays far from float32's limits.
 _SMALLEST, _LARGEST = 1e-9, 1e9
 
@@ -35,7 +39,7 @@ def has_spare_adders(context: Context) -> bool:
 @helper("dense-weights", context=True)
 def dense_weights(context: Context, w: Node) -> bool:
     """Judged by the constants that `w` is computed from, since it may be large."""
-    if not w.is_constant:
+    if not w.is_constant or is_short(w):
         return False
     longest, found = max(w.tensor.extents), False
     for node in postorder([w], lambda x: x.inputs if x.tensor.size > longest else ()):
@@ -53,6 +57,26 @@ def dense_weights(context: Context, w: Node) -> bool:
         elif not isinstance(node.op, _KEEP_DENSITY):
             return False
     return found
+
+
+@helper("dense-filters", context=True)
+def dense_filters(context: Context, w: Node) -> bool:
+    return w.is_constant and not is_short(w) and context.constants.holds(_reads_everything, w)
+
+
+def _reads_everything(w: Array) -> bool:
+    """Whether each output has weights for every input channel, and for most of them at each tap."""
+    outputs, channels, *_ = w.shape
+    if not np.isfinite(w).all():
+        return False
+    whole, _ = balanced(w.swapaxes(0, 1).reshape(channels, -1), channels, w.size // channels)
+    live = np.abs(w.reshape(outputs, channels, -1)).max(axis=1)
+    counts = (np.abs(whole) >= NEGLIGIBLE).reshape(channels, outputs, -1)
+    counts = counts[counts.any(axis=(1, 2))][:, live.any(axis=1)]
+    has_every_tap = (live >= _FAINT_TAP * live.max(axis=1, keepdims=True)).all()
+    return bool(
+        counts.size and has_every_tap and counts.any(axis=2).all() and counts.mean(0).min() > 0.5
+    )
 
 
 @helper("subsampled")

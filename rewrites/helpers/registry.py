@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 
 from satura.ir.dtypes import DType
 from satura.ir.estimates import NO_ESTIMATE, Estimate
-from satura.ir.graph import Graph, Node
+from satura.ir.graph import Node
 from satura.ir.target import Target
 from satura.rewrites.helpers.constants import Constants
+from satura.rewrites.helpers.uses import Uses
 
 TENSOR = "Tensor"
 #: The result sort of a relation.
@@ -43,7 +44,7 @@ class Context:
     precision: DType | None = None
     #: Whether two tensors are known to be equal.
     same: Callable[[Node, Node], bool] = operator.is_
-    graph: Graph | None = None
+    uses: Uses | None = None
     typical: Estimate = NO_ESTIMATE
 
 

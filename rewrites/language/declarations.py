@@ -144,7 +144,7 @@ def public_language() -> Language:
 @functools.cache
 def native_language() -> Language:
     """What built-in rules may use, with the operators that only native code has."""
-    return _declared(public_language().copy(), "native.egg")
+    return _declared(_declared(public_language().copy(), "native.egg"), "accuracy.egg")
 
 
 @functools.cache

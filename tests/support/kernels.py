@@ -81,3 +81,11 @@ def check(*outputs, target="host", given=None, tolerance=2e-5, sizes=({},), typi
                 )
             else:
                 np.testing.assert_array_equal(got, want, err_msg=str(values))
+
+
+def winograd(x, w, tile, padding, panel_width):
+    panels = ops.Panels(panel_width)
+    by_channel = ops.Reshape((w.shape[1], 9 * w.shape[0]))(ops.Transpose((1, 0, 2, 3))(w))
+    packed = panels(ops.WinogradFilters(tile)(w)), panels(ops.FilterMatrix(1)(w))
+    convolution = ops.WinogradConv(window((3, 3), before=padding), tile, w.shape[0])
+    return convolution(x, *packed, ops.RowSizes()(by_channel))

@@ -7,8 +7,11 @@ like this, so three products take two multiply-adds and two additions.
 
 Adding a to b is only accurate if they are of one size. So each row of the weights hands its size
 to the matching column of `a`, and then every column of the weights, and at run time every row of
-`a`, is scaled to about 1. The error is then a few roundings of the sums that make up that row of
-the result, whatever the units of the features.
+`a`, is scaled to about 1. Each result's error then follows the norms of its row and its column.
+
+That is as good as a plain product only if the result's own terms are of that size too. So the
+kernel measures each row's *spread*, the sum of min(|a|, 1) after scaling, which counts the elements
+that matter. Below the weights' `least_spread`, it multiplies plainly.
 """
 
 from __future__ import annotations
@@ -25,6 +28,10 @@ from satura.ir.types import TensorType, require
 
 #: A step takes element k of each third of the summed axis: two to pair, and one to multiply.
 PARTS = 3
+#: A balanced weight below this is taken to ignore its element.
+NEGLIGIBLE = 1 / 64
+#: The error, against a plain product's, grows with a row's length over its spread.
+_MOST_CONCENTRATION = 32
 
 
 def paired_steps(depth: int) -> int:
@@ -36,40 +43,53 @@ def _require_matrix(w: TensorType) -> None:
 
 
 def _root_mean_square(matrix: Array, axis: int) -> Array:
-    squares = np.einsum("kn,kn->" + "nk"[axis], matrix, matrix)
-    return np.sqrt(squares / np.float32(matrix.shape[axis]))
+    squares = np.einsum("kn,kn->" + "nk"[axis], matrix, matrix, dtype=np.float64)
+    return np.sqrt(squares / matrix.shape[axis]).astype(matrix.dtype)
 
 
-def _inverse(sizes: Array) -> Array:
-    return np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+def _divisors(sizes: Array) -> Array:
+    return np.where(sizes == 0, 1, sizes)
 
 
 def balanced(w: Array, depth: int, columns: int) -> tuple[Array, Array]:
     """`w` with rows and then columns scaled to 1, padded with zeros; and the columns' scales."""
     whole = np.zeros((depth, columns), w.dtype)
-    np.multiply(w, _inverse(_root_mean_square(w, 1))[:, None], out=whole[: len(w), : w.shape[1]])
+    np.divide(w, _divisors(RowSizes().evaluate(w))[:, None], out=whole[: len(w), : w.shape[1]])
     scales = _root_mean_square(whole, 0)
-    whole *= _inverse(scales)
+    whole /= _divisors(scales)
     return whole, scales
+
+
+def least_spread(whole: Array) -> float:
+    """For `balanced` weights: no column can ignore even half of a row that is spread this far."""
+    counts = np.abs(whole) >= NEGLIGIBLE
+    depth, read = counts.any(axis=1).sum(), np.count_nonzero(counts, axis=0)
+    ignored = depth - read.min(initial=depth, where=read > 0)
+    return float(max(len(whole) / _MOST_CONCENTRATION, 2 * (ignored + 1)))
 
 
 @dataclass(frozen=True)
 class RowSizes(Op):
-    """The root mean square of each row of a matrix."""
+    """The root mean square of each row of a matrix, with an arbitrary sign.
+
+    The signs keep the sums of a0*a1 and of b0*b1 small where all elements are positive.
+    """
 
     def infer(self, w: TensorType) -> TensorType:
         _require_matrix(w)
         return w.with_shape(w.shape[:1])
 
     def evaluate(self, w: Array) -> Array:
-        return _root_mean_square(w, 1)
+        sizes = _root_mean_square(w, 1)
+        return np.where(np.random.default_rng(0).random(len(w)) < 0.5, -sizes, sizes)
 
 
 @dataclass(frozen=True)
 class PairedMatrix(Op):
     """Weights [K, N], scaled to about 1 and with the thirds of K interleaved.
 
-    One more step follows, whose rows are each column's sum of b0*b1, its scale, and zero.
+    One more step follows, whose rows are each column's sum of b0*b1, its scale, and the
+    `least_spread` of the whole.
     """
 
     def infer(self, w: TensorType) -> TensorType:
@@ -82,7 +102,7 @@ class PairedMatrix(Op):
         result = np.zeros((steps + 1, PARTS, w.shape[1]), w.dtype)
         result[:steps] = whole.reshape(PARTS, steps, -1).transpose(1, 0, 2)
         result[steps, 0] = np.einsum("kn,kn->n", result[:steps, 0], result[:steps, 1])
-        result[steps, 1] = scales
+        result[steps, 1], result[steps, 2] = scales, least_spread(whole)
         return result.reshape(-1, w.shape[1])
 
 

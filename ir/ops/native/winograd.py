@@ -68,22 +68,31 @@ class WinogradFilters(Op):
 
 @dataclass(frozen=True)
 class WinogradConv(Op):
-    """An ungrouped convolution to this many channels, given `Panels` of its `WinogradFilters`."""
+    """An ungrouped convolution to this many channels.
+
+    It takes `Panels` of the `WinogradFilters` and of the `FilterMatrix`, and each input channel's
+    size in the filters. The transforms give all outputs of a tile the error of its whole patch. So
+    the kernel filters a patch directly if a window holds much less than its share of it.
+    """
 
     window: Window
     tile: Ints
     channels: int
 
-    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+    def infer(
+        self, x: TensorType, panels: TensorType, taps: TensorType, sizes: TensorType
+    ) -> TensorType:
         dense = self.window.strides == self.window.dilations == (1, 1)
         require(dense and self.window.kernel == (3, 3), "the window must be a dense 3x3")
         require_panels(panels, (len(_spread(self.tile)),), x.extent(-1), self.channels)
+        require(max(*self.window.before, *self.window.after) < 3, "a window may be all padding")
+        require_panels(taps, (1,), 9 * x.extent(-1), self.channels)
+        require(taps.shape[-2] == panels.shape[-2], "the panels must have one width")
+        require(sizes.shape == x.shape[-1:], f"{sizes} does not fit {x}")
         return ChannelsLastConv(self.window, 1).infer(
             x, panels.with_shape((self.channels, x.shape[-1], 3, 3))
         )
 
-    def evaluate(self, x: Array, panels: Array) -> Array:
-        points = unpacked(panels, x.shape[-1], self.channels)
-        taps = np.tensordot(np.linalg.pinv(_spread(self.tile)), points, 1).astype(x.dtype)
-        w = taps.reshape(3, 3, *points.shape[1:]).transpose(3, 2, 0, 1)
-        return ChannelsLastConv(self.window, 1).evaluate(x, w)
+    def evaluate(self, x: Array, panels: Array, taps: Array, sizes: Array) -> Array:
+        w = unpacked(taps, 9 * len(sizes), self.channels).reshape(3, 3, len(sizes), self.channels)
+        return ChannelsLastConv(self.window, 1).evaluate(x, w.transpose(3, 2, 0, 1))

@@ -6,7 +6,7 @@ import pytest
 from satura.ir import build, ops
 from satura.ir.dtypes import DType
 from satura.lowering import lower
-from support.kernels import check, fused, graph_of, tensor, weights, width, window
+from support.kernels import check, fused, graph_of, tensor, weights, width, window, winograd
 from support.native import TARGETS, run_program, runnable
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
@@ -121,11 +121,29 @@ def test_transposed_convolution(sliding, target):
 )
 def test_winograd(shape, channels, pad, tile, target):
     x, w = tensor("x", *shape), weights(channels, shape[-1], 3, 3)
-    panels = ops.Panels(width(target, 4))(ops.WinogradFilters(tile)(w))
-    check(
-        with_epilogue(ops.WinogradConv(window((3, 3), before=pad), tile, channels)(x, panels)),
-        target=target,
-    )
+    check(with_epilogue(winograd(x, w, tile, pad, width(target, 4))), target=target)
+
+
+def assert_as_accurate_as_plain(result, a, linear, w, target):
+    """Against each result's own terms. Where there are none, it must be exactly zero."""
+    (got,) = run_program(lower(graph_of(result), runnable(target)), [a], target)
+    with np.errstate(invalid="ignore"):
+        exact, terms = linear(a.astype("d"), w), linear(np.abs(a).astype("d"), np.abs(w))
+    is_finite = np.isfinite(terms)
+    np.testing.assert_array_equal(np.isfinite(got), is_finite)
+    assert np.all(np.abs(got[is_finite] - exact[is_finite]) <= 5e-6 * terms[is_finite])
+
+
+@pytest.mark.parametrize("tile", [(2, 2), (2, 4), (4, 4)])
+def test_winograd_keeps_a_pixel_from_outputs_that_do_not_read_it(tile, target):
+    x, w = np.random.default_rng(0).standard_normal((8, 15, 22, 20), "f"), weights(24, 20, 3, 3)
+    for image, value in enumerate([-1e37, -99999, np.nan, np.inf]):
+        x[image, ::7, 1::6, 3] = value
+    x[4, 3:12, 4:17], x[5, :, 9:] = 0, 1e-5 * x[5, :, 9:]
+    x[6], x[7] = 1e-25 * x[4], 1000 + x[7]
+    plain = ops.ChannelsLastConv(window((3, 3), before=1), 1).evaluate
+    result = winograd(tensor("x", *x.shape), w, tile, 1, width(target, 2))
+    assert_as_accurate_as_plain(result, x, plain, w.op.value.astype("d"), target)
 
 
 @pytest.mark.parametrize(
@@ -194,11 +212,24 @@ def test_scaled_products_are_accurate_whatever_the_units(form, target):
     a = (np.abs(rng.standard_normal((20, 500))) * rows[:, None] * features).astype("f")
     w = (rng.standard_normal((500, 40)) / features[:, None] * columns).astype("f")
     a[0], a[1, 7] = 0, a[1, 7] * 1e4
-    graph = graph_of(form(tensor("a", 20, 500), ops.constant(w), target))
-    (got,) = run_program(lower(graph, runnable(target)), [a], target)
-    exact, terms = a.astype("d") @ w, a.astype("d")[..., None] * w
-    typical = np.linalg.norm(terms / columns, axis=1).mean(axis=1, keepdims=True) * columns
-    assert np.all(np.abs(got - exact) <= 3e-5 * typical)
+    result = form(tensor("a", 20, 500), ops.constant(w), target)
+    assert_as_accurate_as_plain(result, a, np.matmul, w, target)
+
+
+@pytest.mark.parametrize("form", [paired, strassen])
+@pytest.mark.parametrize("weighting", ["dense", "positive", "ignoring", "blocks", "a huge weight"])
+def test_large_terms_spoil_no_result_that_ignores_them(form, weighting, target):
+    rng = np.random.default_rng(0)
+    a, w = rng.standard_normal((160, 200), "f"), rng.standard_normal((200, 70), "f")
+    a[3, 5], a[20, :9], a[40, :100], a[60], a[80] = 1e6, 1e7, 1e6, 0, 1e-25 * a[80]
+    a[100], a[120], a[140] = np.exp(12 * a[100]), np.eye(200)[5], 1e25 * a[140]
+    if weighting == "positive":
+        a, w = np.abs(a), np.abs(w) ** 3
+    w[:9, ::2] *= weighting != "ignoring"
+    w[:100, :35] *= weighting != "blocks"
+    w[17, 4] = -1e9 if weighting == "a huge weight" else 1
+    result = form(tensor("a", *a.shape), ops.constant(w), target)
+    assert_as_accurate_as_plain(result, a, np.matmul, w, target)
 
 
 @pytest.mark.parametrize("hidden", [-np.inf, np.finfo("f").min])

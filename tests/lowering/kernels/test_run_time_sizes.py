@@ -6,7 +6,7 @@ import pytest
 from satura.ir import build, dims, ops
 from satura.ir.dtypes import DType
 from satura.ir.ops import Combine
-from support.kernels import check, fused, tensor, weights, width, window
+from support.kernels import check, fused, tensor, weights, width, window, winograd
 from support.native import TARGETS
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
@@ -118,10 +118,8 @@ def test_transposed_convolution(sliding, target):
 
 @pytest.mark.parametrize(("tile", "padding"), [((2, 2), 1), ((4, 4), 1), ((2, 4), 2)])
 def test_winograd(tile, padding, target):
-    panels = ops.Panels(width(target, 2))(ops.WinogradFilters(tile)(weights(40, 20, 3, 3)))
-    result = ops.WinogradConv(window((3, 3), before=padding), tile, 40)(
-        tensor("x", "b", "h", "w", 20), panels
-    )
+    x, w = tensor("x", "b", "h", "w", 20), weights(40, 20, 3, 3)
+    result = winograd(x, w, tile, padding, width(target, 2))
     sizes = [*IMAGES, {"b": 1, "h": 0, "w": 3}]
     check(with_epilogue(result), target=target, sizes=sizes, typical={"b": 1}, tolerance=1e-4)
 
