@@ -31,7 +31,7 @@ _PATIENCE = 150
 #: Attempts at finding a smaller counterexample than the first.
 _SHRINKING = 150
 #: A rule may write any shape; larger tensors than this are not evaluated.
-_MAX_ELEMENTS = 1 << 19
+_MAX_ELEMENTS = 1 << 20
 
 
 @dataclass
