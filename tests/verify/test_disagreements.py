@@ -54,6 +54,14 @@ MODELS = {
     ),
     "mask": (10, "(float[9] x) => (float[9] y, bool[9] m) { y, m = Dropout(x) }"),
     "float mask": (7, "(float[9] x) => (float[9] y, float[9] m) { y, m = Dropout(x) }"),
+    "no iterations": (
+        13,
+        """(int64 n, float[9] x) => (float[a, 1] y) <bool yes = {1}, int64[1] one = {1}> {
+            y = Loop(n, yes) <body = b (int64 i, bool c) => (bool d, float[1] row) {
+                d = Identity(c)  start = Reshape(i, one)  end = Add(start, one)
+                row = Slice(x, start, end) }>
+        }""",
+    ),
     "nonzero": (18, "(float x) => (int64[a, b] y) { y = NonZero(x) }"),
     "long sum": (
         18,

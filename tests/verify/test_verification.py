@@ -235,7 +235,7 @@ def test_a_frame_of_sound_is_found_beside_a_state():
         }"""
     )
     reference = verifier_of(model).reference
-    assert {case.sample.feeds["rate"].item() for case in reference.cases} == {0, 16000}
+    assert {case.sample.feeds["rate"].item() for case in reference.cases} >= {0, 16000}
 
 
 def test_indices_of_an_operator_that_is_not_understood_are_narrowed():

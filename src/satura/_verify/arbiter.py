@@ -44,7 +44,8 @@ class Arbiter:
     ) -> Ruling | None:
         """None is a fault. `is_interpreted` says that the interpreter gives `actual` too."""
         name = self._model.proto.graph.output[position].name
-        known = list(departures(self._model, name)) if is_interpreted else []
+        is_empty = all(getattr(x, "size", 1) == 0 for x in (actual, case.outputs[position]))
+        known = list(departures(self._model, name, is_empty)) if is_interpreted else []
         subject = f"output {name!r} differs from ONNX Runtime's"
         cause = f"; {known[0].description}" if known else ""
         is_slow = known and self._model.weight_bytes > _SMALL_MODEL_BYTES

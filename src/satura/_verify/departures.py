@@ -25,7 +25,7 @@ class Departure:
     is_shared: bool = False
 
 
-def departures(model: Model, output: str) -> Iterator[Departure]:
+def departures(model: Model, output: str, is_empty: bool) -> Iterator[Departure]:
     """Those that `output` depends on."""
     read, nodes = {output}, []
     for node in reversed(model.proto.graph.node):
@@ -34,18 +34,20 @@ def departures(model: Model, output: str) -> Iterator[Departure]:
             read.update(node.input, captured_names(node))
     nodes += (x for f in called_by(nodes, local_functions(model.proto)) for x in f.node)
     for node in all_nodes(nodes):
-        if found := _departure(node, model.opsets.get("", 0)):
+        if found := _departure(node, model.opsets.get("", 0), is_empty):
             where = f"node {label(node)!r} ({node.op_type})"
             yield Departure(f"{where}: {found.description}", found.is_shared)
 
 
-def _departure(node: NodeProto, opset: int) -> Departure | None:
+def _departure(node: NodeProto, opset: int, is_empty: bool) -> Departure | None:
     attributes = {x.name: x for x in node.attribute}
     match node.op_type:
         case "TopK" if "sorted" in attributes and not attributes["sorted"].i:
             return Departure("the standard leaves the order open", is_shared=True)
         case "Dropout" if opset < 12 and any(node.output[1:]):
             return Departure("the standard leaves the mask open", is_shared=True)
+        case "Loop" if is_empty:
+            return Departure("the standard leaves the shape of no iterations open", is_shared=True)
         case "OneHot" if opset < 11:
             return Departure("ONNX Runtime counts a negative index from the end", is_shared=True)
         case "MaxPool" | "AveragePool" | "LpPool" if {"auto_pad", "dilations"} <= attributes.keys():

@@ -98,8 +98,13 @@ class Judge:
         return not found.within and not (self._tolerance.is_quantized and self._proves(found))
 
     def may_refuse(self, case: Case) -> bool:
-        """Whether a form that raises an error on this sample may be right."""
-        if case.sample.is_harsh and isinstance(self._noise.plain(case.sample), InputError):
+        """Whether a form that raises an error on this sample may be right.
+
+        Drawn values may be outside an operator's domain, which ONNX Runtime does not always check.
+        """
+        sample, first = case.sample, self._first.sample
+        is_about_values = sample.is_harsh or (sample.draw is not None and sample.is_like(first))
+        if is_about_values and isinstance(self._noise.plain(case.sample), InputError):
             return True
         return any(self.is_undefined(case, position) for position in range(len(case.outputs)))
 
