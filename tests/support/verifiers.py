@@ -7,10 +7,10 @@ from satura.onnx_io import import_graph, load_model
 from satura.onnx_io.interface import interface_of
 
 
-def verifier_of(proto, tolerance=None):
+def verifier_of(proto, tolerance=None, math="relaxed"):
     model = load_model(proto)
     graph = import_graph(model, for_export=True)
-    criteria = Criteria(True, "f32", tolerance, (), {})
+    criteria = Criteria(True, "f32", tolerance, (), {}, math)
     typical = estimates_for(graph, {})[0]
     return Verifier(proto, model, graph, interface_of(model), criteria, in_interpreter, typical)
 

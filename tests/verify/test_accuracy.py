@@ -67,6 +67,7 @@ def test_a_feature_must_not_reach_outputs_that_ignore_it():
 def test_products_that_mix_large_and_small_values_fail(product):
     found = check_function(dense(), product)
     assert (found.passed, found.cause) == (False, "accuracy")
+    assert check_function(dense(), product, math="fast").passed is True
 
 
 @pytest.mark.parametrize("reader", ["y = Sqrt(p)", "e = Equal(p, zero)  y = Cast <to = 1> (e)"])

@@ -37,6 +37,11 @@ def request_for(
         limits=limits or Limits(),
     )
     criteria = Criteria(
-        options.verify, options.precision, options.tolerance, samples, options.sample_shapes or {}
+        options.verify,
+        options.precision,
+        options.tolerance,
+        samples,
+        options.sample_shapes or {},
+        options.math,
     )
     return Request(options.shapes, options.native, recipe, criteria)

@@ -27,6 +27,8 @@ class Tolerance:
     usual_limit: float
     #: Whether activations are rounded to steps. Narrow integer outputs are then measurements.
     is_quantized: bool = False
+    #: Whether an output that is within the limit as a whole must be so in each element too.
+    by_element: bool = True
 
     @property
     def is_exact(self) -> bool:

@@ -56,7 +56,9 @@ class Judge:
     def judge(self, case: Case, position: int, actual: Any) -> Finding:
         expected, sample = case.outputs[position], case.sample
         found = self._difference(actual, expected, position)
-        if found.within and Residual(actual, expected, self._tolerance).is_settled:
+        if found.within and (
+            not self._tolerance.by_element or Residual(actual, expected, self._tolerance).is_settled
+        ):
             return Finding(found.error, proof=found.error)
         if self._tolerance.is_exact:
             return Finding(found.error, fault=(self._cause(found), found.description))

@@ -111,7 +111,7 @@ class FurtherSamples:
             yield fitted(with_size(odd, group, _well_above(self._typical[group[0]])), [group])
         for rows in _FEW_ROWS:  # a classifier's last product has a row for each image
             yield self._with_rows(rows, self._batches[:1])
-        for group in self._batches[:1]:
+        for group in () if self._workload.is_partial else self._batches[:1]:
             yield fitted(with_size(odd, group, _LARGE_BATCH), [group])
         large = [_well_above(self._typical[group[0]]) for group in self._lengths]
         yield fitted(self._with_lengths(ones, large))

@@ -50,6 +50,8 @@ class Criteria:
     #: The user's own inputs, in place of generated ones.
     samples: Sequence[Feeds]
     sample_shapes: Shapes
+    #: The level of the rules. `fast` does not promise accuracy on harsh data or in small elements.
+    math: str
 
     @property
     def typical_shapes(self) -> Shapes:
@@ -153,7 +155,8 @@ class Verifier:
             for case in sizes.accepted(first, ask):
                 accepted.append(case.sample)
                 yield case
-        yield from filter(None, map(ask, ExtraSamples(self._graph, sampler, accepted).harsh()))
+        if self._criteria.math != "fast":
+            yield from filter(None, map(ask, ExtraSamples(self._graph, sampler, accepted).harsh()))
 
     def _repeats(self, reference: Reference) -> Iterator[Sample]:
         if not self._given:
@@ -178,6 +181,7 @@ class Verifier:
         if precision not in self._checkers:
             model, names = self._model, self._graph.output_names
             tolerance = tolerance_for(self._graph, precision, self._criteria.tolerance)
+            tolerance = replace(tolerance, by_element=self._criteria.math != "fast")
             noise = Noise(partial(self._in_interpreter, model, fallback=True), precision)
             judge = Judge(reference.cases[0], tolerance, noise, self._arbiter)
             random = set(unpinned_outputs(import_graph(model)) if has_random_nodes(model) else ())

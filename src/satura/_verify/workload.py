@@ -26,6 +26,8 @@ class Workload:
         weights = {x for node in nodes for x in node.inputs if x.is_constant}
         #: How many elements the weights have.
         self.weights = sum(n for n in map(_elements, weights) if isinstance(n, int))
+        #: Whether `work` leaves out nodes that satura cannot read.
+        self.is_partial = any(isinstance(x.op, ops.Onnx) for x in nodes)
         self._terms: Counter[Dim] = Counter()
         for node in nodes:
             self._terms[_elements(node)] += _INTERMEDIATE
