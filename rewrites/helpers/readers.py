@@ -20,7 +20,7 @@ def model_constant(context: Context, x: Node) -> bool:
 
 @helper("unshared", context=True)
 def unshared(context: Context, x: Node) -> bool:
-    return context.uses is None or context.uses.readers(x) in (0, 1)
+    return context.uses is None or context.uses.readers(x) == 1
 
 
 @helper("read-in-part", context=True)

@@ -44,8 +44,8 @@ class Uses:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._needs: dict[Node, Needs] = {}
-        #: For each value of the input graph that a term helps to compute, its readers there.
-        self._readers: dict[Node, Counter[Node]] = {}
+        #: Forms are alternatives, so a term that several hold has the most that it has in any.
+        self._readers: Counter[Node] = Counter()
         #: The arguments of `note`, which wait because few forms are ever asked about.
         self._pending: deque[tuple[Node, Node | None, Sequence[Node]]] = deque()
 
@@ -59,7 +59,7 @@ class Uses:
 
     def readers(self, x: Node) -> int | None:
         self._catch_up()
-        return self._readers[x].total() if x in self._readers else None
+        return self._readers.get(x)
 
     @cached_property
     def whole(self) -> set[Node]:
@@ -72,8 +72,7 @@ class Uses:
     @cached_property
     def _imported(self) -> frozenset[Node]:
         graph, nodes = self._graph, self._graph.nodes()
-        readers = Counter([*graph.roots, *(x for node in nodes for x in set(node.inputs))])
-        self._readers.update((node, Counter({node: readers[node]})) for node in nodes)
+        self._readers.update([*graph.roots, *_operands(nodes)])
         self._needs.update(dict.fromkeys(nodes, Needs.NOTHING))
         self._pass_back(nodes)
         for node in graph.nodes_with_spellings():
@@ -103,13 +102,10 @@ class Uses:
         return list(filter(is_made, postorder([form], lambda x: x.inputs if is_made(x) else ())))
 
     def _count_readers(self, form: Node, equal: Node | None, made: Sequence[Node]) -> None:
-        served = self._readers.get(equal) if equal else None
-        if not served:
-            return
-        self._readers.setdefault(form, served)
-        owner, readers = next(iter(served)), Counter(x for y in made for x in set(y.inputs))
-        for x in made[:-1]:
-            self._readers[x] = self._readers.get(x, Counter()) | Counter({owner: readers[x]})
+        if equal is not None and equal in self._readers:
+            readers = Counter([*_operands(made), *[form] * self._readers[equal]])
+            for x in made:
+                self._readers[x] = max(self._readers[x], readers[x])
 
     def _add(self, x: Node, needs: Needs) -> bool:
         """Whether that is news."""
@@ -130,6 +126,10 @@ class Uses:
                     needs &= ~Needs.BOUNDS
                 if needs and x in self._needs and self._add(x, needs):
                     stack.append(x)
+
+
+def _operands(nodes: Iterable[Node]) -> list[Node]:
+    return [x for node in nodes for x in set(node.inputs)]
 
 
 def _needs_all(node: Node, whole: set[Node]) -> bool:
