@@ -25,9 +25,15 @@ class OnnxRuntime:
     """A model loaded into ONNX Runtime. Its errors share no base, so each becomes one of ours."""
 
     def __init__(
-        self, model: Path | bytes, *, optimize: bool, threads: int, seconds: float | None = None
+        self,
+        model: Path | bytes,
+        *,
+        optimize: bool,
+        threads: int,
+        seconds: float | None = None,
+        prepack: bool = False,
     ) -> None:
-        """`seconds` bounds each run."""
+        """`seconds` bounds each run. `prepack` packs the weights even without `optimize`."""
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
@@ -39,7 +45,7 @@ class OnnxRuntime:
         if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             # A few runs never repay the time and the memory of these.
-            options.add_session_config_entry("session.disable_prepacking", "1")
+            options.add_session_config_entry("session.disable_prepacking", "0" if prepack else "1")
             options.enable_mem_pattern = False
             # Its plan for reuse takes axes of one name to be equal, and fails where they are not.
             options.enable_mem_reuse = False

@@ -114,3 +114,17 @@ def test_an_oracle_whose_product_of_bytes_saturates_is_overruled(monkeypatch, de
     found = check_function(model_of(text, w=w), lambda x: x.astype(np.int32) @ w)
     assert found.passed is True and "saturates" in found.disagreements[0]
     assert check_function(model_of(text, w=w), lambda x: x.astype(np.int32) @ w + 1).passed is False
+
+
+def test_a_product_that_quantizes_inside_is_run_as_its_users_run_it():
+    model = model_of(
+        """g (float[3, 64] x) => (float[3, 16] y) {
+            a = Tanh(x)
+            y = com.microsoft.MatMulNBits
+                <K = 64, N = 16, bits = 4, block_size = 32, accuracy_level = 4> (a, w, scales)
+        }""",
+        '"": 18, "com.microsoft": 1',
+        w=np.random.default_rng(0).integers(256, size=(16, 2, 16), dtype=np.uint8),
+        scales=normal(32),
+    )
+    assert satura.optimize(model).report["verification"]["passed"] is True

@@ -13,8 +13,9 @@ from satura.ir.dtypes import Array
 _MARGIN = 4
 #: The same for the norm of a quantized output, which varies far less than one element does.
 _NORM_MARGIN = 1.5
-#: Tolerances of the L2 norm bound the typical element. The worst one is this much further off.
-_WORST_TO_TYPICAL = 8
+#: The tolerances are meant for the largest or the typical element. Beside its own neighbours, the
+#: worst element of a deep network is up to this much further off.
+_WORST_TO_TYPICAL = {"max": 4, "l2": 8}
 #: ONNX Runtime's functions have about this absolute error, however small their result.
 _RESOLUTION = 1e-6
 #: Underflow leaves nothing of smaller values.
@@ -141,6 +142,6 @@ def _bounds(reference: Array, tolerance: Tolerance) -> Array:
                 others = tuple(i for i in range(sizes.ndim) if i != axis)
                 chance = _CHANCE if sizes.size < _FEW * extent else 1
                 around = np.minimum(around, sizes.max(others, keepdims=True) * chance)
-        limit = tolerance.limit * (_WORST_TO_TYPICAL if tolerance.metric == "l2" else 1)
+        limit = tolerance.limit * _WORST_TO_TYPICAL[tolerance.metric]
         floor = _RESOLUTION * min(1.0, float(sizes.max(initial=0))) + _TINY
         return np.asarray(limit * np.maximum(sizes, around) + floor)

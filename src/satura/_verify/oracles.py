@@ -23,11 +23,15 @@ _EXTERNAL_BYTES = 16 << 20
 
 def in_onnx_runtime(model: Model, source: ModelSource | None = None) -> Runner:
     """Runs `model` with graph optimization off. If possible it is read from `source` itself."""
-    has_loop = any(node.op_type == "Loop" for node in all_nodes(model.proto.graph.node))
+    op_types = {node.op_type for node in all_nodes(model.proto.graph.node)}
+    # Without packed weights it ignores its `accuracy_level`, and so is not what users get.
+    prepack = "MatMulNBits" in op_types
 
     def load(file: Path | bytes) -> Runner:
-        seconds = _LOOP_SECONDS if has_loop else None
-        return OnnxRuntime(file, optimize=False, threads=host.usable_cores(), seconds=seconds)
+        seconds = _LOOP_SECONDS if "Loop" in op_types else None
+        return OnnxRuntime(
+            file, optimize=False, threads=host.usable_cores(), seconds=seconds, prepack=prepack
+        )
 
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):
         return load(Path(source))
