@@ -1,6 +1,6 @@
 """The primitive operators, by family."""
 
-from satura.ir.ops.composites import Attention, LayerNorm, RMSNorm, Softmax
+from satura.ir.ops.composites import Attention, LayerNorm, MaskedAttention, RMSNorm, Softmax
 from satura.ir.ops.control import If, Loop, Size
 from satura.ir.ops.elementwise import Binary, BinaryFn, Bitcast, Cast, Unary, UnaryFn, Where
 from satura.ir.ops.fusion import Buffered, InPlace, Load, Staged, Store, TiledTranspose
@@ -54,6 +54,7 @@ __all__ = [
     "LayerNorm",
     "Load",
     "Loop",
+    "MaskedAttention",
     "MatMul",
     "Onnx",
     "Pad",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from satura.ir.dtypes import Array, widened
+from satura.ir.dtypes import Array, DType, widened
 from satura.ir.graph import Op, Trait
 from satura.ir.ops.linear import MatMul
 from satura.ir.types import (
@@ -103,12 +103,33 @@ class Attention(Op):
         return _with_broadcast(product.with_shape(shape), mask)
 
     def evaluate(self, q: Array, keys: Array, values: Array, mask: Array) -> Array:
-        weights = Softmax(q.ndim - 1).evaluate(
-            MatMul().evaluate(q, keys) * self.scale + widened(mask)
-        )
+        return self._attend(MatMul().evaluate(q, keys) * self.scale + widened(mask), values)
+
+    def _attend(self, scores: Array, values: Array) -> Array:
+        weights = Softmax(scores.ndim - 1).evaluate(scores)
         if self.zero_nan:
             weights = np.where(np.isnan(weights), 0, weights)
         return MatMul().evaluate(weights, values)
+
+
+@dataclass(frozen=True)
+class MaskedAttention(Attention):
+    """Attention with a fifth operand, `keep`, which broadcasts as the mask does.
+
+    Where it is false the product counts as 0, whatever it is, so that the score is the mask alone.
+    """
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        q, keys, values, mask, keep = operands
+        require(keep.dtype is DType.BOOL, f"expected bools, found {keep.dtype}")
+        require(keep.rank == mask.rank, "the operands must have one rank")
+        both = mask.with_shape(broadcast_shapes(mask.shape, keep.shape))
+        return super().infer(q, keys, values, both)
+
+    def evaluate(self, *operands: Array) -> Array:
+        q, keys, values, mask, keep = operands
+        kept = np.where(keep, MatMul().evaluate(q, keys) * self.scale, 0)
+        return self._attend(kept + widened(mask), values)
 
 
 def _with_broadcast(x: TensorType, *others: TensorType) -> TensorType:

@@ -46,8 +46,10 @@ _STRIP_TILES = 4
 _PACKING_CYCLES_PER_VECTOR = 5
 #: With fewer queries or keys than this, looking for masked keys costs more than it can save.
 _SKIP_FROM = 64
-#: Exporters mask with -inf or the least float. A mask this low gives any real score no weight.
+#: Exporters mask with -inf or the least float. Keys with a mask this low may be skipped.
 _HIDDEN = -1e30
+#: That takes scores below this, which are lost in the gap between such a mask and any higher one.
+_GREATEST_SCORE = 1e20
 
 
 @dataclass(frozen=True)
@@ -111,22 +113,26 @@ def _attend(b: KernelBuilder, x: Operands, epilogue: Epilogue) -> None:
             _panels(b, "keys", x.keys, where, chosen.key_vectors * b.lanes),
             _panels(b, "values", x.values, where, chosen.value_vectors * b.lanes),
         )
-        head = _Head(b, x, tiles, tuple(where), *packed, _finite(b, packed) if skips else None)
+        head = _Head(b, x, tiles, tuple(where), *packed, _squares(b, packed) if skips else None)
         with b.loop("strip", strips) as step:
             strip = part * strips + step
             first, last = (share(strip + i, strips * chosen.parts, tiles.count) for i in (0, 1))
             head.attend(first, last, epilogue)
 
 
-def _finite(b: KernelBuilder, buffers: tuple[Buffer, ...]) -> Expr:
-    """A sum is finite only if all its terms are."""
+def _squares(b: KernelBuilder, buffers: tuple[Buffer, ...]) -> Expr:
+    """The sum of the squares of their elements, in each lane."""
 
     def summed(buffer: Buffer) -> Expr:
         whole = Row(b, (dims.product(buffer.extents),), (0,), (Index(),))
-        return whole.fold(Combine.SUM, buffer.dtype, lambda e: ex.read(buffer, e.offset, b.lanes))
+        return whole.fold(
+            Combine.SUM,
+            buffer.dtype,
+            lambda e: ex.read(buffer, e.offset, b.lanes),
+            lambda total, value: ex.fma(value, value, total),
+        )
 
-    total = b.let(ex.add(*map(summed, buffers)))
-    return b.let(ex.less(ex.apply(Fn.ABS, first_lane(total)), math.inf), "finite")
+    return b.let(ex.add(*map(summed, buffers)), "squares")
 
 
 def _panels(b: KernelBuilder, hint: str, x: Node, head: list[Index], width: int) -> Buffer:
@@ -159,9 +165,8 @@ class _Head:
     position: Coordinates
     keys: Buffer
     values: Buffer
-    #: Whether keys and values are all finite, so that a weight of zero hides them. None if no
-    #: key is to be skipped.
-    finite: Expr | None
+    #: The sum of the squares of keys and values. None if no key is to be skipped.
+    squares: Expr | None
 
     def attend(self, first_tile: Index, last_tile: Index, epilogue: Epilogue) -> None:
         b, tiles, dtype = self.b, self.tiles, self.keys.dtype
@@ -173,11 +178,15 @@ class _Head:
         factors = b.scratch("factors", dtype, (height,))
         sums = b.scratch("sums", dtype, (height, self.values.extents[2]))
 
+        squares = b.local("squares", self.squares)[0] if self.squares else None
         with b.loop("query", last, first) as query, masked_vectors(b, depth, b.lanes) as (at, mask):
             value = Reader(b, b.lanes, mask).value(self.x.q, (*self.position, query, at))
-            scaled = ex.mul(value, self.x.op.scale)
+            scaled = b.let(self.x.scaled_query(value))
             b.write(queries, (query - first) * queries.extents[1] + at, scaled)
-        limit = self._visible(first, last)
+            if squares:
+                summed = ex.fma(scaled, scaled, squares)
+                b.assign(squares, ex.select(mask, summed, squares) if mask else summed)
+        limit = self._visible(first, last, squares) if squares else None
         trip = trip_size(b.lanes)
         covered = limit and (limit + trip - 1) // trip * trip
         with b.loop("panel", trips_before(covered, panels, 0, width)) as panel:
@@ -200,10 +209,12 @@ class _Head:
                 mask = lanes_below(b, panel * width + at, self.x.values.shape[-1], b.lanes)
                 epilogue.put((*self.position, query, panel * width + at), value, mask)
 
-    def _visible(self, first: Index, last: Index) -> Index | None:
-        """How many keys these queries can see; the mask hides all that come later."""
-        if self.finite is None or self.x.mask is None:
-            return None
+    def _visible(self, first: Index, last: Index, squares: Expr) -> Index:
+        """How many keys these queries can see; the mask hides all that come later.
+
+        The `squares` of all three operands bound each score, and show that every value is finite.
+        """
+        assert self.x.mask is not None
         b, length = self.b, self.values.extents[1]
         limit = b.local("limit", literal(0, DType.I32, b.lanes))[0]
         every = ex.count(length, b.lanes, DType.I32)
@@ -218,7 +229,9 @@ class _Head:
             furthest = across_lanes(b, Combine.GREATEST, end)
             # A query that sees no key at all weighs them all alike, or is NaN.
             b.assign(limit, ex.larger(limit, ex.select(ex.equal(furthest, 0), every, furthest)))
-        visible = ex.select(self.finite, first_lane(limit), first_lane(every))
+        total = first_lane(across_lanes(b, Combine.SUM, squares))
+        is_bounded = ex.less(total, _GREATEST_SCORE / max(abs(self.x.op.scale), 1))
+        visible = ex.select(is_bounded, first_lane(limit), first_lane(every))
         return b.index(ex.convert(visible, DType.I64), 0, length, "visible")
 
     def _prefetch_next_head(self, row: Index) -> None:
@@ -277,7 +290,7 @@ def _flops(work: Workload[ops.Attention]) -> Dim:
 
 
 ATTENTION = KernelRecord(
-    operators=(ops.Attention,),
+    operators=(ops.Attention, ops.MaskedAttention),
     schedule=_build,
     microseconds=_microseconds,
     flops=_flops,

@@ -50,7 +50,7 @@ def attend_in_place(b: KernelBuilder, x: Operands, epilogue: Epilogue) -> None:
         q = b.scratch("query", x.q.dtype, (round_up(depth, b.lanes),))
         scores = b.scratch("scores", x.q.dtype, (round_up(x.length, b.lanes),))
         with masked_vectors(b, depth, b.lanes) as (at, mask):
-            b.write(q, at, ex.mul(Reader(b, b.lanes, mask).value(x.q, (*query, at)), x.op.scale))
+            b.write(q, at, x.scaled_query(Reader(b, b.lanes, mask).value(x.q, (*query, at))))
         is_by_key = contiguous_axis(b, x.keys) == x.keys.rank - 1
         (_score_across if is_by_key else _score_along)(b, x, query[:-1], q, scores)
         factor = b.let(ex.splat(x.weigh(b, query, scores, Index()), b.lanes))

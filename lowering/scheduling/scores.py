@@ -27,10 +27,12 @@ class Operands:
     values: Node
     #: It broadcasts to [*heads, queries, length]. None if it is all zeros.
     mask: Node | None
+    #: It broadcasts likewise, and is false where the product does not count. None if all do.
+    keep: Node | None
 
     @staticmethod
     def of(node: Node, op: ops.Attention) -> Operands:
-        q, keys, values, mask = (cast(x, node.dtype.arithmetic) for x in node.inputs)
+        q, keys, values, mask = (cast(x, node.dtype.arithmetic) for x in node.inputs[:4])
         *heads, queries, _ = node.shape
         length = values.shape[-2]
 
@@ -44,6 +46,7 @@ class Operands:
             whole(keys, keys.shape[-2], length),
             whole(values, *values.shape[-2:]),
             None if _is_zero(node.inputs[3]) else mask,
+            node.inputs[4] if isinstance(op, ops.MaskedAttention) else None,
         )
 
     @property
@@ -56,8 +59,23 @@ class Operands:
 
     def bias(self, b: KernelBuilder, position: Coordinates, lanes: Expr | None) -> Expr:
         assert self.mask is not None
-        shape = (*self.q.shape[:-1], self.length)
-        return Reader(b, b.lanes, lanes).broadcast(self.mask, position, shape)
+        return self._per_score(b, self.mask, position, lanes)
+
+    def scaled_query(self, q: Expr) -> Expr:
+        """A scale that shrinks comes before the product, and one that grows after it.
+
+        Either way the product overflows only if the score does.
+        """
+        return q if self._scales_scores else ex.mul(q, self.op.scale)
+
+    @property
+    def _scales_scores(self) -> bool:
+        return abs(self.op.scale) > 1
+
+    def _per_score(
+        self, b: KernelBuilder, x: Node, position: Coordinates, lanes: Expr | None
+    ) -> Expr:
+        return Reader(b, b.lanes, lanes).broadcast(x, position, (*self.q.shape[:-1], self.length))
 
     def weigh(
         self,
@@ -71,9 +89,16 @@ class Operands:
         row = Row(b, (self.length,), (0,), (Index(),), limit=limit)
 
         def masked(e: Element) -> Expr:
-            score = ex.read(scores, base + e.offset, b.lanes)
+            position = (*query, *e.position)
+            score = product = ex.read(scores, base + e.offset, b.lanes)
+            if self._scales_scores:
+                score = ex.mul(score, self.op.scale)
+            if self.keep is not None:
+                score = ex.select(self._per_score(b, self.keep, position, e.mask), score, 0)
             if self.mask is not None:
-                score = b.let(ex.add(score, self.bias(b, (*query, *e.position), e.mask)))
+                score = ex.add(score, self.bias(b, position, e.mask))
+            if score is not product:
+                score = b.let(score)
                 b.write(scores, base + e.offset, score)
             return score
 

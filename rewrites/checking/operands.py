@@ -288,8 +288,12 @@ def _attention(site: Site) -> None:
     keys = site.tensor(1, model.dtype, (*model.shape[:-2], depth, length))
     site.tensor(2, model.dtype, (*model.shape[:-2], length, 2))
     site.beside(3, ops.MatMul()(q, keys), may_grow=False)
-    site.choose(4, (1.0, 0.25))
-    site.choose(5, (False, True))
+    *tensors, scale, zero_nan = range(len(site.arguments))
+    for keep in tensors[4:]:
+        shape = site.leaves.broadcasting(site.names[keep], site.arguments[3].shape, may_grow=False)
+        site.tensor(keep, DType.BOOL, shape)
+    site.choose(scale, (1.0, 0.25))
+    site.choose(zero_nan, (False, True))
 
 
 _PROPOSERS: dict[str, Callable[[Site], object]] = {
@@ -309,6 +313,7 @@ _PROPOSERS: dict[str, Callable[[Site], object]] = {
     "Iota": _iota,
     "LayerNorm": _norm,
     "Load": lambda site: site.first(0),
+    "MaskedAttention": _attention,
     "MatMul": _matmul,
     "Pad": _pad,
     "Pool": _pool,

@@ -215,6 +215,19 @@ def test_attention_skips_masked_keys_only_where_they_cannot_matter(case, hidden,
     check(ops.Attention(1.0, False)(q, keys, values, mask), target=target, given=given)
 
 
+@pytest.mark.parametrize("large", ["q", "k"])
+def test_attention_skips_no_key_whose_score_outweighs_its_mask(large, target):
+    q, keys, mask = tensor("q", 70, 8), tensor("k", 8, 205), tensor("mask", 1, 205)
+    is_hidden = np.arange(205)[None] >= 60
+    given = {
+        q: np.full(q.shape, 1e30 if large == "q" else 1),
+        keys: np.tile(np.eye(1, 205, 200) * (1e32 if large == "k" else 100), (8, 1)),
+        mask: np.where(is_hidden, -1e30, 0),
+    }
+    attention = ops.Attention(1.0, False)(q, keys, tensor("v", 205, 8), mask)
+    check(attention, target=target, given=given)
+
+
 @pytest.mark.parametrize(
     "sliding", [window((3, 3), before=1), window((3, 3), 2, 2, 0, 3), window((2, 2), 3)]
 )
