@@ -86,7 +86,8 @@ def _computes(node: Node) -> bool:
 
 
 def _is_edge(node: Node) -> bool:
-    return isinstance(node.op, ops.Load) or node.is_constant
+    """A Cast inside a kernel is not folded: the point of it is to keep a constant narrow."""
+    return isinstance(node.op, ops.Load) or (node.is_constant and not isinstance(node.op, ops.Cast))
 
 
 def _literal(node: Node) -> Node | None:

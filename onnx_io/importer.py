@@ -95,6 +95,7 @@ def _converted(state: ImportState, types: Mapping[str, Type], values: Mapping[st
         graph,
         spellings={node: spellings[node] for node in live if node in spellings},
         origins={node: state.origins[node] for node in live if node in state.origins},
+        implied_casts=frozenset(state.implied_casts.intersection(live)),
     )
 
 

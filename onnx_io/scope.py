@@ -143,8 +143,11 @@ class Scope:
         if converter is None:
             assert schema is not None
             return self._standard_body(schema, context)
-        results = converter.convert(context)
-        return [results] if isinstance(results, Node) else results
+        converted = converter.convert(context)
+        results = [converted] if isinstance(converted, Node) else converted
+        is_cast = proto.op_type in ("Cast", "CastLike")
+        self.state.note_casts(filter(None, results), context.operands, implied=not is_cast)
+        return results
 
     def _standard_body(self, schema: defs.OpSchema, context: Context) -> Sequence[Node | None]:
         types = [tensors.type_to_proto(x.type, str) if x else TypeProto() for x in context.inputs]

@@ -15,6 +15,7 @@ from satura.ir.errors import LimitError
 from satura.ir.graph import Node, postorder
 from satura.ir.sizes import conditions_of
 from satura.ir.types import TensorType, require, symbols_of
+from satura.ir.widening import is_half
 from satura.onnx_io.frames import Frame
 from satura.onnx_io.inputs import ANONYMOUS
 from satura.onnx_io.model import Model
@@ -37,6 +38,7 @@ class ImportState:
     #: The position of the main graph's node that is being converted.
     index: int = -1
     origins: dict[Node, tuple[str, ...]] = field(default_factory=dict)
+    implied_casts: set[Node] = field(default_factory=set)
     #: Values that are known to be optionals with no element.
     empty: set[Node] = field(default_factory=set)
 
@@ -159,6 +161,14 @@ class ImportState:
             raise LimitError(f"the model expands to more than {limits.nodes:,} nodes")
         if depth > limits.depth:
             raise too_deep(limits)
+
+    def note_casts(self, results: Iterable[Node], operands: Iterable[Node], implied: bool) -> None:
+        """Records whether an expansion's Casts to a half type of its operands are its own idea."""
+        if not implied:
+            self.implied_casts.difference_update(results)
+        elif casts := {ops.Cast(x.dtype) for x in operands if is_half(x)}:
+            nodes = postorder(results, lambda x: () if x in self._seen else x.inputs)
+            self.implied_casts.update(x for x in nodes if x not in self._seen and x.op in casts)
 
     def admit(self, values: Iterable[Node], origin: str) -> None:
         """Records of the new nodes under `values` their origin, conditions and cost of folding.

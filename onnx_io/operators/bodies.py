@@ -164,8 +164,12 @@ def closed(inputs: Sequence[Node], outputs: Sequence[Node], frame: Frame) -> Gra
     copies = dict(zip(inputs, parameters))
     values, sizes = (_substituted(roots, copies) for roots in (outputs, frame.needed(outputs)))
     names = tuple(f"result.{i}" for i in range(len(values)))
-    graph = Graph(parameters, values, names, sizes=sizes, conditions=frame.conditions)
-    return _BODIES.setdefault((parameters, values, sizes, frozenset(frame.conditions)), graph)
+    casts = frozenset(copies[x] for x in ACTIVE.get().implied_casts.intersection(copies))
+    graph = Graph(
+        parameters, values, names, sizes=sizes, conditions=frame.conditions, implied_casts=casts
+    )
+    key = parameters, values, sizes, frozenset(frame.conditions), casts
+    return _BODIES.setdefault(key, graph)
 
 
 def _substituted(outputs: Sequence[Node], replacements: dict[Node, Node]) -> tuple[Node, ...]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from satura.ir import ops
@@ -12,11 +11,12 @@ from satura.ir.dims import Shape
 from satura.ir.dtypes import DType, widened
 from satura.ir.graph import Node
 from satura.ir.types import Ints, TensorType
+from satura.ir.widening import is_half
 from satura.rewrites.helpers.constants import SMALL
 from satura.rewrites.helpers.registry import Context, helper
 
-#: Exporters print constants such as sqrt(2 / pi) to about float32's precision, whatever the type.
-_PRINTED_PRECISION = 1e-6
+#: Exporters print constants such as sqrt(2 / pi) with a digit fewer than a full type holds.
+_PRINTED_STEPS = 8
 
 
 @helper("constant")
@@ -50,8 +50,13 @@ def all_near(context: Context, x: Node, number: float) -> bool:
     value = context.constants.uniform(x)
     if value is None or not x.dtype.is_float:
         return value == number
-    tolerance = max(float(ml_dtypes.finfo(x.dtype.numpy).eps) / 2, _PRINTED_PRECISION)
-    return math.isclose(value, number, rel_tol=tolerance)
+    # Native code widens a half constant, which was still written with the digits of its own type.
+    written = x.inputs[0] if isinstance(x.op, ops.Cast) and is_half(x.inputs[0]) else x
+    if is_half(written):
+        with np.errstate(over="ignore"):
+            return value == float(np.array(number).astype(written.dtype.numpy))
+    step = float(np.finfo(x.dtype.numpy).eps)
+    return math.isclose(value, number, rel_tol=_PRINTED_STEPS * step)
 
 
 @helper("all-finite", context=True)

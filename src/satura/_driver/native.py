@@ -23,6 +23,7 @@ from satura.ir.loops.program import Program
 from satura.ir.partition import Part, cut, is_opaque
 from satura.ir.target import Target
 from satura.ir.types import TensorType
+from satura.ir.widening import with_float32_between
 from satura.onnx_io import Model, import_graph
 from satura.onnx_io.foreign import foreign_model
 from satura.onnx_io.inputs import Shapes
@@ -80,6 +81,7 @@ class NativeCompiler:
     def build(self, graph: Graph, model: Model) -> Segments:
         recipe = self._recipe
         cost = lowering.NativeCost(recipe.target, self._estimates)
+        graph = typed_for(recipe, graph)
         rewritten = self._driver.run(Stage.REWRITE, rewrite, graph, cost, recipe)
         if rewritten.rejected:
             self.rejected += rewritten.rejected
@@ -105,6 +107,11 @@ def _fallback(graph: Graph, model: Model) -> Fallback:
     inputs = tuple(x.op.label for x in graph.inputs if isinstance(x.op, ops.Input))
     description = f"node {first.name!r} ({first.op_type})"
     return Fallback(foreign_model(graph, model), inputs, graph.output_names, description)
+
+
+def typed_for(recipe: Recipe, graph: Graph) -> Graph:
+    """Only strict rounds each half float where the model says so."""
+    return graph if recipe.math == "strict" else with_float32_between(graph)
 
 
 def without_onnx_spellings(graph: Graph) -> Graph:

@@ -12,7 +12,7 @@ from satura._api.options import Options
 from satura._api.request import request_for
 from satura._driver.estimates import estimates_for
 from satura._driver.isolation import ChildDied, call_in_child
-from satura._driver.native import without_onnx_spellings
+from satura._driver.native import typed_for, without_onnx_spellings
 from satura._driver.recipe import Recipe
 from satura._driver.search import contained, saturate_by
 from satura.ir.cost import CostModel
@@ -74,7 +74,8 @@ def _ask(source: ModelSource, options: Options, question: Callable[[Explainer, b
     cost_model: CostModel
     if native := options.native and not waiting_obstacles(graph):
         estimates = estimates_for(graph, {})
-        graph, cost_model = without_onnx_spellings(graph), NativeCost(recipe.target, estimates)
+        graph = typed_for(recipe, without_onnx_spellings(graph))
+        cost_model = NativeCost(recipe.target, estimates)
     else:
         graph, cost_model = (
             import_graph(model, options.shapes, for_export=True),
