@@ -14,7 +14,7 @@ from pathlib import Path
 from satura.ir import ops
 from satura.ir.errors import InvalidIRError, OptionError
 from satura.ir.graph import Graph, Node, postorder
-from satura.rewrites.checking.scripts import diagnosis, holds, seeded_weight, with_globals
+from satura.rewrites.checking.scripts import Machine, diagnosis, holds, seeded_weight, with_globals
 from satura.rewrites.engine.saturation import Saturated, Saturation
 from satura.rewrites.engine.statistics import RuleStatistics
 from satura.rewrites.helpers.registry import TENSOR
@@ -38,12 +38,17 @@ class Case:
     #: A pattern that the term must come to equal.
     result: Expr
     misses: Sequence[Form]
+    machine: Machine
 
     def run(self) -> Counter[str]:
         """Raises RuleError if the case fails. Gives the guards that turned something away."""
         refusals = self._statistics(self.run_match()).refusals.copy()
         for miss in self.misses:
-            with self._saturation(self._outputs(miss)) as saturation:
+            if miss.head in ("but-target", "but-precision"):
+                outputs, machine = [self.term], self.machine.changed(miss, self.language)
+            else:
+                outputs, machine = self._outputs(miss), self.machine
+            with self._saturation(outputs, machine) as saturation:
                 statistics = self._statistics(saturation)
                 if statistics.matches or statistics.dropped:
                     raise miss.error(f"{self.rule.name} applies to this: {miss}")
@@ -55,7 +60,7 @@ class Case:
         equation = Form(*at, (Name(*at, "="), Name(*at, _MATCHED), self.result))
         language = self.language.copy()
         language.names[_MATCHED] = Global(TENSOR, self.term)
-        with self._saturation([self.term]) as saturation:
+        with self._saturation([self.term], self.machine) as saturation:
             statistics = self._statistics(saturation)
             is_equal = holds(Form(*at, (Name(*at, "check"), equation)), saturation, language)
             if not (is_equal and statistics.matches) or statistics.dropped:
@@ -64,11 +69,14 @@ class Case:
             return saturation.result({})
 
     @contextlib.contextmanager
-    def _saturation(self, outputs: Sequence[Node]) -> Iterator[Saturation]:
+    def _saturation(self, outputs: Sequence[Node], machine: Machine) -> Iterator[Saturation]:
         inputs = tuple(node for node in postorder(outputs) if isinstance(node.op, ops.Input))
         graph = Graph(inputs, tuple(outputs), tuple(f"y{at}" for at in range(len(outputs))))
         with contextlib.closing(Saturation(graph, self.book)) as saturation:
-            saturation.run(PHASES[0], self.book.rules)
+            if PHASES[0] in self.rule.phases:
+                saturation.run(PHASES[0], self.book.rules)
+            else:
+                machine.run(saturation, self.book.rules)
             yield saturation
 
     def _statistics(self, run: Saturation | Saturated) -> RuleStatistics:
@@ -104,7 +112,13 @@ def read_cases(path: Path, book: RuleBook) -> list[Case]:
     forms = parse(read_file(path))
     language = with_globals(forms)
     common = [form for form in forms if form.head == "with"]
-    return [_case(form, common, book, language) for form in forms if form.head == "case"]
+    cases, machine = [], Machine()
+    for form in forms:
+        if form.head in ("target", "precision"):
+            machine = machine.changed(form, language)
+        elif form.head == "case":
+            cases.append(_case(form, common, book, language, machine))
+    return cases
 
 
 def replaced(root: Node, replacements: Mapping[Node, Node]) -> Node:
@@ -116,7 +130,7 @@ def replaced(root: Node, replacements: Mapping[Node, Node]) -> Node:
     return done[root]
 
 
-def _case(form: Form, common: list[Form], book: RuleBook, language: Language) -> Case:
+def _case(form: Form, common: list[Form], book: RuleBook, language: Language, machine: Machine) -> Case:
     if len(form.arguments) < 3:
         raise form.error("a case needs a rule's name, a term and what it becomes")
     name, term, result = form.arguments[:3]
@@ -131,7 +145,8 @@ def _case(form: Form, common: list[Form], book: RuleBook, language: Language) ->
         except OptionError as error:
             raise other.error(str(error)) from None
     misses = [clause for clause in clauses if clause.head != "with"]
-    return Case(form, rule, book.only(chosen), language, _tensor(term, language), result, misses)
+    tensor = _tensor(term, language)
+    return Case(form, rule, book.only(chosen), language, tensor, result, misses, machine)
 
 
 def _tensor(expr: Expr, language: Language) -> Node:

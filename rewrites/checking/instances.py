@@ -15,18 +15,19 @@ from satura.ir.target.files import resolve_target
 from satura.rewrites.checking.choices import Choices
 from satura.rewrites.checking.leaves import Leaves
 from satura.rewrites.checking.operands import Site, complete
+from satura.rewrites.checking.requests import REQUESTS
 from satura.rewrites.helpers.registry import Context
 from satura.rewrites.language.declarations import Operator, Relation
 from satura.rewrites.language.expressions import UNDEFINED, Match
 from satura.rewrites.language.patterns import Atom, Attribute
 from satura.rewrites.language.rule import PHASES, Rule
-from satura.rewrites.language.rulebook import RuleBook
+from satura.rewrites.language.rulebook import RuleBook, builtin_language
 from satura.rewrites.language.syntax import Expr, Form, Literal, Name, Source, parse
 
 #: How many rules deep a row of a relation may be derived.
 _MAX_DERIVATION = 5
 #: Guards about the target see the one that offers the most.
-_TARGET = "x86-64-avx512"
+_TARGET = "x86-64-zen5"
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class RowSources:
         self.rules: dict[Relation, list[tuple[Rule, int]]] = defaultdict(list)
         for row in book.rows:
             self.rows[row.relation].append(row.values)
+        builtin = builtin_language().names
+        self.requests = {builtin[name]: propose for name, propose in REQUESTS.items()}
         tables = {atom.table for rule in book.loaded for atom in rule.query.atoms}
         for relation in [table for table in tables if isinstance(table, Relation)]:
             for rule in book.loaded:
@@ -127,6 +130,9 @@ class _Attempt:
                 return None
             self.built.append(atom.table.build(*site.arguments))
             return [*site.arguments, self.built[-1]]
+        if propose := self.sources.requests.get(atom.table):
+            propose(site)
+            return site.arguments
         if stated := self.sources.rows[atom.table]:
             fitting = [
                 row for row in stated if all(x in (None, y) for x, y in zip(site.arguments, row))

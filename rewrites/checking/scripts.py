@@ -14,7 +14,6 @@ import numpy as np
 from satura.ir import dims, ops
 from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Graph, Node, Op, postorder
-from satura.ir.target import Target
 from satura.ir.target.files import resolve_target
 from satura.ir.types import TensorType
 from satura.rewrites.engine.saturation import Saturated, Saturation
@@ -30,6 +29,27 @@ _TARGETS = {"avx512": "x86-64-avx512", "avx2": "x86-64-avx2", "neon": "aarch64-n
 _MAX_MATCHES = 1_000_000
 
 
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    """What the native phases of a test compile for."""
+
+    target: str = "avx512"
+    precision: DType = DType.F32
+
+    def changed(self, form: Form, language: Language) -> Machine:
+        """By a form that names a target or a precision."""
+        (argument,) = form.exactly(1)
+        if form.head.endswith("target"):
+            return Machine(as_text(argument), self.precision)
+        return Machine(self.target, Scope(language).constant(argument, "DType")[1])
+
+    def run(self, saturation: Saturation, rules: Sequence[Rule]) -> None:
+        saturation.run(PHASES[0], rules)
+        target = resolve_target(_TARGETS.get(self.target, self.target))
+        for phase in PHASES[1:]:
+            saturation.run(phase, rules, target, self.precision)
+
+
 def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Saturated:
     """Raises RuleError at the first check that goes wrong. A bare `(run)` runs `default`.
 
@@ -43,19 +63,17 @@ def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Satur
     inputs = tuple(node for node in postorder(named) if isinstance(node.op, ops.Input))
     graph = Graph(inputs, outputs, tuple(f"y{at}" for at in range(len(outputs))))
 
-    target, precision, math = _target("avx512"), DType.F32, "fast"
+    machine, math = Machine(), "fast"
     with contextlib.closing(Saturation(graph, rulebook)) as saturation:
         for form in forms:
             if form.head == "run":
                 names = list(map(as_text, form.arguments))
                 chosen = [r for name in names for r in rulebook.named(name)] if names else default
-                _run(saturation, rulebook.only(chosen).up_to(math).rules, target, precision)
+                machine.run(saturation, rulebook.only(chosen).up_to(math).rules)
             elif form.head == "math":
                 math = as_text(form.exactly(1)[0])
-            elif form.head == "precision":
-                precision = Scope(language).constant(form.exactly(1)[0], "DType")[1]
-            elif form.head == "target":
-                target = _target(as_text(form.exactly(1)[0]))
+            elif form.head in ("precision", "target"):
+                machine = machine.changed(form, language)
             elif form.head == "check":
                 if not holds(form, saturation, language):
                     raise form.error(f"this check failed: {form}{diagnosis(saturation)}")
@@ -66,16 +84,6 @@ def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Satur
             elif form.head not in ("let", "case", "with"):  # see cases.py
                 raise form.error(f"{form.head} is not a command of rule tests")
         return saturation.result({})
-
-
-def _run(saturation: Saturation, rules: Sequence[Rule], target: Target, precision: DType) -> None:
-    saturation.run(PHASES[0], rules)
-    for phase in PHASES[1:]:
-        saturation.run(phase, rules, target, precision)
-
-
-def _target(name: str) -> Target:
-    return resolve_target(_TARGETS.get(name, name))
 
 
 def holds(check: Form, saturation: Saturation, language: Language) -> bool:

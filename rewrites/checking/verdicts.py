@@ -15,7 +15,7 @@ from satura.rewrites.checking.examples import Examples, read_examples
 from satura.rewrites.checking.instances import RowSources
 from satura.rewrites.checking.printing import counterexample
 from satura.rewrites.checking.search import Findings, search, try_union
-from satura.rewrites.language.rule import PHASES, Rule
+from satura.rewrites.language.rule import Rule
 from satura.rewrites.language.rulebook import RuleBook
 
 _INSTANCES = 150
@@ -60,10 +60,7 @@ def check_rules(
 
 
 def _instances_for(rule: Rule) -> int:
-    if not rule.is_builtin:
-        return _INSTANCES
-    # The native sets match operators that only other rules make, so they rely on their tests.
-    return _BUILTIN_INSTANCES if PHASES[0] in rule.phases else 0
+    return _BUILTIN_INSTANCES if rule.is_builtin else _INSTANCES
 
 
 def _test_files(examples: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:

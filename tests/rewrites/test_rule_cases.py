@@ -11,7 +11,7 @@ from satura.rewrites.checking.cases import read_cases
 from satura.rewrites.language.declarations import public_language
 
 FOLDER = Path(__file__).parent / "rules"
-TESTS = [path for path in sorted(FOLDER.glob("*/*.egg")) if "(case " in path.read_text()]
+TOPICS = sorted({f"{rule.set}/{rule.topic}" for rule in load_rules(math="fast").loaded})
 
 
 def only_names_a_value(guard, rule):
@@ -23,14 +23,14 @@ def only_names_a_value(guard, rule):
     return slot >= len(rule.query.sorts) or str(right).startswith("(Window ")
 
 
-@pytest.mark.parametrize("path", TESTS, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_every_rule_has_a_match_and_every_guard_a_near_miss(path):
+@pytest.mark.parametrize("topic", TOPICS)
+def test_every_rule_has_a_match_and_every_guard_a_near_miss(topic):
     book = load_rules(math="fast")
     refusals = defaultdict(Counter)
-    for case in read_cases(path, book):
+    for case in read_cases(FOLDER / f"{topic}.egg", book):
         refusals[case.rule] += case.run()
 
-    rules = book.named(f"{path.parent.name}/{path.stem}")
+    rules = book.named(topic)
     assert [rule.name for rule in rules if rule not in refusals] == []
     untested = [
         f"{rule.name}: {guard.text}"
