@@ -130,7 +130,9 @@ def replaced(root: Node, replacements: Mapping[Node, Node]) -> Node:
     return done[root]
 
 
-def _case(form: Form, common: list[Form], book: RuleBook, language: Language, machine: Machine) -> Case:
+def _case(
+    form: Form, common: list[Form], book: RuleBook, language: Language, machine: Machine
+) -> Case:
     if len(form.arguments) < 3:
         raise form.error("a case needs a rule's name, a term and what it becomes")
     name, term, result = form.arguments[:3]

@@ -5,18 +5,20 @@ from __future__ import annotations
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Graph, Node, postorder
+from satura.ir.target import Target
 from satura.ir.target.files import resolve_target
 from satura.rewrites.checking.choices import Choices
 from satura.rewrites.checking.leaves import Leaves
-from satura.rewrites.checking.operands import Site, complete
-from satura.rewrites.checking.requests import REQUESTS
-from satura.rewrites.helpers.registry import Context
+from satura.rewrites.checking.native_operands import NATIVE_PROPOSERS
+from satura.rewrites.checking.operands import PROPOSERS, Site
+from satura.rewrites.checking.rows import HINTS, REQUESTS
+from satura.rewrites.helpers.registry import TENSOR, Context
 from satura.rewrites.language.declarations import Operator, Relation
 from satura.rewrites.language.expressions import UNDEFINED, Match
 from satura.rewrites.language.patterns import Atom, Attribute
@@ -28,6 +30,11 @@ from satura.rewrites.language.syntax import Expr, Form, Literal, Name, Source, p
 _MAX_DERIVATION = 5
 #: Guards about the target see the one that offers the most.
 _TARGET = "x86-64-zen5"
+#: Its vectors are narrowed, so that small tensors span several.
+_VECTOR_BYTES = 16
+#: A native rule that asks for a size of at least this much only judges what pays.
+_LARGE = 8
+_PROPOSERS = PROPOSERS | NATIVE_PROPOSERS
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,7 @@ class RowSources:
             self.rows[row.relation].append(row.values)
         builtin = builtin_language().names
         self.requests = {builtin[name]: propose for name, propose in REQUESTS.items()}
+        self.hints = {builtin[name]: propose for name, propose in HINTS.items()}
         tables = {atom.table for rule in book.loaded for atom in rule.query.atoms}
         for relation in [table for table in tables if isinstance(table, Relation)]:
             for rule in book.loaded:
@@ -107,9 +115,11 @@ class _Attempt:
             ):
                 raise Rejection(0, frozenset(), reason)  # built in the wrong order: start again
             self.progress += 1
-        match = rule.match([values[slot] for slot in range(len(names))], self._context(rule))
+        match = rule.match(
+            [values[slot] for slot in range(len(names))], self._context(rule, prefix)
+        )
         for guard in rule.guards:
-            if not guard.holds(match):
+            if not guard.holds(match) and not _asks_for_large_size(rule, guard.form):
                 read = frozenset(prefix + x.text for x in _words(guard.form) if isinstance(x, Name))
                 raise Rejection(self.progress, read, f"{guard.text} never held")
             self.progress += 1
@@ -121,18 +131,34 @@ class _Attempt:
         ready = [atom for atom in pending if results.isdisjoint(atom.arguments)]
         if not ready:
             raise Rejection(self.progress, frozenset(), "the pattern contains itself")
+        # Most relations describe their first tensor by the others, much as an operator does.
+        described = {x.arguments[0]: x for x in pending if self._is_derived(x)}
+        if self.leaves.choices.chance((prefix, "describes"), 0.8):
+            ready = [
+                x for x in ready if all(described.get(y, x) is x for y in x.arguments)
+            ] or ready
+        ready = [atom for atom in ready if atom.table in self.sources.hints] or ready
         return self.leaves.choices.pick((prefix, ("order", len(pending))), ready)
+
+    def _is_derived(self, atom: Atom) -> bool:
+        table = atom.table
+        is_about_tensor = isinstance(table, Relation) and table.parameters[:1] == (TENSOR,)
+        return is_about_tensor and table not in self.sources.requests
 
     def _satisfy(self, atom: Atom, site: Site, depth: int) -> Sequence[Any] | None:
         """Values for the atom's arguments, followed by its result if it has one."""
         if isinstance(atom.table, Operator):
-            if not complete(atom.table.name, site):
+            if None in site.arguments and (propose := _PROPOSERS.get(atom.table.name)):
+                propose(site)
+            if None in site.arguments:
                 return None
             self.built.append(atom.table.build(*site.arguments))
             return [*site.arguments, self.built[-1]]
         if propose := self.sources.requests.get(atom.table):
             propose(site)
-            return site.arguments
+            return None if None in site.arguments else site.arguments
+        if propose := self.sources.hints.get(atom.table):
+            propose(site)
         if stated := self.sources.rows[atom.table]:
             fitting = [
                 row for row in stated if all(x in (None, y) for x, y in zip(site.arguments, row))
@@ -151,20 +177,35 @@ class _Attempt:
         self.premises.add(rule)
         return [row for row in rule.outcome(match).rows if row.relation is relation][number].values
 
-    def _context(self, rule: Rule) -> Context:
+    def _context(self, rule: Rule, prefix: str) -> Context:
         """That of a model which consists of the operators built so far."""
         nodes = postorder(self.built)
         readers = Counter(x for node in nodes for x in set(node.inputs))
         outputs = tuple(node for node in nodes if node not in readers)
         readers.update(outputs)
+        if self.leaves.choices.chance((prefix, "other readers"), 0.3):
+            readers.update(nodes)
         is_native = PHASES[0] not in rule.phases
         return Context(
             consumers=readers,
             order={node: number for number, node in enumerate(nodes)},
-            target=resolve_target(_TARGET) if is_native else None,
+            target=_target() if is_native else None,
             precision=DType.BF16 if is_native else None,
             graph=Graph((), outputs, ()),
         )
+
+
+@functools.cache
+def _target() -> Target:
+    return replace(resolve_target(_TARGET), vector_bytes=_VECTOR_BYTES)
+
+
+def _asks_for_large_size(rule: Rule, guard: Form) -> bool:
+    """Such a guard is waived: the rule must be as true of the small tensors that are built here."""
+    if not rule.is_builtin or PHASES[0] in rule.phases or guard.head not in (">", ">="):
+        return False
+    bound = guard.arguments[1]
+    return isinstance(bound, Literal) and isinstance(bound.value, int) and bound.value >= _LARGE
 
 
 def _unify(values: dict[int, Any], slot: int | Attribute | None, value: Any) -> bool:

@@ -68,11 +68,14 @@ class Leaves:
             identity = np.eye(type.extents[-2], type.extents[-1])
             node = _constant(np.broadcast_to(identity, type.extents), type.dtype)
         else:
-            random = np.random.default_rng(self.choices.seed((name, "values")))
-            node = ops.constant(ordinary_values(random, type.dtype, type.extents))
+            node = self.weights(name, type.dtype, type.extents)
         own_name = name.rpartition(".")[2]  # without the rows through which it was reached
         self.names.setdefault(node, name if own_name in self.names.values() else own_name)
         return node
+
+    def weights(self, name: str, dtype: DType, shape: Sequence[int]) -> Node:
+        random = np.random.default_rng(self.choices.seed((name, "values")))
+        return ops.constant(ordinary_values(random, dtype, shape))
 
     def number(self, name: str, numbers: Sequence[float]) -> float:
         if not numbers or self.choices.chance((name, "common"), 0.4):

@@ -74,15 +74,9 @@ class Site:
         return tuple(self.pick(at, options, (role, axis)) for axis in range(count))
 
 
-def complete(operator: str, site: Site) -> bool:
-    """Binds what is unbound, and tells whether that was possible."""
-    if None in site.arguments and operator in _PROPOSERS:
-        _PROPOSERS[operator](site)
-    return None not in site.arguments
-
-
 def _unary(site: Site) -> None:
-    site.choose(0, list(UnaryFn))
+    if site.choose(0, list(UnaryFn)) is UnaryFn.NOT and site.pick(1, (True, False), "is bool"):
+        site.tensor(1, DType.BOOL, site.leaves.shape(site.names[1]))
     site.first(1)
 
 
@@ -145,12 +139,17 @@ def _transpose(site: Site) -> None:
 
 def _broadcast(site: Site) -> None:
     x, name = site.arguments[0], site.names[1]
+    if site.arguments[1] is None and site.pick(0, (True, False), "comes first"):
+        x = site.first(0)
     if x is None:
         shape = site.bind(1, site.leaves.shape(name))
         smaller = site.leaves.broadcasting(site.names[0], shape, may_grow=False)
         site.tensor(0, site.leaves.dtype(""), smaller)
     else:
-        grown = (site.leaves.extent(name, at) if n == 1 else n for at, n in enumerate(x.shape))
+        may_grow = [n == 1 or not isinstance(n, int) for n in x.shape]  # a symbol may be 1
+        grown = (
+            site.leaves.extent(name, at) if may_grow[at] else n for at, n in enumerate(x.shape)
+        )
         site.bind(1, tuple(grown))
 
 
@@ -237,13 +236,15 @@ def _byte_matmul(site: Site) -> None:
     site.tensor(1, DType.I8, (a.shape[-1], site.leaves.extent(site.names[1], "outer")))
 
 
-def _window(site: Site, at: int, rank: int) -> Window:
-    kernel = site.amounts(at, "kernel", rank, (1, 2, 3, 3))
+def choose_window(site: Site, at: int, rank: int, kernel: Ints | None = None) -> Window:
+    kernel = kernel or site.amounts(at, "kernel", rank, (1, 2, 3, 3))
     strides = site.amounts(at, "strides", rank, (1, 1, 2))
     dilations = site.amounts(at, "dilations", rank, (1, 1, 2))
     before = site.amounts(at, "before", rank, (0, 1, 2))
     after = site.amounts(at, "after", rank, (0, 1, 2))
-    if site.pick(at, (True, False), "keeps size"):
+    if site.pick(at, (True, False, False, False, False), "tiles"):
+        strides, dilations, before, after = kernel, (1,) * rank, (0,) * rank, (0,) * rank
+    elif site.pick(at, (True, False), "keeps size"):
         before = tuple((k - 1) * d // 2 for k, d in zip(kernel, dilations))
         after = tuple((k - 1) * d - n for k, d, n in zip(kernel, dilations, before))
     return site.bind(at, Window(kernel, strides, dilations, before, after))
@@ -251,7 +252,8 @@ def _window(site: Site, at: int, rank: int) -> Window:
 
 def _convolution(site: Site, transposed: bool = False) -> None:
     x = site.first(0, least_rank=3, floats_only=True)
-    channels, kernel = x.shape[1], _window(site, 3, x.rank - 2).kernel
+    given = site.arguments[1] and site.arguments[1].tensor.extents[2:]
+    channels, kernel = x.shape[1], choose_window(site, 3, x.rank - 2, given).kernel
     groups = site.choose(4, (1, 1, 2, channels if isinstance(channels, int) else 1))
     outputs = site.pick(1, (channels, channels, groups, 3 * groups), "outputs")
     sizes = (channels, outputs // groups) if transposed else (outputs, channels // groups)
@@ -261,7 +263,7 @@ def _convolution(site: Site, transposed: bool = False) -> None:
 
 def _pool(site: Site) -> None:
     site.choose(0, (Combine.SUM, Combine.GREATEST))
-    _window(site, 2, site.first(1, least_rank=3).rank - 2)
+    choose_window(site, 2, site.first(1, least_rank=3).rank - 2)
 
 
 def _softmax(site: Site) -> None:
@@ -296,7 +298,7 @@ def _attention(site: Site) -> None:
     site.choose(zero_nan, (False, True))
 
 
-_PROPOSERS: dict[str, Callable[[Site], object]] = {
+PROPOSERS: dict[str, Callable[[Site], object]] = {
     "ArgSort": _arg_sort,
     "Attention": _attention,
     "Binary": _binary,

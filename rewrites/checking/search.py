@@ -25,6 +25,8 @@ from satura.rewrites.language.rule import Rule
 
 #: Attempts at building, for each instance that is wanted.
 _ATTEMPTS_PER_INSTANCE = 40
+#: Further ones until there is a first, since a long pattern is hard to hit.
+_ATTEMPTS_FOR_FIRST = 6000
 #: The search starts afresh after this many instances, or this many attempts without gain.
 _INSTANCES_PER_START = 6
 _PATIENCE = 150
@@ -61,7 +63,12 @@ class _Search:
         best: Choices | None = None
         rejection: Rejection | None = None  # that of `best`, unless it gave an instance
         stale = 0
-        for _ in range(wanted * _ATTEMPTS_PER_INSTANCE):
+        attempts, spare = wanted * _ATTEMPTS_PER_INSTANCE, _ATTEMPTS_FOR_FIRST
+        while attempts:
+            if findings.instances or not spare:
+                attempts -= 1
+            else:
+                spare -= 1
             if best is None or stale > _PATIENCE:
                 choices, best, stale = Choices(self.source), None, 0
             else:
