@@ -25,6 +25,11 @@ def is_half(x: Node) -> bool:
     return isinstance(x.type, TensorType) and x.dtype.arithmetic is not x.dtype
 
 
+def is_widened(x: Node) -> bool:
+    """Whether it is a half value in float32."""
+    return isinstance(x.op, ops.Cast) and x.dtype is DType.F32 and is_half(x.inputs[0])
+
+
 class _Widening:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -60,11 +65,7 @@ class _Widening:
                 return _converted(wide[0], node.dtype), _converted(wide[0], DType.F32)
             source = own[0] if node.inputs[0] in self._exact else wide[0]
             return self._stored(node, _converted(source, node.dtype))
-        if isinstance(op, ops.Fill) and is_half(node):  # rules know a Fill's value, not a Cast's
-            self._exact.add(node)
-            value = float(replace(op, shape=()).evaluate())
-            return node, ops.Fill(value, DType.F32, op.shape)()
-        if not op.foldable or op.takes_any_type or isinstance(op, ops.Bitcast):
+        if not op.foldable or op.takes_any_type or isinstance(op, ops.Bitcast | ops.Fill):
             return self._stored(node, _with_wide_bodies(op)(*own))
         if not is_half(node):
             return op(*wide), op(*wide)

@@ -19,6 +19,7 @@ from satura.rewrites.checking.native_operands import NATIVE_PROPOSERS
 from satura.rewrites.checking.operands import PROPOSERS, Site
 from satura.rewrites.checking.rows import HINTS, REQUESTS
 from satura.rewrites.helpers.registry import TENSOR, Context
+from satura.rewrites.helpers.uses import Uses
 from satura.rewrites.language.declarations import Operator, Relation
 from satura.rewrites.language.expressions import UNDEFINED, Match
 from satura.rewrites.language.patterns import Atom, Attribute
@@ -191,7 +192,7 @@ class _Attempt:
             order={node: number for number, node in enumerate(nodes)},
             target=_target() if is_native else None,
             precision=DType.BF16 if is_native else None,
-            graph=Graph((), outputs, ()),
+            uses=Uses(Graph((), outputs, ())),
         )
 
 

@@ -69,11 +69,14 @@ def _phase_conv(site: Site) -> None:
 
 
 def _winograd_conv(site: Site) -> None:
-    _image(site, 0, rank=2)
-    before, after = (site.amounts(2, side, 2, (0, 1, 2)) for side in ("before", "after"))
-    site.bind(2, Window((3, 3), (1, 1), (1, 1), before, after))
-    filters = ops.WinogradFilters(site.choose(3, ((2, 2), (2, 4), (4, 4))))
-    site.bind(4, _packed(site, _filters(site, 1)[1], filters).shape[0])
+    channels, outputs = _image(site, 0, rank=2).tensor.extent(-1), site.bind(6, _count(site, 1))
+    before, after = (site.amounts(4, side, 2, (0, 1, 2)) for side in ("before", "after"))
+    site.bind(4, Window((3, 3), (1, 1), (1, 1), before, after))
+    filters = ops.WinogradFilters(site.choose(5, ((2, 2), (2, 4), (4, 4))))
+    w = _packed(site, (outputs, channels, 3, 3), filters)
+    site.bind(2, site.arguments[1].op(ops.FilterMatrix(1)(w)))
+    by_channel = ops.Reshape((channels, 9 * outputs))(ops.Transpose((1, 0, 2, 3))(w))
+    site.bind(3, ops.RowSizes()(by_channel))
 
 
 def _product(site: Site, arrange: Op | None = None) -> None:
