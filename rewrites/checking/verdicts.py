@@ -11,6 +11,8 @@ from typing import Literal
 
 import numpy as np
 
+from satura.ir.graph import Node
+from satura.rewrites.checking.comparison import Trial
 from satura.rewrites.checking.examples import Examples, read_examples
 from satura.rewrites.checking.instances import RowSources
 from satura.rewrites.checking.printing import counterexample
@@ -53,8 +55,9 @@ def check_rules(
         findings[rule] = search(rule, sources, wanted, seed)
     random = np.random.default_rng(seed)
     for path in _test_files(examples):
+        trials: dict[tuple[Rule, Node, Node], Trial] = {}
         for found in read_examples(path, book):
-            _add_examples(found, path, set(rules), findings, random)
+            _add_examples(found, path, set(rules), findings, trials, random)
     premises: Counter[Rule] = sum((found.premises for found in findings.values()), Counter())
     return [_verdict(rule, findings[rule], premises[rule]) for rule in rules]
 
@@ -73,14 +76,17 @@ def _add_examples(
     path: Path,
     rules: set[Rule],
     findings: dict[Rule, Findings],
+    trials: dict[tuple[Rule, Node, Node], Trial],
     random: np.random.Generator,
 ) -> None:
+    """`trials` holds those of the file so far, whose cases share most of their equations."""
     compared = 0
     for rule, left, right in examples.equations:
         found = findings[rule]
         if rule in rules and not found.counterexample:
-            trial = try_union(left, right, rule.math, random)
-            found.instances += trial.is_conclusive
+            if (trial := trials.get((rule, left, right))) is None:
+                trial = trials[rule, left, right] = try_union(left, right, rule.math, random)
+                found.instances += trial.is_conclusive
             compared += trial.is_conclusive
             if trial.difference:
                 found.counterexample = f"{counterexample(trial.difference, {})}\n  in {path}"
