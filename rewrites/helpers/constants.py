@@ -12,6 +12,7 @@ from satura.ir.dtypes import Array, widened
 from satura.ir.errors import InputError
 from satura.ir.graph import Node, Trait, postorder
 from satura.ir.interpreter import evaluate
+from satura.ir.widening import is_widened
 
 #: Constants of up to this many elements are computed as soon as they are written.
 SMALL = 4096
@@ -43,7 +44,7 @@ class Constants:
         """An array, never empty, with the same set of values. The node's shape may be symbolic."""
         if 0 in node.shape:
             return None
-        while node.op.has(Trait.REARRANGING):
+        while node.op.has(Trait.REARRANGING) or is_widened(node):
             node = node.inputs[0]
         if isinstance(node.op, ops.Fill):
             node = ops.Fill(node.op.value, node.dtype, ())()

@@ -1,6 +1,7 @@
 """`rules check`: false rules are caught, true ones pass, and every built-in rule is true."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -141,8 +142,32 @@ def test_a_huge_result_is_not_evaluated(check):
     assert verdict.status == "not exercised"
 
 
-def test_every_builtin_rule_is_true():
-    book = load_rules(math="fast")
-    verdicts = check_rules(book, book.loaded, [RULE_TESTS])
+def assert_all_pass(verdicts):
     failures = [f"{x.name} is {x.status}: {x.detail}" for x in verdicts if x.status != "passed"]
     assert not failures, "\n".join(failures)
+
+
+def test_every_builtin_equation_is_true_of_random_instances():
+    book = load_rules(math="fast")
+    assert_all_pass(check_rules(book, [rule for rule in book.loaded if rule.has_equation]))
+
+
+def test_every_builtin_rule_is_true_of_its_tests():
+    book = load_rules(math="fast")
+    assert_all_pass(check_rules(book, book.loaded, [RULE_TESTS], instances=0))
+
+
+@pytest.mark.parametrize(
+    ("name", "guard"),
+    [
+        ("layout-through-gather", "(= 1 (rank indices))"),
+        ("conv-pointwise", "(ints-all strides 1)"),
+        ("conv-transpose-by-phase", "(ints-all dilations 1)"),
+    ],
+)
+def test_random_instances_catch_a_native_rule_without_its_guard(name, guard):
+    book = load_rules(math="fast")
+    (rule,) = book.named(name)
+    unguarded = replace(rule, guards=tuple(x for x in rule.guards if x.text != guard))
+    (verdict,) = check_rules(book, [unguarded], instances=100)
+    assert verdict.status == "false"
