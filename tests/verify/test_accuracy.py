@@ -106,6 +106,21 @@ def test_float16_must_not_overflow_where_the_original_does_not():
     assert found.passed is False and "large sample" in found.reason
 
 
+@pytest.mark.parametrize(("math", "passed"), [("strict", True), ("relaxed", False)])
+def test_only_strict_may_round_a_float16_sum_of_squares(math, passed):
+    model = model_of(
+        """g (float16[512] x) => (float16[512] y) {
+            squares = Mul(x, x)  sum = ReduceSum(squares)  norm = Sqrt(sum)  y = Div(x, norm)
+        }"""
+    )
+
+    def rounded(x):
+        with np.errstate(all="ignore"):
+            return x / np.sqrt((x * x).sum(dtype=np.float32).astype(np.float16))
+
+    assert check_function(model, rounded, math=math).passed is passed
+
+
 def test_a_hidden_nan_must_stay_hidden():
     def model(masking):
         return model_of(

@@ -17,6 +17,7 @@ from satura._verify.noise import Evaluation, Noise
 from satura._verify.reference import Case
 from satura._verify.verdicts import Cause
 from satura.ir.errors import Error, InputError
+from satura.ir.interface import Runner
 
 #: An output that cancels to about zero is measured against this share of its ordinary size.
 _FLOOR = 1e-3
@@ -42,9 +43,12 @@ class Finding:
 
 
 class Judge:
-    def __init__(self, first: Case, tolerance: Tolerance, noise: Noise, arbiter: Arbiter) -> None:
+    def __init__(
+        self, first: Case, tolerance: Tolerance, noise: Noise, arbiter: Arbiter, wide: Runner | None
+    ) -> None:
+        """`wide` runs the original with half floats in float32, if the form must do so too."""
         self._tolerance, self._noise, self._arbiter = tolerance, noise, arbiter
-        self._first = first
+        self._first, self._wide = first, wide
         self._floors = [_FLOOR * magnitude(output) for output in first.outputs]
         #: By output, how far the noise has been seen to move a quantized model.
         self._levels: dict[int, float] = {}
@@ -72,6 +76,9 @@ class Judge:
             if found.within or sample.is_harsh:
                 return Finding(found.error, proof=found.error if found.within else None)
             return self._arbitrated(case, position, actual, found, interpreted=None)
+
+        if plain.overflows and not found.within and self._avoids_overflow(case, position):
+            return Finding(found.error, fault=("accuracy", found.description))
 
         # The interpreter shares the importer, so it may not excuse what could be a wrong import.
         is_trusted = found.within or sample.is_harsh
@@ -148,6 +155,20 @@ class Judge:
         proves = ruling.confirms and (not interpreted or self._proves(interpreted))
         proof = (interpreted.error if interpreted else 0.0) if proves else None
         return Finding(found.error, proof=proof, disagreement=ruling.description)
+
+    def _avoids_overflow(self, case: Case, position: int) -> bool:
+        """Whether float32 between operators gives the oracle's answer, and a finite one."""
+        expected = case.outputs[position]
+        if self._wide is None or not all(
+            np.isfinite(x).all() for x in tensors(expected) if magnitude(x)
+        ):
+            return False
+        try:
+            return self._difference(
+                self._wide(case.sample.feeds)[position], expected, position
+            ).within
+        except Error:
+            return False
 
     def _is_noise(self, case: Case, position: int, residual: Residual, plain: Evaluation) -> bool:
         interpreted = plain.outputs[position]

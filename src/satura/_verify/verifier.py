@@ -30,13 +30,17 @@ from satura.ir.estimates import Estimate
 from satura.ir.graph import Graph
 from satura.ir.interface import Feeds, Interface, Runner
 from satura.ir.interpreter import Step
+from satura.ir.queries import nested_nodes
+from satura.ir.widening import is_half
 from satura.onnx_io import Model, import_graph
 from satura.onnx_io.loader import ModelSource
 from satura.runtime.context import draws_pinned
 
 
 class InInterpreter(Protocol):
-    def __call__(self, model: Model, step: Step, fallback: bool = False) -> Runner: ...
+    def __call__(
+        self, model: Model, step: Step, fallback: bool = False, wide: bool = False
+    ) -> Runner: ...
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class Verifier:
         )
         self._arbiter = Arbiter(model, partial(_pinned, model))
         self._interface, self._typical = interface, typical
-        self._checkers: dict[str, Checker] = {}
+        self._checkers: dict[tuple[str, bool], Checker] = {}
         self._given = [Sample(f"given #{i}", interface.accept(x)) for i, x in enumerate(given, 1)]
         self._sampler = Sampler(interface, graph, model.defaults, criteria.sample_shapes)
 
@@ -117,7 +121,8 @@ class Verifier:
     def check_native(self, runner: Runner, at_all_sizes: bool) -> Check:
         if isinstance(self.reference, str):
             return Check(passed=None, reason=self.reference)
-        checker = self._checker(self.reference, self._criteria.precision)
+        is_wide = self._criteria.math != "strict" and any(map(is_half, nested_nodes(self._graph)))
+        checker = self._checker(self.reference, self._criteria.precision, is_wide)
         with draws_pinned():
             return checker.check(runner, at_all_sizes)
 
@@ -177,17 +182,25 @@ class Verifier:
             return None
         return FurtherSamples(self._graph, self._interface, sampler, self._typical)
 
-    def _checker(self, reference: Reference, precision: str) -> Checker:
-        if precision not in self._checkers:
+    def _checker(self, reference: Reference, precision: str, is_wide: bool = False) -> Checker:
+        """`is_wide` is for a form that must keep half floats in float32 between operators."""
+        if (precision, is_wide) not in self._checkers:
             model, names = self._model, self._graph.output_names
             tolerance = tolerance_for(self._graph, precision, self._criteria.tolerance)
             tolerance = replace(tolerance, by_element=self._criteria.math != "fast")
             noise = Noise(partial(self._in_interpreter, model, fallback=True), precision)
-            judge = Judge(reference.cases[0], tolerance, noise, self._arbiter)
+            wide = (
+                self._in_interpreter(model, with_pinned_draws, fallback=True, wide=True)
+                if is_wide
+                else None
+            )
+            judge = Judge(reference.cases[0], tolerance, noise, self._arbiter, wide)
             random = set(unpinned_outputs(import_graph(model)) if has_random_nodes(model) else ())
             recount = Recount(reference.oracle, partial(self._repeats, reference), tolerance, noise)
-            self._checkers[precision] = Checker(reference, names, random, tolerance, judge, recount)
-        return self._checkers[precision]
+            self._checkers[precision, is_wide] = Checker(
+                reference, names, random, tolerance, judge, recount
+            )
+        return self._checkers[precision, is_wide]
 
 
 def _pinned(model: Model) -> Model:
