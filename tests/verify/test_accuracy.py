@@ -197,7 +197,7 @@ def test_a_scale_that_is_off_fails_in_a_quantized_model(layers, wrong):
 
 
 def test_a_small_fault_is_told_from_quantization_noise(monkeypatch):
-    monkeypatch.setattr("satura._verify.judge.Judge._level", lambda *_: 0.2)
+    monkeypatch.setattr("satura._verify.judge.Judge._measured_levels", lambda _: [0.2])
     found = check_model(quantized(8, 32), quantized(8, 32, wrong=7))
     assert found.passed is False and "small samples" in found.reason
 

@@ -95,13 +95,18 @@ class _Part:
 
     def allow(self, moved: Array, origin: Array) -> None:
         a, b = moved.reshape(-1)[self._places], origin.reshape(-1)[self._places]
-        remains = self._excess > _MARGIN * np.maximum(self._gaps(a, b), self._gaps(b, a))
+        allowed = _MARGIN * np.maximum(self._gaps(a, b), self._gaps(b, a))
+        if self._moments:  # among a million noisy elements, some stay put in every trial
+            gaps = self._gaps(moved, origin).astype(np.float64)
+            typical = np.sqrt(np.square(gaps[np.isfinite(gaps)]).sum() / gaps.size)
+            allowed = np.maximum(allowed, _WORST_TO_TYPICAL["l2"] * typical)
+        remains = self._excess > allowed
         self._places, self._excess = self._places[remains], self._excess[remains]
         if self._moments:
             norm, gain = self._norm_and_gain(moved, origin)
             # The gain of a trial may be near zero by chance, which its norm is not.
-            allowed = _NORM_MARGIN * norm, max(_MARGIN * gain, norm / 4)
-            self._moments = [0 if x <= y else x for x, y in zip(self._moments, allowed)]
+            most = _NORM_MARGIN * norm, max(_MARGIN * gain, norm / 4)
+            self._moments = [0 if x <= y else x for x, y in zip(self._moments, most)]
 
     def _gaps(self, a: Array, b: Array) -> Array:
         """Zero where `b` is NaN, and infinite where the two cannot be subtracted."""

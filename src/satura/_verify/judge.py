@@ -51,11 +51,11 @@ class Judge:
         self._first, self._wide = first, wide
         self._floors = [_FLOOR * magnitude(output) for output in first.outputs]
         #: By output, how far the noise has been seen to move a quantized model.
-        self._levels: dict[int, float] = {}
+        self._levels: list[float] = []
 
     @property
     def limit(self) -> float:
-        return max(self._tolerance.limit, *self._levels.values(), 0)
+        return max(self._tolerance.limit, *self._levels, 0)
 
     def judge(self, case: Case, position: int, actual: Any) -> Finding:
         expected, sample = case.outputs[position], case.sample
@@ -184,19 +184,22 @@ class Judge:
 
     def _is_usual_noise(self, position: int, found: Difference) -> bool:
         """Spares a quantized model the trials that nearly every sample would need."""
-        if found.within or not found.is_numeric or not self._tolerance.is_quantized:
+        if not found.is_numeric or not self._tolerance.is_quantized:
             return False
-        if position not in self._levels:
-            self._levels[position] = self._level(position)
-        return found.error <= self._levels[position] and found.gain <= self._levels[position] / 4
+        self._levels = self._levels or self._measured_levels()
+        level = self._levels[position]
+        return self._tolerance.limit < level and found.error <= level and found.gain <= level / 4
 
-    def _level(self, position: int) -> float:
+    def _measured_levels(self) -> list[float]:
+        levels = [0.0] * len(self._floors)
         plain = self._noise.plain(self._first.sample)
         if isinstance(plain, Error):
-            return 0.0
-        trials = filter(None, itertools.islice(self._noise.trials(self._first.sample), 2))
-        moves = (self._difference(x[position], plain.outputs[position], position) for x in trials)
-        return min(max((x.error for x in moves), default=0.0), _MOST_QUANTIZATION_NOISE)
+            return levels
+        for trial in filter(None, itertools.islice(self._noise.trials(self._first.sample), 2)):
+            for position, pair in enumerate(zip(trial, plain.outputs)):
+                if (moved := self._difference(*pair, position)).is_numeric:
+                    levels[position] = max(levels[position], moved.error)
+        return [min(level, _MOST_QUANTIZATION_NOISE) for level in levels]
 
     def _proves(self, found: Difference) -> bool:
         """Whether a difference that rounding explains is small enough to show anything."""
