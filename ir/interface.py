@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from satura.ir.errors import InputError
+from satura.ir.narrow_types import NARROW_TYPES
 
 #: Arrays by name. Only values that go to ONNX Runtime can be lists, dicts or None.
 Feeds = Mapping[str, Any]
@@ -31,19 +32,22 @@ class NodeArg:
 
     @cached_property
     def dtype(self) -> np.dtype[Any] | None:
-        """None for what is no tensor, or has an element type that NumPy lacks."""
+        """None for what is no tensor, or has an unknown element type."""
         if not self.type.startswith("tensor("):
             return None
         element = self.type.removeprefix("tensor(").removesuffix(")")
         try:
-            return np.dtype(_NUMPY_NAMES.get(element, element))
-        except TypeError:
+            narrow = NARROW_TYPES.get(self.type)
+            return narrow.numpy if narrow else np.dtype(_NUMPY_NAMES.get(element, element))
+        except (TypeError, AttributeError):  # an older ml_dtypes lacks some
             return None
 
     @property
     def is_numeric(self) -> bool:
         """Whether native code can take it."""
-        return self.dtype is not None and (self.dtype.kind in "biuf" or "bfloat16" in self.type)
+        if self.type in NARROW_TYPES:
+            return self.type == "tensor(bfloat16)"
+        return self.dtype is not None and self.dtype.kind in "biuf"
 
     @property
     def is_static(self) -> bool:

@@ -14,7 +14,7 @@ from satura.ir import dims, ops
 from satura.ir.dtypes import DType
 from satura.ir.graph import Graph, Node, postorder
 from satura.ir.sizes import input_symbols, mentioned
-from satura.ir.types import TensorType, TupleType, symbols_of
+from satura.ir.types import ForeignType, TensorType, TupleType, symbols_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ def is_opaque(node: Node) -> bool:
     return isinstance((node.inputs[0] if isinstance(node.op, ops.Result) else node).op, ops.Onnx)
 
 
+def can_cross(node: Node) -> bool:
+    return not isinstance(node.type, ForeignType) or node.type.can_cross
+
+
 def carrier(symbol: str) -> Node:
     return ops.Fill(0, DType.U8, (0, dims.symbol(symbol)))()
 
@@ -36,22 +40,25 @@ def carrier(symbol: str) -> Node:
 def cut(graph: Graph) -> tuple[list[Part], tuple[str, ...]]:
     """As few parts as keep opaque nodes apart from others, and the names of the graph's outputs.
 
-    No kernel is cut: only stored values pass.
+    No kernel is cut: only stored values pass. Nor is a value whose type cannot cross between
+    parts: each part that reads it computes it.
     """
     if not any(map(is_opaque, graph.nodes())) and _are_tensors(graph.inputs + graph.outputs):
         return [Part(graph, False)], graph.output_names
     cutter, stages = Cutter(graph), _stages(graph)
     wanted: dict[int, dict[Node, None]] = defaultdict(dict)
+    last_opaque = max((stage for stage in stages.values() if stage % 2), default=1)
     for output in graph.outputs:
         if not isinstance(output.op, ops.Input):
-            wanted[stages.get(output, 0) | is_opaque(output)][output] = None
+            stage = stages.get(output, 0) | is_opaque(output)
+            wanted[stage if can_cross(output) else last_opaque][output] = None
     parts: list[Part] = []
     for stage in range(max(wanted, default=-1), -1, -1):
         if not wanted[stage]:
             continue
 
         def is_given(node: Node, stage: int = stage) -> bool:
-            return stages.get(node, stage) < stage
+            return stages.get(node, stage) < stage and can_cross(node)
 
         part, read = cutter.part(list(wanted[stage]), is_given, with_sizes=stage % 2 == 0)
         parts.insert(0, Part(part, stage % 2 == 1))

@@ -11,6 +11,7 @@ from satura.ir.conditions import Relation, assume
 from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
+from satura.ir.narrow_types import holds_narrow_tensors
 
 Ints = tuple[int, ...]
 
@@ -84,6 +85,12 @@ class ForeignType:
     """What only opaque nodes can hold: strings, maps, tensors of unknown rank and so on."""
 
     description: str
+
+    @property
+    def can_cross(self) -> bool:
+        """Whether ONNX Runtime can hand such a value to Python, and be told to expect it back."""
+        is_known = "unknown" not in self.description and "undefined" not in self.description
+        return is_known and not holds_narrow_tensors(self.description)
 
     def __str__(self) -> str:
         return f"foreign<{self.description}>"

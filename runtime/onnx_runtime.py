@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 import threading
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from satura.ir.errors import Error
 from satura.ir.interface import Feeds
+from satura.ir.narrow_types import NARROW_TYPES, holds_narrow_tensors
+from satura.runtime.narrow_values import from_ort_value, to_ort_value, widened_name, widening
 
 _FATAL_ONLY = 4
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class OnnxRuntimeError(Error):
@@ -46,11 +50,31 @@ class OnnxRuntime:
         self._new_run_options = onnxruntime.RunOptions
         self._seconds = seconds
         try:
-            self._session = onnxruntime.InferenceSession(
-                model, options, providers=["CPUExecutionProvider"], enable_fallback=False
-            )
+            self._load(model, options)
         except Exception as error:
             raise OnnxRuntimeError(_cause(error)) from None
+
+    def _load(self, model: Path | bytes, options: Any) -> None:
+        from onnxruntime import InferenceSession
+
+        load = partial(InferenceSession, providers=["CPUExecutionProvider"], enable_fallback=False)
+        self._session = session = load(model, options)
+        inputs = (*session.get_inputs(), *session.get_overridable_initializers())
+        self._inputs = {x.name: x.type for x in inputs}
+        self._outputs = [(x.name, x.type) for x in session.get_outputs()]
+        types = {*self._inputs.values(), *(type for _, type in self._outputs)}
+        for type in filter(holds_narrow_tensors, types):
+            raise TypeError(f"a {type} cannot pass between it and Python")
+        narrow = dict.fromkeys(name for name, type in self._outputs if type in NARROW_TYPES)
+        self._by_ort_values = bool(narrow) and all(
+            type.startswith("tensor") and type != "tensor(string)" for type in types
+        )
+        self._fetched = [widened_name(x) if x in narrow else x for x, _ in self._outputs]
+        if narrow and not self._by_ort_values:
+            if isinstance(model, Path):
+                options.add_session_config_entry(_WEIGHTS_FOLDER, str(model.absolute().parent))
+                model = model.read_bytes()
+            self._session = load(model + widening(narrow), options)
 
     def __call__(self, feeds: Feeds) -> list[Any]:
         options = self._new_run_options()
@@ -59,13 +83,35 @@ class OnnxRuntime:
         if self._seconds:
             alarm.start()
         try:
-            return list(self._session.run(None, dict(feeds), options))
+            return self._run(feeds, options)
         except Exception as error:
             if options.terminate:
                 raise RunTimedOut(f"a run did not end in {self._seconds:g} s") from None
             raise OnnxRuntimeError(_cause(error)) from None
         finally:
             alarm.cancel()
+
+    def _run(self, feeds: Feeds, options: Any) -> list[Any]:
+        given = dict(feeds)
+        for name, type in self._inputs.items():
+            if name in given and (self._by_ort_values or type in NARROW_TYPES):
+                given[name] = to_ort_value(given[name], type)
+        if self._by_ort_values:
+            values = self._session.run_with_ort_values(None, given, options)
+            return [from_ort_value(x, type) for x, (_, type) in zip(values, self._outputs)]
+        return [
+            x.astype(NARROW_TYPES[type].numpy) if type in NARROW_TYPES else x
+            for x, (_, type) in zip(self._session.run(self._fetched, given, options), self._outputs)
+        ]
+
+
+@cache
+def known_operators() -> frozenset[tuple[str, str]]:
+    """The domain and the name of each."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+
+    return frozenset((x.domain, x.name) for x in get_all_operator_schema())
 
 
 def _cause(error: Exception) -> str:
