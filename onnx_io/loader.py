@@ -18,7 +18,7 @@ from satura.ir.folding import SMALL_ELEMENTS
 from satura.onnx_io import diagnosis, schemas, structure, tensors, weights, wire
 from satura.onnx_io.messages import as_text, copy_without, repair_text
 from satura.onnx_io.model import Limits, Model
-from satura.onnx_io.subgraphs import all_nodes, graphs_of
+from satura.onnx_io.subgraphs import all_nodes
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 
@@ -85,6 +85,8 @@ def _finish(
     has_sparse = bool(graph.sparse_initializer) or any(
         x.type == AttributeProto.SPARSE_TENSOR for node in graph.node for x in node.attribute
     )
+    for tensor in _sparse_parts(proto):
+        _bring_inside(tensor, path)
     allowance = limits.folded_bytes
     for sparse in graph.sparse_initializer:
         arrays[sparse.values.name] = tensors.densified(sparse, allowance)
@@ -99,8 +101,7 @@ def _finish(
         arrays[node.output[0]] = _value(node.attribute[0].t, path)
         del graph.node[index]
     for tensor in _nested_tensors(proto):
-        if tensor.data_location == TensorProto.EXTERNAL:
-            tensor.CopyFrom(numpy_helper.from_array(_value(tensor, path), tensor.name))
+        _bring_inside(tensor, path)
 
     for array in arrays.values():
         array.flags.writeable = False
@@ -114,6 +115,11 @@ def _value(tensor: TensorProto, path: Path | None) -> Array:
     return tensors.to_array(tensor)
 
 
+def _bring_inside(tensor: TensorProto, path: Path | None) -> None:
+    if tensor.data_location == TensorProto.EXTERNAL:
+        tensor.CopyFrom(numpy_helper.from_array(_value(tensor, path), tensor.name))
+
+
 def _holds_weight(node: NodeProto) -> bool:
     if node.op_type != "Constant" or schemas.domain_of(node.domain):
         return False
@@ -122,12 +128,31 @@ def _holds_weight(node: NodeProto) -> bool:
 
 
 def _nested_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    """The tensors in attributes, subgraphs and functions."""
-    for owner in model.graph, *model.functions:
+    """The dense tensors in attributes, subgraphs and functions."""
+    for attribute in _attributes(model):
+        if attribute.type == AttributeProto.TENSOR:
+            yield attribute.t
+        yield from attribute.tensors
+        for graph in attribute.g, *attribute.graphs:
+            yield from graph.initializer
+
+
+def _sparse_parts(model: ModelProto) -> list[TensorProto]:
+    """The values and the indices of each sparse tensor."""
+    found = list(model.graph.sparse_initializer)
+    for attribute in _attributes(model):
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            found.append(attribute.sparse_tensor)
+        found += attribute.sparse_tensors
+        for graph in attribute.g, *attribute.graphs:
+            found += graph.sparse_initializer
+    return [part for sparse in found for part in (sparse.values, sparse.indices)]
+
+
+def _attributes(model: ModelProto) -> Iterator[AttributeProto]:
+    """Those of every node, and the defaults of functions."""
+    defaults = [x for function in model.functions for x in function.attribute_proto]
+    yield from defaults
+    for owner in model.graph, *model.functions, *(x.g for x in defaults):
         for node in all_nodes(owner.node):
-            for attribute in node.attribute:
-                if attribute.type == AttributeProto.TENSOR:
-                    yield attribute.t
-                yield from attribute.tensors
-            for graph in graphs_of(node):
-                yield from graph.initializer
+            yield from node.attribute

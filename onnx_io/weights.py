@@ -7,16 +7,14 @@ from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from satura.ir.dtypes import Array
 from satura.ir.errors import ModelError
+from satura.ir.narrow_types import NARROW_TYPES
 from satura.onnx_io import diagnosis, tensors
 from satura.onnx_io.messages import as_text
 from satura.onnx_io.wire import Span
-
-# Elements of these types are packed, and take less than a byte each.
-_PACKED_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "float4e2m1": 4}
 
 
 def read_raw(tensor: TensorProto, file: BinaryIO, span: Span) -> Array:
@@ -85,8 +83,9 @@ def _confined(model_path: Path, location: str, subject: str) -> Path:
 
 
 def _stored_bytes(tensor: TensorProto) -> int:
-    if tensor.data_type in tensors.DTYPES:
-        bits = 8 * tensors.DTYPES[tensor.data_type].bytes
-    else:
-        bits = _PACKED_BITS.get(tensors.type_name(tensor.data_type), 8)
-    return (math.prod(tensor.dims) * bits + 7) // 8
+    count = math.prod(tensor.dims)
+    if narrow := NARROW_TYPES.get(f"tensor({tensors.type_name(tensor.data_type)})"):
+        return narrow.stored_bytes(count)
+    if tensor.data_type not in helper.get_all_tensor_dtypes():
+        return 0  # reading it names the fault
+    return count * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
