@@ -45,6 +45,8 @@ class Extraction:
     #: The parts of `cost` and `input_cost` that are for keeping constants, and not for running.
     storage_cost: float = 0.0
     input_storage_cost: float = 0.0
+    #: Why a greedy choice stands in for the integer program's, here or in a body.
+    failures: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,10 @@ def extraction_of(
         gap = round(1 - min(best.bound / total, 1), 6) if total else 0.0
     given = selection.given
     storage = priced.storage_price(choice), given[0].storage_price(given[1]) if given else 0.0
-    return Extraction(result, cost, input_cost, gap, best.method, frozenset(used), *storage), steps
+    failures = frozenset([best.failure] if best.failure else [])
+    failures = failures.union(*(body.failures for body in selection.bodies.values()))
+    method, rules = best.method, frozenset(used)
+    return Extraction(result, cost, input_cost, gap, method, rules, *storage, failures), steps
 
 
 def _extract_bodies(

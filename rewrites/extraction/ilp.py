@@ -10,6 +10,7 @@ without that restriction.
 from __future__ import annotations
 
 import math
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -48,10 +49,20 @@ _SETTINGS = {
     "mip_detect_symmetry": False,
     "mip_heuristic_run_feasibility_jump": False,
 }
+#: The others are failures. The limit on solutions is also that on branch-and-bound nodes.
+_ANSWERS = (
+    highspy.HighsModelStatus.kOptimal,
+    highspy.HighsModelStatus.kSolutionLimit,
+    highspy.HighsModelStatus.kInfeasible,
+)
 
 
 class OutOfTime(Exception):
     pass
+
+
+class SolverFailed(Exception):
+    """With HiGHS's words for its status."""
 
 
 class Program:
@@ -114,9 +125,7 @@ class Program:
             if time.monotonic() >= self._deadline:
                 raise OutOfTime
             self._flush_rows()
-            self._highs.run()
-            if self._highs.getModelStatus() == highspy.HighsModelStatus.kTimeLimit:
-                raise OutOfTime
+            self._run()
             info = self._highs.getInfo()
             if info.primal_solution_status != highspy.kSolutionStatusFeasible:
                 break
@@ -129,6 +138,31 @@ class Program:
             return None
         taken = sorted(self._taken(values), key=values.__getitem__)
         return list({self.options[at].owner: self.options[at] for at in taken}.values())
+
+    def _run(self) -> None:
+        """Runs HiGHS on a thread of its own.
+
+        The first run on a thread fixes the size of a pool, and any later one there that asks for
+        another size fails. So on the caller's, we and other users of HiGHS would break each other.
+        """
+        highs, results = self._highs, list[highspy.HighsStatus | Exception]()
+
+        def run() -> None:
+            try:
+                results.append(highs.run())
+            except Exception as error:
+                results.append(error)
+
+        thread = threading.Thread(target=run, name="satura-highs")
+        thread.start()
+        thread.join()
+        if isinstance(results[0], Exception):
+            raise results[0]
+        status = highs.getModelStatus()
+        if status == highspy.HighsModelStatus.kTimeLimit:
+            raise OutOfTime
+        if results[0] == highspy.HighsStatus.kError or status not in _ANSWERS:
+            raise SolverFailed(highs.modelStatusToString(status))
 
     def _add_options(self, problem: Problem) -> None:
         """A class that has one option and is paid for at each use becomes part of its users."""

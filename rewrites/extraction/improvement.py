@@ -40,7 +40,8 @@ class _Search:
         for option in self.problem.options[owner]:
             current = chosen(self.choice, owner)
             if self.uses[owner] and option is not current and self._is_within_reach(option):
-                if self._switch(option) < -_GAIN:
+                # The search for a cycle may walk a whole component, and few options gain.
+                if self._switch(option) < -_GAIN and self._is_acyclic(option):
                     changed = True
                 else:
                     self._switch(current)
@@ -71,17 +72,25 @@ class _Search:
         return cost
 
     def _is_within_reach(self, option: Option) -> bool:
-        """Whether `option` makes no cycle, and brings in few new classes."""
-        component_of = self.problem.component_of
-        component = component_of[option.owner]
-        pending, seen, new = list(option.operands), set(), 0
+        """Whether `option` brings in few new classes, none of which reads its owner."""
+        pending, new = list(option.operands), 0
         while pending:
             c = pending.pop()
-            is_new = not self.uses[c] or self.problem.fused[c]
-            new += is_new
             if c == option.owner or new > _REACH:
                 return False
-            if (is_new or component_of[c] == component) and (c not in seen or is_new):
+            if not self.uses[c] or self.problem.fused[c]:
+                new += 1
+                pending += chosen(self.choice, c).operands
+        return True
+
+    def _is_acyclic(self, option: Option) -> bool:
+        component_of = self.problem.component_of
+        component = component_of[option.owner]
+        pending, seen = list(option.operands), set()
+        while pending:
+            if (c := pending.pop()) == option.owner:
+                return False
+            if component_of[c] == component and c not in seen:
                 seen.add(c)
                 pending += chosen(self.choice, c).operands
         return True

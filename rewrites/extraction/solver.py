@@ -12,9 +12,9 @@ from satura.rewrites.extraction.improvement import improved
 from satura.rewrites.extraction.problem import Choice, Option, Problem
 from satura.rewrites.extraction.pruning import untangled
 
-#: How the choice was made. At "time limit" the clock ended the integer program, so the greedy
-#: choice stands.
-Method = Literal["only choice", "greedy", "ilp", "time limit"]
+#: How the choice was made. At "time limit" the clock ended the integer program, and at
+#: "solver failure" HiGHS gave no answer, so the greedy choice stands.
+Method = Literal["only choice", "greedy", "ilp", "time limit", "solver failure"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Solved:
     method: Method
     #: No choice that the integer program considers costs less. None if it did not run.
     bound: float | None
+    #: What kept the integer program from its answer, for the user to read.
+    failure: str | None = None
 
 
 def solve(problem: Problem, readers: Mapping[int, int], budget: Budget) -> Solved:
@@ -47,12 +49,14 @@ def _by_program(problem: Problem, known: Choice, budget: Budget) -> Solved:
     program = ilp.Program(untangled(problem, known), known, budget.seconds)
     try:
         if (relaxed := program.solve()) is None:
-            return Solved(known, "greedy", None)
+            return Solved(known, "greedy", None, "the integer program has no solution")
         choice = best_with(relaxed, known)
         is_open = program.bound < problem.total(choice) * (1 - ilp.RELATIVE_GAP)
         if is_open and budget.ilp_nodes and len(program.options) <= budget.ilp_options:
             program.require_integers(budget.ilp_nodes)
             choice = best_with(program.solve(), choice)
     except ilp.OutOfTime:
-        return Solved(known, "time limit", None)
+        return Solved(known, "time limit", None, "the integer program reached its time limit")
+    except ilp.SolverFailed as status:
+        return Solved(known, "solver failure", None, f"HiGHS failed with the status '{status}'")
     return Solved(choice, "ilp", program.bound)

@@ -4,6 +4,9 @@ import itertools
 import math
 import random
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import highspy
 
 from satura.rewrites import Budget
 from satura.rewrites.extraction import ilp
@@ -157,3 +160,27 @@ def test_a_model_tied_into_one_component_is_untangled():
     problem = pruned(problem)
     assert max(map(len, problem.components)) > 200
     assert problem.total(solve(problem, {}, Budget()).choice) <= 50 + 2 * len(links)
+
+
+def test_other_users_of_highs_neither_break_the_program_nor_are_broken_by_it():
+    def theirs():
+        highs = highspy.Highs()
+        highs.setOptionValue("output_flag", False)
+        highs.setOptionValue("threads", 3)
+        highs.addVar(0, 1)
+        return highs.run()
+
+    def ours():
+        return cost_of(merge_problem(), solve(merge_problem(), {}, Budget()).choice)
+
+    for calls in (ours, theirs, ours), (theirs, ours, theirs):
+        with ThreadPoolExecutor(1) as fresh:  # HiGHS keeps a pool for each thread
+            answers = {(call, fresh.submit(call).result()) for call in calls}
+        assert answers == {(ours, 23), (theirs, highspy.HighsStatus.kOk)}
+
+
+def test_a_failure_of_highs_is_reported(monkeypatch):
+    monkeypatch.setattr(highspy.Highs, "run", lambda _: highspy.HighsStatus.kError)
+    solved = solve(merge_problem(), {}, Budget())
+    assert (solved.method, solved.bound) == ("solver failure", None)
+    assert "Not Set" in solved.failure and cost_of(merge_problem(), solved.choice) == 30
