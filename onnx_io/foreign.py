@@ -8,6 +8,8 @@ from satura.ir import ops
 from satura.ir.dtypes import Array
 from satura.ir.graph import Graph, Node, postorder
 from satura.ir.interpreter import evaluate
+from satura.ir.partition import can_cross
+from satura.ir.types import TupleType
 from satura.onnx_io import functions, tensors
 from satura.onnx_io.model import OVERRIDABLE_SINCE, Model
 from satura.onnx_io.portable.exporter import import_missing_opsets, port_of
@@ -17,6 +19,8 @@ from satura.onnx_io.source import source_of
 
 #: Every ONNX Runtime that satura supports reads this version, and parts need nothing newer.
 _NEWEST_IR_VERSION = 10
+#: Shapes and settings, which a kernel may need as constants, are no larger.
+_LONE_WEIGHT_BYTES = 1024
 
 
 def foreign_model(graph: Graph, model: Model) -> bytes:
@@ -48,6 +52,26 @@ def foreign_model(graph: Graph, model: Model) -> bytes:
         proto.input.append(helper.make_value_info(labels[node, 0], declared))
     proto.output.extend(ValueInfoProto(name=x) for x in graph.output_names)
     return to_proto(Model(_around(proto, model.proto), weights)).SerializeToString()
+
+
+def lone_model(node: Node, model: Model) -> bytes | None:
+    """An opaque node by itself, with inputs for large weights. None if a type is not known."""
+    if not all(map(can_cross, node.inputs)):
+        return None
+    operands = [
+        x
+        if x.is_constant and x.tensor.bytes <= _LONE_WEIGHT_BYTES
+        else ops.Input(f"x{i}", x.type)()
+        for i, x in enumerate(node.inputs)
+    ]
+    inputs = tuple(x for x in operands if isinstance(x.op, ops.Input))
+    outputs = [alone := node.op(*operands)]
+    if isinstance(node.type, TupleType):
+        assert isinstance(node.op, ops.Onnx)
+        named = source_of(node.op).proto.output
+        outputs = [ops.Result(i)(alone) for i, name in enumerate(named) if name]
+    names = tuple(f"y{i}" for i in range(len(outputs)))
+    return foreign_model(Graph(inputs, tuple(outputs), names), model)
 
 
 def _around(graph: GraphProto, original: ModelProto) -> ModelProto:

@@ -14,6 +14,7 @@ from satura.onnx_io import tensors
 from satura.onnx_io.model import Model
 from satura.onnx_io.source import Source, source_of
 from satura.onnx_io.state import ImportState
+from satura.onnx_io.subgraphs import label
 
 _IS_SEQUENCE = "its result is a sequence"
 
@@ -92,7 +93,8 @@ def split_operands(node: Node) -> tuple[Node, int, Node | None] | None:
 def _written(
     node: NodeProto, operands: Sequence[Node], type: Type, reason: str, state: ImportState
 ) -> Node:
-    source = Source(state.index, 0, node.output[0], node.SerializeToString(), reason=reason)
+    name = label(state.model.proto.graph.node[state.index])
+    source = Source(state.index, 0, name, node.SerializeToString(), reason=reason)
     return ops.Onnx(node.op_type, source, type)(*operands)
 
 

@@ -26,13 +26,34 @@ class Obstacle:
     reason: str
     #: Nodes whose values would allow an expansion.
     needs: tuple[Node, ...] = ()
+    #: The position, in the main graph, of the node or of the one that holds it.
+    position: int = -1
+    domain: str = ""
+    #: None within a subgraph that has not been imported.
+    node: Node | None = None
+    #: False once ONNX Runtime has refused it.
+    runs: bool = True
+
+    @property
+    def key(self) -> tuple[int, str, str]:
+        """The same in every import, and for the copies that unrolling makes."""
+        return self.position, self.name, self.op_type
 
     @staticmethod
     def at(node: Node) -> Obstacle:
         assert isinstance(node.op, ops.Onnx)
         source = source_of(node.op)
-        reason = source.reason or ""
-        return Obstacle(source.name, node.op.op_type, reason, source.needs)
+        reason, domain = source.reason or "", schemas.domain_of(source.proto.domain)
+        return Obstacle(
+            source.name, node.op.op_type, reason, source.needs, source.index, domain, node
+        )
+
+
+def opaque_nodes(graph: Graph) -> list[Obstacle]:
+    """All but the constants that only others read."""
+    nodes = (x for x in graph.nodes() if isinstance(x.op, ops.Onnx))
+    found = ((x, Obstacle.at(x)) for x in nodes)
+    return [x for node, x in found if x.op_type != "Constant" or node in graph.outputs]
 
 
 def waiting_obstacles(graph: Graph) -> list[Obstacle]:
@@ -50,7 +71,13 @@ def lasting_obstacles(graph: Graph, model: Model) -> list[Obstacle]:
             found.append(Obstacle.at(node))
         elif _is_control(source.proto):
             found += [
-                Obstacle(label(x), x.op_type, f"{x.op_type} is not supported")
+                Obstacle(
+                    label(x),
+                    x.op_type,
+                    f"{x.op_type} is not supported",
+                    position=source.index,
+                    domain=schemas.domain_of(x.domain),
+                )
                 for x in all_nodes([source.proto])
                 if _is_unknown(x, model)
             ]

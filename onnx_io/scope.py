@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from onnx import FunctionProto, GraphProto, NodeProto, TypeProto, defs
@@ -15,8 +16,9 @@ from satura.ir.types import TensorType, TupleType, Type, require, symbols_of
 from satura.onnx_io import functions, inference, literals, schemas, tensors
 from satura.onnx_io.context import Context, Declined, ValueNeeded
 from satura.onnx_io.registry import converters
-from satura.onnx_io.source import Source, source_of
+from satura.onnx_io.source import TOO_MUCH_WORK, Source, source_of
 from satura.onnx_io.state import ImportState
+from satura.onnx_io.structure import InlinedSizes
 from satura.onnx_io.subgraphs import captured_names, label
 
 # Runtimes find their integer kernels by these nodes, and folding them would undo the quantization.
@@ -34,6 +36,11 @@ _KEPT_FOR_EXPORT = (
 # What a converter meets when a node's attributes or constant inputs make no sense.
 _MALFORMED = (InvalidIRError, InputError, ArithmeticError, LookupError, TypeError, ValueError)
 
+#: The work allowed for a node of the main graph: enough to write out a few long loops, and to
+#: convert each node in it this many times.
+_SPARE_CONVERSIONS = 16384
+_CONVERSIONS_PER_NODE = 32
+
 
 class Spellings(dict[Node, tuple[Node, ...]]):
     def add(self, value: Node, spelling: Node) -> None:
@@ -46,6 +53,7 @@ class Scope:
     values: ChainMap[str, Node]
     opsets: Mapping[str, int]
     local_functions: Mapping[functions.FunctionKey, FunctionProto]
+    sizes: InlinedSizes
     #: The types that the graph claims for its values.
     declared: Mapping[str, TypeProto]
     #: None where nodes could not be written out as they are: in closed bodies, and in ONNX's own
@@ -61,7 +69,8 @@ class Scope:
         weights = {name: literals.weight(name, array) for name, array in model.weights.items()}
         local = functions.local_functions(model.proto)
         declared = inference.declared_types(model.proto.graph, weights)
-        return Scope(state, ChainMap(weights), model.opsets, local, declared, spellings)
+        sizes = InlinedSizes(local, model.limits)
+        return Scope(state, ChainMap(weights), model.opsets, local, sizes, declared, spellings)
 
     def opset(self, domain: str) -> int:
         return self.opsets.get(schemas.domain_of(domain), 1)
@@ -83,7 +92,7 @@ class Scope:
         state.place = f":{label(proto).replace('/', '_')}" if self.depth else ""
         results: Sequence[Node | None]
         try:
-            with state.attempt(origin):
+            with state.attempt(origin), self._bounded(proto):
                 if function := self.local_functions.get(functions.callee(proto)):
                     results = self._call(function, context)
                 else:
@@ -100,6 +109,13 @@ class Scope:
         named = {name: state.specialised(x) for name, x in zip(proto.output, results) if name and x}
         self.values.update(named)
         state.admit([*named.values(), *state.frame.sizes[defined:]], origin)
+
+    def _bounded(self, proto: NodeProto) -> AbstractContextManager[None]:
+        """A body may be converted several times, and nesting multiplies that."""
+        if self.depth:
+            return nullcontext()
+        nodes = _SPARE_CONVERSIONS + _CONVERSIONS_PER_NODE * self.sizes.of([proto])
+        return self.state.at_most(nodes, Declined(TOO_MUCH_WORK))
 
     def inline(self, graph: GraphProto, arguments: Sequence[Node], spelled: bool) -> list[Node]:
         """The outputs of a subgraph that sees this scope."""

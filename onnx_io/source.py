@@ -9,6 +9,9 @@ from onnx import NodeProto
 from satura.ir import ops
 from satura.ir.graph import Node
 
+#: The reason of a node whose conversion was given up.
+TOO_MUCH_WORK = "its nested bodies take too long to compile"
+
 
 @dataclass(frozen=True)
 class Source:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -27,6 +28,10 @@ _SERIALS_PER_NODE = 2**32
 ACTIVE: ContextVar[ImportState] = ContextVar("import")
 
 
+class _Exhausted(Exception):
+    """Ends the conversion of nodes, as far out as the `at_most` that allowed the fewest."""
+
+
 @dataclass
 class ImportState:
     model: Model
@@ -46,10 +51,12 @@ class ImportState:
     extents: set[dims.Dim] = field(default_factory=set)
     #: Tells the node that is being converted from others under the same node of the main graph.
     place: str = ""
+    #: How many ONNX nodes have been converted, with each copy and each attempt.
+    converted: int = 0
 
     _labels: Counter[str] = field(default_factory=Counter)
     _serial: int = 0
-    _converted: int = 0
+    _ceiling: float = math.inf
     _growth: int = 0
     _aliases: dict[str, dims.Dim] = field(default_factory=dict)
     _seen: set[Node] = field(default_factory=set)
@@ -152,10 +159,26 @@ class ImportState:
             raise
         frame.require(assumed, origin)
 
+    @contextmanager
+    def at_most(self, nodes: int, failure: Exception) -> Iterator[None]:
+        """Raises `failure` if the block converts more nodes, at whatever depth."""
+        outer, own = self._ceiling, self.converted + nodes
+        self._ceiling = min(outer, own)
+        try:
+            yield
+        except _Exhausted:
+            if self.converted > outer:
+                raise
+            raise failure from None
+        finally:
+            self._ceiling = outer
+
     def count_node(self, depth: int) -> None:
         limits = self.model.limits
-        self._converted += 1
-        if self._converted > limits.nodes:
+        self.converted += 1
+        if self.converted > self._ceiling:
+            raise _Exhausted
+        if self.converted > limits.nodes:
             raise LimitError(f"the model expands to more than {limits.nodes:,} nodes")
         if depth > limits.depth:
             raise too_deep(limits)

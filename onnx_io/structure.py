@@ -18,6 +18,11 @@ from satura.onnx_io import functions, schemas
 from satura.onnx_io.model import Limits
 from satura.onnx_io.subgraphs import all_nodes, captured_names, given_names, graphs_of, label
 
+#: Calls within calls multiply, so that a file of a few lines can stand for hours of work. A network
+#: whose layers are calls of one function grows by its count of layers, which is far less.
+_INLINED_PER_NODE = 256
+_FREELY_INLINED = 8192
+
 
 def check_and_sort(model: ModelProto, weights: Iterable[str]) -> None:
     opsets = schemas.opsets_of(model.opset_import)
@@ -45,28 +50,39 @@ def too_deep(limits: Limits) -> LimitError:
     )
 
 
-def check_size(model: ModelProto, limits: Limits) -> None:
-    local = functions.local_functions(model)
-    sizes: dict[int, int] = {}
+class InlinedSizes:
+    """Counts nodes, with those of their subgraphs and of each call of a function."""
 
-    def size_of_call(function: FunctionProto, depth: int) -> int:
-        if id(function) not in sizes:
-            sizes[id(function)] = size_of(function.node, depth)
-        return sizes[id(function)]
+    def __init__(
+        self, local: Mapping[functions.FunctionKey, FunctionProto], limits: Limits
+    ) -> None:
+        self._local, self._limits = local, limits
+        self._of_call: dict[functions.FunctionKey, int] = {}
 
-    def size_of(nodes: Sequence[NodeProto], depth: int) -> int:
+    def of(self, nodes: Sequence[NodeProto], depth: int = 0) -> int:
+        limits = self._limits
         if depth > limits.depth:
             raise too_deep(limits)
         total = len(nodes)
         for node in nodes if total <= limits.nodes else ():
-            total += sum(size_of(graph.node, depth + 1) for graph in graphs_of(node))
-            if function := local.get(functions.callee(node)):
-                total += size_of_call(function, depth + 1)
+            total += sum(self.of(graph.node, depth + 1) for graph in graphs_of(node))
+            if (key := functions.callee(node)) in self._local:
+                if key not in self._of_call:
+                    self._of_call[key] = self.of(self._local[key].node, depth + 1)
+                total += self._of_call[key]
         if total > limits.nodes:
             raise LimitError(f"the model has more than {limits.nodes:,} nodes")
         return total
 
-    size_of(model.graph.node, 0)
+
+def check_size(model: ModelProto, limits: Limits) -> None:
+    inlined = InlinedSizes(functions.local_functions(model), limits).of(model.graph.node)
+    written = sum(1 for x in (model.graph, *model.functions) for _ in all_nodes(x.node))
+    if inlined > (limit := max(_FREELY_INLINED, _INLINED_PER_NODE * written)):
+        raise LimitError(
+            f"the model's {written:,} nodes become {inlined:,} when its functions are inlined, and "
+            f"the limit is {limit:,}; write repeated calls as a Loop, or inline them first"
+        )
 
 
 def _check_domains(nodes: Iterable[NodeProto], opsets: Mapping[str, int]) -> None:

@@ -21,6 +21,8 @@ from satura.onnx_io.state import ACTIVE
 
 #: A loop of at most this many iterations is written out, which lets its steps fuse.
 UNROLLED_ITERATIONS = 2
+#: A loop with a native form is written out only if that takes at most this many ONNX nodes.
+SHORT_LOOP_NODES = 64
 
 #: Operators that may fail, never end, or differ between two runs.
 _EFFECTS = (ops.Gather, ops.Scatter, ops.WrapIndex, ops.Random, ops.Loop, ops.If, ops.Onnx)
@@ -67,9 +69,12 @@ def repeat(
     The state's extents may change. Whatever `step` computes from outer values alone is computed
     once, before the loop.
     """
+    importing = ACTIVE.get()
+    before = importing.converted
     loop = traced(state, step)
+    is_short = (importing.converted - before) * UNROLLED_ITERATIONS <= SHORT_LOOP_NODES
     is_plain = start is None and loop.iteration.proceed is None and not loop.iteration.pinned
-    if is_plain and isinstance(count, int) and 0 < count <= UNROLLED_ITERATIONS:
+    if is_plain and is_short and isinstance(count, int) and 0 < count <= UNROLLED_ITERATIONS:
         return _unrolled(count, state, step)
     return looped(loop, count, state, start)
 

@@ -20,6 +20,7 @@ from satura.onnx_io.context import Context, Declined, ValueNeeded
 from satura.onnx_io.frames import Frame
 from satura.onnx_io.operators import lists
 from satura.onnx_io.operators.bodies import (
+    SHORT_LOOP_NODES,
     Iteration,
     closed,
     effects,
@@ -36,10 +37,13 @@ from satura.onnx_io.subgraphs import label
 
 #: Branches with at most this many nodes between them are also offered as a selection.
 _SELECTED_NODES = 48
-#: A constant loop is written out if that takes at most this many ONNX nodes.
-_SHORT_LOOP_NODES = 64
-#: The same limit for a loop that has no native form, such as one that reorders a sequence.
+#: A constant loop that carries a sequence is written out if that takes at most this many nodes.
+_LISTING_LOOP_NODES = 512
+#: A loop with no native form, such as one that reorders a sequence, is written out if that takes at
+#: most this many ONNX nodes.
 _LONG_LOOP_NODES = 4096
+#: The same where an ONNX runtime is needed in any case, and could as well run the whole loop.
+_FOREIGN_LOOP_NODES = 512
 
 
 class _Unsupported(Declined):
@@ -104,11 +108,14 @@ def loop(ctx: Context) -> list[Node]:
     require(fits, f"the body does not fit {len(state)} carried values")
 
     if limit.is_constant and start.is_constant:
-        is_short = ctx.number(limit) <= _iterations_within(ctx, _SHORT_LOOP_NODES)
         # Written out, a loop leaves sequences of static length, which every operator can read.
-        if is_short or (ctx.optional(0) and not all(map(_is_tensor, state))):
+        has_lists = not all(map(_is_tensor, state))
+        is_short = ctx.number(limit) <= _iterations_within(ctx, SHORT_LOOP_NODES)
+        if is_short or (ctx.optional(0) and has_lists):
+            nodes = _LISTING_LOOP_NODES if has_lists else SHORT_LOOP_NODES
             with suppress(Declined):
-                return _unrolled(ctx, limit, start, state)
+                return _unrolled(ctx, limit, start, state, nodes)
+    before = ctx.scope.state.converted
     try:
         with ctx.scope.state.attempt(label(ctx.proto)):
             return _native_loop(ctx, limit, start, state)
@@ -117,8 +124,12 @@ def loop(ctx: Context) -> list[Node]:
             raise
         if isinstance(declined, _Unsupported) and not (limit.is_constant and start.is_constant):
             raise
+        stays_foreign = isinstance(declined, _Unsupported) or ctx.scope.state.for_export
+        nodes = _FOREIGN_LOOP_NODES if stays_foreign else _LONG_LOOP_NODES
+        if ctx.scope.state.converted - before > nodes:  # as when a loop within was too long
+            raise
         try:
-            return _unrolled(ctx, limit, start, state)
+            return _unrolled(ctx, limit, start, state, nodes)
         except ValueNeeded:
             raise
         except Declined:
@@ -152,14 +163,15 @@ def _native_loop(ctx: Context, limit: Node, start: Node, state: list[Node]) -> l
     return outputs
 
 
-def _unrolled(ctx: Context, limit: Node, start: Node, state: list[Node]) -> list[Node]:
-    """The loop written out."""
+def _unrolled(ctx: Context, limit: Node, start: Node, state: list[Node], nodes: int) -> list[Node]:
+    """The loop written out, if that takes at most so many ONNX nodes, nested ones included."""
     rows: list[list[Node]] = []
     count, proceed = ctx.number(limit), ctx.number(start)
-    with ctx.scope.state.attempt(label(ctx.proto)):
+    importing, too_long = ctx.scope.state, Declined("it is too long to be written out")
+    with importing.attempt(label(ctx.proto)), importing.at_most(nodes, too_long):
         while proceed and len(rows) < count:
-            if len(rows) == _iterations_within(ctx, _LONG_LOOP_NODES):
-                raise Declined("it is too long to be written out")
+            if len(rows) == _iterations_within(ctx, nodes):
+                raise too_long
             counters = _counters(ctx, build.scalar(len(rows), DType.I64))
             flag, *outputs = ctx.inline("body", [*counters, *state])
             state = outputs[: len(state)]

@@ -17,7 +17,7 @@ from satura.onnx_io.inference import rank_only
 from satura.onnx_io.loader import load_model
 from satura.onnx_io.messages import copy_without
 from satura.onnx_io.model import OVERRIDABLE_SINCE, Model
-from satura.onnx_io.source import source_of
+from satura.onnx_io.source import TOO_MUCH_WORK, source_of
 from satura.onnx_io.subgraphs import all_nodes, captured_names, given_names, graphs_of
 
 Optimizer = Callable[[Model], Model]
@@ -44,7 +44,7 @@ def with_bodies_optimized(graph: Graph, model: Model, optimizer: Optimizer) -> G
 def _optimized(op: ops.Onnx, operands: list[Node], model: Model, optimizer: Optimizer) -> Node:
     source = source_of(op)
     proto = source.proto
-    if schemas.domain_of(proto.domain):
+    if schemas.domain_of(proto.domain) or source.reason == TOO_MUCH_WORK:
         return op(*operands)
     named = len(operands) - len(source.captured)
     outer = dict(zip(source.captured, operands[named:]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from satura._driver.job import Job
 from satura._driver.pipeline import run_pipeline
 from satura._driver.progress import Progress, Stage
 from satura._report.artifacts import readable_artifacts
-from satura._report.summary import make_report
+from satura._report.summary import add_fallback, make_report
 from satura.ir.errors import OptionError
 from satura.ir.interface import Feeds, Interface
 from satura.ir.target import Target
@@ -109,9 +109,10 @@ def optimize(
     with driver.stopwatch.stage(Stage.REPORT):
         report = make_report(job, options.model_dump(mode="json"), driver.stopwatch.seconds)
     driver.detach()
-    return Result(
-        report.model_dump(mode="json"), _Optimized(job, external_data=options.external_data)
-    )
+    plain = report.model_dump(mode="json")
+    if job.native:
+        job.native.fallback.listener = partial(add_fallback, plain)
+    return Result(plain, _Optimized(job, external_data=options.external_data))
 
 
 def _as_samples(given: Feeds | Sequence[Feeds] | None) -> Sequence[Feeds]:

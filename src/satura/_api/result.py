@@ -89,7 +89,7 @@ class Result:
 def load(folder: str | os.PathLike[str]) -> Result:
     """A result that `Result.save` wrote. It holds machine code, so load only what you trust."""
     saved = Saved(Path(folder).absolute())
-    return Result(saved.read_report(), saved)
+    return Result(saved.report, saved)
 
 
 def contents_of(result: Result) -> Contents:

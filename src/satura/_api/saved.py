@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import shutil
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +43,8 @@ class Saved:
         elif SEGMENTS_MANIFEST_FILE in layout.listed_artifacts(manifest):
             self._segments = load_segments(folder)
 
-    def read_report(self) -> dict[str, Any]:
+    @cached_property
+    def report(self) -> dict[str, Any]:
         return layout.read_json(self._folder / layout.REPORT)
 
     def segments(self) -> Segments | None:
@@ -82,6 +83,7 @@ class Saved:
         from satura._driver.first_use import Variants
         from satura._driver.native import NativeCompiler
         from satura._driver.recipe import Recipe
+        from satura._report.summary import add_fallback
 
         try:
             recipe = Recipe.from_json(self._manifest["recipe"])
@@ -90,4 +92,5 @@ class Saved:
         model = dataclasses.replace(self._model, limits=recipe.limits)
         compiler = NativeCompiler(recipe, Driver())
         compiler.finish([])
+        compiler.fallback.listener = partial(add_fallback, self.report)
         return Variants(model, None, compiler)

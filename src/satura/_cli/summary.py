@@ -64,14 +64,23 @@ def _show_native(native: dict[str, Any], inputs: list[dict[str, Any]]) -> None:
         )
 
 
-def _show_fallback(fallback: list[dict[str, str]]) -> None:
-    if not fallback:
-        return
-    say(f"Not native: {len(fallback)} of the nodes will run in ONNX Runtime", "yellow")
-    for entry in fallback[:_MOST_LISTED]:
-        say(f"  {entry['node']} ({entry['op_type']}): {entry['reason']}", "yellow")
-    if len(fallback) > _MOST_LISTED:
-        say("  and more: see `fallback` in report.json", "yellow")
+def _show_fallback(fallback: list[dict[str, Any]]) -> None:
+    if running := [entry for entry in fallback if entry.get("runs", True)]:
+        heading = f"Not native: {len(running)} of the nodes will run in ONNX Runtime"
+        _show_nodes(heading, running, "yellow")
+    if refused := [entry for entry in fallback if not entry.get("runs", True)]:
+        heading = (
+            f"Not runnable: {len(refused)} of the nodes only pass through to the portable model"
+        )
+        _show_nodes(heading, refused, "red")
+
+
+def _show_nodes(heading: str, entries: list[dict[str, Any]], style: str) -> None:
+    say(heading, style)
+    for entry in entries[:_MOST_LISTED]:
+        say(f"  {entry['node']} ({entry['op_type']}): {entry['reason']}", style)
+    if len(entries) > _MOST_LISTED:
+        say("  and more: see `fallback` in report.json", style)
 
 
 def _show_verification(verification: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from satura._driver.fallback import FallbackNodes
 from satura._driver.first_use import Variants
 from satura._driver.native import NativeBuild
 from satura._driver.portable import PortableBuild
@@ -57,7 +58,7 @@ class Native:
     #: The inputs' shapes that the builds' predictions are for.
     shapes: dict[str, tuple[int, ...]] | None
     #: The nodes that run in ONNX Runtime.
-    fallback: tuple[Obstacle, ...]
+    fallback: FallbackNodes
     #: The nodes and the inputs for which code is compiled on first use.
     first_use: tuple[Obstacle, ...]
     crashed_rules: Sequence[RejectedRule]

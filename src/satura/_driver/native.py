@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from satura import codegen, lowering, runtime
 from satura._driver.driver import Driver
 from satura._driver.estimates import estimates_for
+from satura._driver.fallback import FallbackNodes
 from satura._driver.progress import Stage
 from satura._driver.recipe import Recipe
 from satura._driver.search import Rewritten, rewrite
@@ -15,7 +16,6 @@ from satura._driver.tuning import tuned
 from satura._verify.verdicts import RejectedRule
 from satura.ir import ops
 from satura.ir.dtypes import Array
-from satura.ir.errors import UnsupportedError
 from satura.ir.estimates import Estimate
 from satura.ir.graph import Graph, Node
 from satura.ir.interface import Feeds
@@ -26,7 +26,7 @@ from satura.ir.types import TensorType
 from satura.onnx_io import Model, import_graph
 from satura.onnx_io.foreign import foreign_model
 from satura.onnx_io.inputs import Shapes
-from satura.onnx_io.obstacles import Obstacle, lasting_obstacles
+from satura.onnx_io.obstacles import lasting_obstacles, opaque_nodes
 from satura.runtime.program import NativeProgram
 from satura.runtime.segments import Fallback, Segment, Segments
 
@@ -51,8 +51,7 @@ class NativeCompiler:
         self._builds: dict[NativeProgram, NativeBuild] | None = {}
         #: The inputs' shapes that kernels are chosen for.
         self.typical_shapes: dict[str, tuple[int, ...]] = {}
-        #: The nodes that are left to ONNX Runtime.
-        self.fallback: dict[tuple[str, str], Obstacle] = {}
+        self.fallback = FallbackNodes(is_allowed=recipe.fallback)
         #: The extra rules that crashed a search.
         self.rejected: list[RejectedRule] = []
 
@@ -60,10 +59,7 @@ class NativeCompiler:
         self, model: Model, shapes: Shapes | None, values: Feeds, known: Mapping[Node, Array]
     ) -> Graph:
         graph = self._driver.run(Stage.IMPORT, import_graph, model, shapes, values, known)
-        obstacles = lasting_obstacles(graph, model)
-        if obstacles and not self._recipe.fallback:
-            _refuse(obstacles)
-        self.fallback |= {(x.name, x.op_type): x for x in obstacles}
+        self.fallback.add(lasting_obstacles(graph, model), model)
         self._estimates = estimates_for(graph, self._sample_shapes)
         self.typical_shapes = self.typical_shapes or {
             info.name: self._estimates[0].type(x.type).extents
@@ -90,7 +86,7 @@ class NativeCompiler:
     def _segment(self, part: Part, rewritten: Rewritten, model: Model) -> Segment:
         graph, target, typical = part.graph, self._recipe.target, self._estimates[0]
         if part.is_opaque:
-            return _fallback(graph, model)
+            return self._left_to_onnx_runtime(graph, model)
         lower = tuned if self._recipe.tune else lowering.lower
         program = self._driver.run(Stage.LOWER, lower, graph, target, typical)
         compiled = self._driver.run(Stage.COMPILE, _compile, program, target)
@@ -98,13 +94,13 @@ class NativeCompiler:
             self._builds[compiled] = NativeBuild(rewritten, graph, program, compiled)
         return compiled
 
-
-def _fallback(graph: Graph, model: Model) -> Fallback:
-    opaque = [Obstacle.at(x) for x in graph.nodes() if isinstance(x.op, ops.Onnx)]
-    first = next((x for x in opaque if x.op_type != "Constant"), opaque[0])
-    inputs = tuple(x.op.label for x in graph.inputs if isinstance(x.op, ops.Input))
-    description = f"node {first.name!r} ({first.op_type})"
-    return Fallback(foreign_model(graph, model), inputs, graph.output_names, description)
+    def _left_to_onnx_runtime(self, graph: Graph, model: Model) -> Fallback:
+        nodes = opaque_nodes(graph)
+        self.fallback.add(nodes, model)
+        named = self.fallback.most_telling(nodes)
+        inputs = tuple(x.op.label for x in graph.inputs if isinstance(x.op, ops.Input))
+        description = f"node {named.name!r} ({named.op_type})"
+        return Fallback(foreign_model(graph, model), inputs, graph.output_names, description)
 
 
 def without_onnx_spellings(graph: Graph) -> Graph:
@@ -118,12 +114,3 @@ def without_onnx_spellings(graph: Graph) -> Graph:
 def _compile(program: Program, target: Target) -> NativeProgram:
     code = codegen.compile_program(program, target)
     return NativeProgram(code, runtime.place_weights(program.weights))
-
-
-def _refuse(obstacles: Sequence[Obstacle]) -> None:
-    first, others = obstacles[0], len(obstacles) - 1
-    raise UnsupportedError(
-        f"node {first.name!r} ({first.op_type}) has no native code: {first.reason}"
-        + (f" ({others} more nodes have none)" if others else "")
-        + "; allow fallback to run it in ONNX Runtime"
-    )

@@ -81,8 +81,8 @@ def _make_native(
     builds = compiler.finish([x for x in programs if isinstance(x, NativeProgram)])
     unranked = (Obstacle(name, "input", "it declares no rank") for name in variants.unranked)
     first_use = () if segments else (*unranked, *variants.waiting.values())
-    fallback = tuple(compiler.fallback.values())
     shapes = compiler.typical_shapes if builds else None
+    fallback = compiler.fallback
     return Native(variants, segments, builds, shapes, fallback, first_use, compiler.rejected, check)
 
 

@@ -12,6 +12,9 @@ from satura._driver.search import Rewritten, rewrite
 from satura.ir.graph import Graph
 from satura.onnx_io import Model
 
+#: Bodies nested deeper stay as they are, since each level works through all those within it again.
+_OPTIMIZED_DEPTH = 4
+
 
 @dataclass(frozen=True)
 class PortableBuild:
@@ -21,7 +24,9 @@ class PortableBuild:
     searches: tuple[Rewritten, ...]
 
 
-def build_portable(graph: Graph, model: Model, recipe: Recipe, driver: Driver) -> PortableBuild:
+def build_portable(
+    graph: Graph, model: Model, recipe: Recipe, driver: Driver, depth: int = 0
+) -> PortableBuild:
     rewritten = driver.run(Stage.REWRITE, rewrite, graph, onnx_io.PortableCost(model), recipe)
     searches = [rewritten]
 
@@ -32,11 +37,14 @@ def build_portable(graph: Graph, model: Model, recipe: Recipe, driver: Driver) -
             body,
             recipe,
             quiet,
+            depth + 1,
         )
         searches.extend(build.searches)
         return build.model
 
-    complete = onnx_io.with_bodies_optimized(rewritten.graph, model, optimize_body)
+    complete = rewritten.graph
+    if depth < _OPTIMIZED_DEPTH:
+        complete = onnx_io.with_bodies_optimized(complete, model, optimize_body)
     return PortableBuild(
         rewritten, driver.run(Stage.EXPORT, onnx_io.export_graph, complete, model), tuple(searches)
     )

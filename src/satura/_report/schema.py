@@ -32,6 +32,8 @@ class Fallback(Record):
     node: str
     op_type: str
     reason: str
+    runs: bool = True
+    """False if ONNX Runtime cannot run it either. A session that reaches it raises an error."""
 
 
 class RuleUse(Record):

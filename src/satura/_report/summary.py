@@ -32,7 +32,7 @@ def make_report(job: Job, options: dict[str, Any], seconds: Mapping[str, float])
     if job.native and job.native.searches:
         searches["native"] = job.native.searches
     native_graphs = [build.graph for build in job.native.builds] if job.native else []
-    fallback = _nodes(job.native.fallback if job.native else ())
+    fallback = _nodes(job.native.fallback.nodes if job.native else ())
     missed = [
         *(_missed_fallback(entry) for entry in fallback),
         *(item for form, runs in searches.items() for item in _spent_budgets(form, runs)),
@@ -64,7 +64,18 @@ def _values(arguments: Sequence[NodeArg]) -> list[schema.Value]:
 
 
 def _nodes(obstacles: Sequence[Obstacle]) -> list[schema.Fallback]:
-    return [schema.Fallback(node=x.name, op_type=x.op_type, reason=x.reason) for x in obstacles]
+    return [
+        schema.Fallback(node=x.name, op_type=x.op_type, reason=x.reason, runs=x.runs)
+        for x in obstacles
+    ]
+
+
+def add_fallback(report: dict[str, Any], obstacle: Obstacle) -> None:
+    """Adds to a finished report a node that was found when code was compiled on first use."""
+    (entry,) = _nodes([obstacle])
+    if (entry.node, entry.op_type) not in ((x["node"], x["op_type"]) for x in report["fallback"]):
+        report["fallback"].append(entry.model_dump(mode="json"))
+        report["missed"].append(_missed_fallback(entry).model_dump(mode="json"))
 
 
 def _summary(model: Model, cost: float) -> schema.ModelSummary:
@@ -135,7 +146,8 @@ def _search(runs: Sequence[Rewritten]) -> schema.Search:
 
 
 def _missed_fallback(entry: schema.Fallback) -> schema.Missed:
-    message = f"{entry.op_type} ({entry.node!r}) runs in ONNX Runtime: {entry.reason}"
+    fate = "runs in ONNX Runtime" if entry.runs else "cannot be run"
+    message = f"{entry.op_type} ({entry.node!r}) {fate}: {entry.reason}"
     return schema.Missed(kind="fallback", nodes=[entry.node], message=message)
 
 
@@ -153,9 +165,9 @@ def _spent_budgets(form: str, runs: Sequence[Rewritten]) -> Iterator[schema.Miss
         for name, rule in statistics.rules.items()
         if rule.exhausted
     ]
-    messages += {
-        f"extraction: {x.extraction.method}" for x in runs if "time" in x.extraction.method
-    }
+    messages += sorted(
+        {f"extraction was greedy: {x}" for run in runs for x in run.extraction.failures}
+    )
     for message in messages:
         yield schema.Missed(kind="budget", nodes=[], message=f"for the {form} form, {message}")
 

@@ -4,29 +4,36 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
 from satura.ir.interface import Runner
 from satura.ir.target import host
 from satura.onnx_io import Model, needs_external_data, save_model
+from satura.onnx_io.functions import FunctionKey, callee, local_functions
 from satura.onnx_io.loader import ModelSource
-from satura.onnx_io.subgraphs import all_nodes
+from satura.onnx_io.subgraphs import graphs_of
 from satura.runtime.onnx_runtime import OnnxRuntime
 
 #: A loop that data ends may never end on a sample.
 _LOOP_SECONDS = 20
+#: Trip counts multiply, so that a few lines of nested loops can run for hours. The original gets
+#: less time then, and what is compared with it keeps a wide margin.
+_USUAL_LOOP_DEPTH = 4
+_DEEP_LOOP_SECONDS = 1
 #: ONNX Runtime maps external weights, where it would copy inline ones twice.
 _EXTERNAL_BYTES = 16 << 20
 
 
 def in_onnx_runtime(model: Model, source: ModelSource | None = None) -> Runner:
     """Runs `model` with graph optimization off. If possible it is read from `source` itself."""
-    has_loop = any(node.op_type == "Loop" for node in all_nodes(model.proto.graph.node))
+    depth = _loop_depth(model)
+    is_deep = depth > _USUAL_LOOP_DEPTH and source is not None
+    seconds = _DEEP_LOOP_SECONDS if is_deep else _LOOP_SECONDS if depth else None
 
     def load(file: Path | bytes) -> Runner:
-        seconds = _LOOP_SECONDS if has_loop else None
         return OnnxRuntime(file, optimize=False, threads=host.usable_cores(), seconds=seconds)
 
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):
@@ -39,3 +46,20 @@ def in_onnx_runtime(model: Model, source: ModelSource | None = None) -> Runner:
         path = Path(folder, "model.onnx")
         save_model(model, path, external=model.weight_bytes > _EXTERNAL_BYTES)
         return load(path)
+
+
+def _loop_depth(model: Model) -> int:
+    """How many loops lie within each other."""
+    local = local_functions(model.proto)
+    of_call: dict[FunctionKey, int] = {}
+
+    def deepest(nodes: Iterable[NodeProto]) -> int:
+        return max(map(depth, nodes), default=0)
+
+    def depth(node: NodeProto) -> int:
+        if (key := callee(node)) in local and key not in of_call:
+            of_call[key] = deepest(local[key].node)
+        inner = deepest(x for graph in graphs_of(node) for x in graph.node)
+        return max(inner, of_call.get(key, 0)) + (node.op_type in ("Loop", "Scan"))
+
+    return deepest(model.proto.graph.node)

@@ -50,8 +50,13 @@ function nativeFigures(native) {
 }
 
 function* caveats({ inputs, native, fallback, rejected_rules: rejected }) {
-  if (fallback.length) {
-    yield `ONNX Runtime runs ${plural(fallback.length, "node")} without native code: see Missed.`;
+  const refused = fallback.filter((entry) => entry.runs === false).length;
+  if (refused) {
+    yield `Neither satura nor ONNX Runtime can run ${plural(refused, "node")}: see Missed.`;
+  }
+  const running = fallback.length - refused;
+  if (running) {
+    yield `ONNX Runtime runs ${plural(running, "node")} without native code: see Missed.`;
   }
   const isDynamic = (input) => !input.shape?.every(Number.isInteger);
   const typical = inputs
