@@ -26,6 +26,7 @@ from satura.rewrites.engine.statistics import (
     Stop,
 )
 from satura.rewrites.engine.terms import ENTRIES, Application, Terms
+from satura.rewrites.helpers.chains import chain_positions
 from satura.rewrites.helpers.registry import Context
 from satura.rewrites.helpers.uses import Uses
 from satura.rewrites.language.expressions import UNDEFINED
@@ -110,7 +111,13 @@ class Saturation:
             self.terms.add_row(row, None)
         readers = Counter([*graph.roots, *(x for node in graph.nodes() for x in set(node.inputs))])
         self._uses = Uses(graph)
-        self.context = Context(self.terms.constants, readers, self.terms.numbers, uses=self._uses)
+        self.context = Context(
+            self.terms.constants,
+            readers,
+            self.terms.numbers,
+            uses=self._uses,
+            positions=chain_positions(graph, readers),
+        )
 
     def close(self) -> None:
         self.egraph.close()

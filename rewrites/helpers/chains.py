@@ -6,7 +6,7 @@ short ones serve where that start cannot be folded.
 
 from __future__ import annotations
 
-import weakref
+from collections.abc import Mapping
 
 from satura.ir import ops
 from satura.ir.graph import Graph, Node
@@ -17,8 +17,8 @@ from satura.rewrites.helpers.registry import Context, helper
 _SHORT = 3
 #: Each step takes an iteration, so a longer chain starts anew after this many.
 _LONG = 64
-
-_POSITIONS: weakref.WeakKeyDictionary[Graph, dict[Node, int]] = weakref.WeakKeyDictionary()
+#: The first steps may have to stay as they are, such as a shift that centres an input exactly.
+_LEADING = 2
 
 
 @helper("may-gather", context=True)
@@ -42,20 +42,18 @@ def _starts_chain(context: Context, fn: BinaryFn, x: Node) -> bool:
         if fn is BinaryFn.MUL:
             return False
         x = x.inputs[0]
-    position = _positions(context).get(x, 0) % _LONG
-    is_first_scale = position == 1 and x.op == ops.Binary(BinaryFn.MUL)
-    return position == 0 or (is_first_scale and fn is not BinaryFn.MUL)
+    position = context.positions.get(x, 0)
+    is_first_scale = position % _LONG == 1 and x.op == ops.Binary(BinaryFn.MUL)
+    is_start = position <= _LEADING or position % _LONG == 0
+    return is_start or (is_first_scale and fn is not BinaryFn.MUL)
 
 
-def _positions(context: Context) -> dict[Node, int]:
+def chain_positions(graph: Graph, readers: Mapping[Node, int]) -> dict[Node, int]:
     """How many steps lead to each value that lies within a chain. A shared one starts another."""
-    if context.graph is None:
-        return {}
-    if context.graph not in _POSITIONS:
-        positions = _POSITIONS[context.graph] = {}
-        for node in context.graph.nodes():
+    positions: dict[Node, int] = {}
+    for node in graph.nodes():
+        if isinstance(node.op, ops.Binary) and readers.get(node) == 1:
             varying = [x for x in node.inputs if not x.is_constant]
-            is_step = isinstance(node.op, ops.Binary) and len(varying) == 1
-            if is_step and context.consumers.get(node) == 1:
+            if len(varying) == 1:
                 positions[node] = positions.get(varying[0], 0) + 1
-    return _POSITIONS[context.graph]
+    return positions

@@ -45,6 +45,8 @@ class Context:
     #: Whether two tensors are known to be equal.
     same: Callable[[Node, Node], bool] = operator.is_
     uses: Uses | None = None
+    #: See `chains.chain_positions`.
+    positions: Mapping[Node, int] = field(default_factory=dict)
     typical: Estimate = NO_ESTIMATE
 
 

@@ -80,4 +80,4 @@ def chain(operators, length):
 def test_a_chain_of_constants_is_gathered_in_linear_work(operators):
     short, long = (satura.optimize(chain(operators, n), native=False).report for n in (16, 48))
     assert long["egraph"]["portable"]["nodes"] < 4 * short["egraph"]["portable"]["nodes"]
-    assert short["after"]["nodes"] == len(operators)
+    assert short["after"]["nodes"] <= 4
