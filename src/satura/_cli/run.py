@@ -68,8 +68,10 @@ def _save(outputs: dict[str, Any], path: Path) -> None:
     for name, value in outputs.items():
         if not isinstance(value, np.ndarray):
             raise OptionError(f"output {name!r} is not a tensor, so a .npz file cannot hold it")
-        # The format has neither bfloat16 nor Python's strings.
-        arrays[name] = value.astype({"O": str, "V": np.float32}.get(value.dtype.kind, value.dtype))
+        # The format has neither the types of ml_dtypes nor Python's strings.
+        if value.dtype.type.__module__ == "ml_dtypes":
+            value = value.astype(np.float32)
+        arrays[name] = value.astype(str) if value.dtype.kind == "O" else value
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:

@@ -152,7 +152,7 @@ def _pieces(array: Array) -> Any:
 
 
 def _is_float(array: Array) -> bool:
-    return array.dtype.kind == "f" or array.dtype == DType.BF16.numpy
+    return "float" in array.dtype.name  # also those of ml_dtypes, whose kind is "V"
 
 
 def _kind(value: Any) -> str:
