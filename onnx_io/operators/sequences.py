@@ -10,7 +10,7 @@ from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Node
 from satura.ir.ops import Combine
-from satura.ir.types import TensorType, agreed, require, require_at_most
+from satura.ir.types import ForeignType, TensorType, agreed, require, require_at_most
 from satura.onnx_io.context import Context, Declined
 from satura.onnx_io.operators.idioms import element, fixed
 from satura.onnx_io.operators.lists import Parts, items_of
@@ -147,8 +147,9 @@ def optional_get_element(ctx: Context) -> Node:
 def _content(ctx: Context) -> Node | None:
     """An optional that holds a value is that value, and an empty one is None."""
     x = ctx.optional(0)
-    if x is not None and not isinstance(x.type, TensorType) and not Parts.of(x):
-        ctx.items(x)  # declines any value but a sequence of known tensors
+    kind = x.type.description if x and isinstance(x.type, ForeignType) else "tensor"
+    if not kind.startswith(("tensor", "seq")):
+        raise Declined("whether it has an element is known only at run time")
     return x
 
 

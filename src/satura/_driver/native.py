@@ -26,7 +26,7 @@ from satura.ir.types import TensorType
 from satura.onnx_io import Model, import_graph
 from satura.onnx_io.foreign import foreign_model
 from satura.onnx_io.inputs import Shapes
-from satura.onnx_io.obstacles import lasting_obstacles, opaque_nodes
+from satura.onnx_io.obstacles import Obstacle, lasting_obstacles, opaque_nodes
 from satura.runtime.program import NativeProgram
 from satura.runtime.segments import Fallback, Segment, Segments
 
@@ -86,7 +86,8 @@ class NativeCompiler:
     def _segment(self, part: Part, rewritten: Rewritten, model: Model) -> Segment:
         graph, target, typical = part.graph, self._recipe.target, self._estimates[0]
         if part.is_opaque:
-            return self._left_to_onnx_runtime(graph, model)
+            self.fallback.add(nodes := opaque_nodes(graph), model)
+            return fallback_for(graph, model, self.fallback.most_telling(nodes))
         lower = tuned if self._recipe.tune else lowering.lower
         program = self._driver.run(Stage.LOWER, lower, graph, target, typical)
         compiled = self._driver.run(Stage.COMPILE, _compile, program, target)
@@ -94,13 +95,13 @@ class NativeCompiler:
             self._builds[compiled] = NativeBuild(rewritten, graph, program, compiled)
         return compiled
 
-    def _left_to_onnx_runtime(self, graph: Graph, model: Model) -> Fallback:
-        nodes = opaque_nodes(graph)
-        self.fallback.add(nodes, model)
-        named = self.fallback.most_telling(nodes)
-        inputs = tuple(x.op.label for x in graph.inputs if isinstance(x.op, ops.Input))
-        description = f"node {named.name!r} ({named.op_type})"
-        return Fallback(foreign_model(graph, model), inputs, graph.output_names, description)
+
+def fallback_for(graph: Graph, model: Model, named: Obstacle | None = None) -> Fallback:
+    """Its errors name `named`, or else its first node."""
+    named = named or opaque_nodes(graph)[0]
+    inputs = tuple(x.op.label for x in graph.inputs if isinstance(x.op, ops.Input))
+    description = f"node {named.name!r} ({named.op_type})"
+    return Fallback(foreign_model(graph, model), inputs, graph.output_names, description)
 
 
 def without_onnx_spellings(graph: Graph) -> Graph:
