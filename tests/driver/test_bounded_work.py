@@ -55,6 +55,11 @@ def test_nested_loops_that_are_partly_written_out(kind):
     assert_runs_as(session, model, x=np.float32([1, 2]), c=np.array(True))
 
 
+def test_loops_nested_too_deep_to_verify_are_still_compiled():
+    report = satura.optimize(nested("Scan", 24), fallback=False).report
+    assert report["native"]["standalone"] and report["verification"]["passed"] is not False
+
+
 def test_calls_that_multiply_are_refused():
     header = f'<domain: "local", opset_import: [{OPSETS}]>'
     functions = [

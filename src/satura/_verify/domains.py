@@ -12,7 +12,7 @@ from satura.ir.dims import Dim
 from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Graph, Node, Trait
 from satura.ir.interpreter import evaluate
-from satura.ir.queries import bodies, consumers, nested_nodes
+from satura.ir.queries import bodies, consumers
 from satura.ir.types import TensorType
 from satura.onnx_io import source_of
 from satura.onnx_io.subgraphs import all_nodes
@@ -135,9 +135,9 @@ def _counts(node: Node, operand: Node) -> bool:
             return not is_image and not found.isdisjoint(_SIZED_BY_FLOATS)
         case ops.Loop() if node.op.capacity is None:
             return True
-    return any(
-        _counts(x, y) for body in bodies(node.op) for x in nested_nodes(body) for y in x.inputs
-    )
+    # Bodies hold only primitives, for which it does not matter which operand it is.
+    inner = (x for body in bodies(node.op) for x in body.nodes() if x.inputs)
+    return any(_counts(x, x.inputs[0]) for x in inner)
 
 
 class _Readers:
