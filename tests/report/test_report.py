@@ -39,6 +39,7 @@ def test_it_needs_no_other_file_and_shows_names_as_text(page, saved, tmp_path):
     page.goto(shutil.copyfile(saved / "report.html", tmp_path / "alone.html").as_uri())
     overview = open_tab(page, "Overview")
     expect(page.locator(".figure").first).to_contain_text("Passed")
+    expect(overview).to_contain_text("7 of 7 samples proved something")
     assert cells(overview, "Conv") == ["1", "1", ""]
     assert cells(overview, "Input") == [MARKUP + "x", "float", "[1, 3, 8, 6]"]
 
