@@ -14,7 +14,7 @@ from satura.ir.target import host
 from satura.onnx_io import Model, needs_external_data, save_model
 from satura.onnx_io.functions import FunctionKey, callee, local_functions
 from satura.onnx_io.loader import ModelSource
-from satura.onnx_io.subgraphs import graphs_of
+from satura.onnx_io.subgraphs import all_nodes, graphs_of
 from satura.runtime.onnx_runtime import OnnxRuntime
 
 #: A loop that data ends may never end on a sample.
