@@ -75,12 +75,14 @@ class Checker:
 
     def _never_matching(self, run: Runner, entries: Sequence[_Entry]) -> str | None:
         """A quantized output that seldom passed without the excuse of noise gets a recount."""
+        doubtful = []
         for position, name in enumerate(self.output_names if self.tolerance.is_quantized else ()):
             own = (x.finding for x in entries if x.output == name and x.case.sample.is_telling)
             matches = [x.proof <= self.tolerance.limit for x in own if x.proof is not None]
-            if 2 * sum(matches) < len(matches) and self.recount.never_matches(run, position):
-                return name
-        return None
+            if 2 * sum(matches) < len(matches):
+                doubtful.append(position)
+        found = self.recount.never_matching(run, doubtful)
+        return None if found is None else self.output_names[found]
 
     def _summary(self, entries: Sequence[_Entry]) -> Check:
         findings = [entry.finding for entry in entries]

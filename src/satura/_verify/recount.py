@@ -33,26 +33,29 @@ class Recount:
     ) -> None:
         self._oracle, self._samples = oracle, samples
         self._tolerance, self._noise = tolerance, noise
-        self._is_steady: dict[int, bool] = {}
+        #: For each case so far, the outputs that match under fine noise.
+        self._steady: list[set[int]] = []
 
-    def never_matches(self, run: Runner, position: int) -> bool:
-        """Whether an output misses on every sample, although it is steady on half of them."""
+    def never_matching(self, run: Runner, positions: list[int]) -> int | None:
+        """The first of these outputs that misses on every sample, although it is steady on half."""
         try:
-            if not self._cases or any(
-                self._matches(run(x.sample.feeds), x, position) for x in self._cases
-            ):
-                return False
+            for case in self._cases if positions else ():
+                outputs = run(case.sample.feeds)
+                if not (positions := [x for x in positions if not self._matches(outputs, case, x)]):
+                    break
         except Error:
-            return False
-        if position not in self._is_steady:
-            self._is_steady[position] = self._mostly_steady(position)
-        return self._is_steady[position]
+            return None
+        return next((x for x in positions if self._cases and self._is_steady(x)), None)
 
-    def _mostly_steady(self, position: int) -> bool:
+    def _is_steady(self, position: int) -> bool:
         lead = 0
-        for case in self._cases:
-            outputs = self._noise.fine_trial(case.sample)
-            lead += 1 if outputs and self._matches(outputs, case, position) else -1
+        for number, case in enumerate(self._cases):
+            if number == len(self._steady):
+                outputs = self._noise.fine_trial(case.sample) or []
+                self._steady.append(
+                    {x for x in range(len(outputs)) if self._matches(outputs, case, x)}
+                )
+            lead += 1 if position in self._steady[number] else -1
             if lead < -SAMPLES // 8:
                 return False
         return lead >= 0
