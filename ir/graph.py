@@ -144,7 +144,7 @@ class Graph:
     sizes: tuple[Node, ...] = ()
     #: What the sizes must meet besides the needs of the nodes, each with the ONNX nodes that ask.
     conditions: Mapping[Condition, tuple[str, ...]] = field(default_factory=dict)
-    #: The Casts by which an ONNX node's expansion returns to a half type. The model wrote none.
+    #: The Casts by which an ONNX node's expansion returns to float16. The model wrote none.
     implied_casts: frozenset[Node] = frozenset()
 
     @property

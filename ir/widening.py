@@ -1,8 +1,10 @@
-"""Retypes a graph so that float16 and bfloat16 results stay in float32 between operators.
+"""Retypes a graph so that float16 results stay in float32 between operators.
 
 ONNX Runtime's CPU provider does the same, and models come to rely on it: a sum of squares may pass
 65504 on its way to a root. A value is still rounded where its type can be seen: at an output, at a
 Cast that the model wrote, and on its way into a Bitcast, a body or a foreign node.
+
+bfloat16 is left as it is: it has float32's range, and no reference skips its rounding.
 """
 
 from __future__ import annotations
@@ -21,13 +23,13 @@ def with_float32_between(graph: Graph) -> Graph:
     return _Widening(graph).result()
 
 
-def is_half(x: Node) -> bool:
-    return isinstance(x.type, TensorType) and x.dtype.arithmetic is not x.dtype
+def is_float16(x: Node) -> bool:
+    return isinstance(x.type, TensorType) and x.dtype is DType.F16
 
 
 def is_widened(x: Node) -> bool:
-    """Whether it is a half value in float32."""
-    return isinstance(x.op, ops.Cast) and x.dtype is DType.F32 and is_half(x.inputs[0])
+    """Whether it is a float16 value in float32."""
+    return isinstance(x.op, ops.Cast) and x.dtype is DType.F32 and is_float16(x.inputs[0])
 
 
 class _Widening:
@@ -36,14 +38,14 @@ class _Widening:
         #: Each value in its own type, and in the type in which it is computed.
         self._own: dict[Node, Node] = {}
         self._wide: dict[Node, Node] = {}
-        #: The half values that their own type holds exactly.
+        #: The float16 values that their own type holds exactly.
         self._exact: set[Node] = set()
 
     def result(self) -> Graph:
         graph, own, wide = self._graph, self._own, self._wide
         for node in postorder(chain(graph.roots, graph.spellings, *graph.spellings.values())):
             own[node], wide[node] = self._forms(node)
-        if all(own[x] is x and not is_half(x) for x in own):
+        if all(own[x] is x and not is_float16(x) for x in own):
             return graph
         origins = {
             form[x]: names
@@ -67,11 +69,11 @@ class _Widening:
             return self._stored(node, _converted(source, node.dtype))
         if not op.foldable or op.takes_any_type or isinstance(op, ops.Bitcast | ops.Fill):
             return self._stored(node, _with_wide_bodies(op)(*own))
-        if not is_half(node):
+        if not is_float16(node):
             return op(*wide), op(*wide)
         if not _only_moves(op):
             return ops.Cast(node.dtype)(op(*wide)), op(*wide)
-        is_exact = all(x in self._exact for x in node.inputs if is_half(x))
+        is_exact = all(x in self._exact for x in node.inputs if is_float16(x))
         # Widening first would double a whole table for a few rows, or a cache that is returned.
         if (is_exact and op.has(Trait.SELECTING)) or node in self._graph.outputs:
             return self._stored(node, op(*own))
@@ -81,7 +83,7 @@ class _Widening:
 
     def _stored(self, node: Node, value: Node) -> tuple[Node, Node]:
         """The forms of a node whose value is in its own type first."""
-        if not is_half(node):
+        if not is_float16(node):
             return value, value
         self._exact.add(node)
         return value, ops.Cast(DType.F32)(value)

@@ -15,7 +15,7 @@ from satura.ir.errors import LimitError
 from satura.ir.graph import Node, postorder
 from satura.ir.sizes import conditions_of
 from satura.ir.types import TensorType, require, symbols_of
-from satura.ir.widening import is_half
+from satura.ir.widening import is_float16
 from satura.onnx_io.frames import Frame
 from satura.onnx_io.inputs import ANONYMOUS
 from satura.onnx_io.model import Model
@@ -163,12 +163,13 @@ class ImportState:
             raise too_deep(limits)
 
     def note_casts(self, results: Iterable[Node], operands: Iterable[Node], implied: bool) -> None:
-        """Records whether an expansion's Casts to a half type of its operands are its own idea."""
+        """Records whether an expansion's Casts back to its operands' float16 are its own idea."""
         if not implied:
             self.implied_casts.difference_update(results)
-        elif casts := {ops.Cast(x.dtype) for x in operands if is_half(x)}:
+        elif any(map(is_float16, operands)):
             nodes = postorder(results, lambda x: () if x in self._seen else x.inputs)
-            self.implied_casts.update(x for x in nodes if x not in self._seen and x.op in casts)
+            casts = (x for x in nodes if isinstance(x.op, ops.Cast) and is_float16(x))
+            self.implied_casts.update(x for x in casts if x not in self._seen)
 
     def admit(self, values: Iterable[Node], origin: str) -> None:
         """Records of the new nodes under `values` their origin, conditions and cost of folding.

@@ -11,7 +11,7 @@ from satura.ir.dims import Shape
 from satura.ir.dtypes import DType, widened
 from satura.ir.graph import Node
 from satura.ir.types import Ints, TensorType
-from satura.ir.widening import is_half, is_widened
+from satura.ir.widening import is_widened
 from satura.rewrites.helpers.constants import SMALL
 from satura.rewrites.helpers.registry import Context, helper
 
@@ -50,9 +50,9 @@ def all_near(context: Context, x: Node, number: float) -> bool:
     value = context.constants.uniform(x)
     if value is None or not x.dtype.is_float:
         return value == number
-    # Native code widens a half constant, which was still written with the digits of its own type.
+    # Native code widens a float16 constant, which still has only its own digits.
     written = x.inputs[0] if is_widened(x) else x
-    if is_half(written):
+    if written.dtype.arithmetic is not written.dtype:
         with np.errstate(over="ignore"):
             return value == float(np.array(number).astype(written.dtype.numpy))
     step = float(np.finfo(x.dtype.numpy).eps)

@@ -1,4 +1,4 @@
-"""Above strict, native code keeps float32 between the operators of a half-float model."""
+"""Above strict, native code keeps float32 between the operators of a float16 model."""
 
 import ml_dtypes
 import numpy as np
@@ -44,19 +44,31 @@ def test_strict_rounds_each_result():
     assert not y.any()
 
 
+@pytest.mark.parametrize("math", ["strict", "relaxed"])
 @pytest.mark.parametrize(
-    ("name", "code", "dtype"), [("float16", 10, np.float16), ("bfloat16", 16, ml_dtypes.bfloat16)]
+    ("name", "dtype"), [("float16", np.float16), ("bfloat16", ml_dtypes.bfloat16)]
 )
-def test_only_casts_and_outputs_round(name, code, dtype):
-    model = model_of(
-        f"""g ({name}[32] x, float[32] z) => (float[32] kept, float[32] rounded, {name}[32] p) {{
-            p = Mul(x, x)  kept = Cast<to = 1>(p)
-            h = Cast<to = {code}>(z)  s = Add(h, x)  rounded = Cast<to = 1>(s)
-        }}"""
+def test_the_interpreter_as_an_oracle_rounds_where_native_code_does(name, dtype, math):
+    model = model_of(  # ONNX Runtime has no float64 Conv
+        f"""g ({name}[64] x, double[1, 1, 4] z) => ({name}[64] y, double[1, 1, 1] u) {{
+            a = Add(x, c)  y = Sub(a, c)  u = Conv(z, z)
+        }}""",
+        c=np.array(1000, dtype),
     )
-    x, z = normal(32).astype(dtype), normal(32, seed=1)
+    verification = satura.optimize(model, math=math).report["verification"]
+    assert verification["passed"] and "interpreter" in verification["oracle"]
+
+
+def test_only_casts_and_outputs_round():
+    model = model_of(
+        """g (float16[32] x, float[32] z) => (float[32] kept, float[32] rounded, float16[32] p) {
+            p = Mul(x, x)  kept = Cast<to = 1>(p)
+            h = Cast<to = 10>(z)  s = Add(h, x)  rounded = Cast<to = 1>(s)
+        }"""
+    )
+    x, z = normal(32).astype("e"), normal(32, seed=1)
     wide = x.astype(np.float32)
-    expected = [wide * wide, z.astype(dtype).astype(np.float32) + wide, (wide * wide).astype(dtype)]
+    expected = [wide * wide, z.astype("e").astype(np.float32) + wide, (wide * wide).astype("e")]
     assert_same(run(model, x=x, z=z), expected, 0)
 
 

@@ -149,3 +149,9 @@ def test_only_the_token_that_is_read_is_computed():
 def test_pooling_moves_ahead_of_a_linear_layer():
     body = "h = MatMul(x, w)  z = Add(h, b)  y = ReduceMean<axes = [1]>(z)"
     assert optimized(body, "float[2,50,64] x", w=(64, 64), b=(64,))[0] == "ReduceMean"
+
+
+def test_the_left_tail_of_a_spelled_out_sigmoid_is_kept():
+    body = """one = Constant<value = float {1}>()  n = Neg(x)  e = Exp(n)  s = Add(e, one)
+              y = Div(one, s)"""
+    assert "Sigmoid" not in optimized(body, "float[8] x")

@@ -16,21 +16,28 @@ from satura.ir.graph import Graph, Node
 from satura.ir.interface import Feeds, Runner
 from satura.ir.interpreter import Step, interpret
 from satura.ir.partition import cut, is_opaque
+from satura.ir.widening import with_float32_between
 from satura.onnx_io import Model, import_graph
 from satura.onnx_io.inputs import Shapes
 from satura.onnx_io.obstacles import lasting_obstacles
 from satura.runtime.segments import Fallback, Trace
 
 
-def in_interpreter(model: Model, step: Step | None = None, fallback: bool = False) -> Runner:
-    """With `fallback`, ONNX Runtime runs the nodes that have no expansion."""
-    return Variants(model, None, _Interpreter(step, fallback)).run
+def in_interpreter(
+    model: Model, step: Step | None = None, fallback: bool = False, widened: bool = False
+) -> Runner:
+    """With `fallback`, ONNX Runtime runs the nodes that have no expansion.
+
+    If `widened`, float16 results stay in float32 between operators, as they do in ONNX Runtime.
+    """
+    return Variants(model, None, _Interpreter(step, fallback, widened)).run
 
 
 @dataclass(frozen=True)
 class _Interpreter:
     step: Step | None
     fallback: bool
+    widened: bool
 
     def import_graph(
         self, model: Model, shapes: Shapes | None, values: Feeds, known: Mapping[Node, Array]
@@ -41,6 +48,7 @@ class _Interpreter:
         return without_onnx_spellings(graph)
 
     def build(self, graph: Graph, model: Model) -> _Interpreted:
+        graph = with_float32_between(graph) if self.widened else graph
         if not self.fallback or not any(map(is_opaque, graph.nodes())):
             return _Interpreted(((graph, None),), graph.output_names, self.step)
         parts, outputs = cut(graph)

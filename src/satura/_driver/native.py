@@ -110,8 +110,7 @@ def fallback_for(graph: Graph, model: Model) -> Fallback:
 
 
 def typed_for(recipe: Recipe, graph: Graph) -> Graph:
-    """Only strict rounds each half float where the model says so."""
-    return graph if recipe.math == "strict" else with_float32_between(graph)
+    return with_float32_between(graph) if recipe.widens else graph
 
 
 def without_onnx_spellings(graph: Graph) -> Graph:

@@ -35,7 +35,8 @@ def run_pipeline(source: ModelSource, request: Request, driver: Driver) -> Job:
     graph = driver.run(Stage.IMPORT, import_graph, model, request.shapes, for_export=True)
     interface = interface_of(model, input_types(model, request.shapes))
     typical = estimates_for(graph, request.criteria.typical_shapes)[0]
-    verifier = Verifier(source, model, graph, interface, request.criteria, in_interpreter, typical)
+    criteria = replace(request.criteria, widened=request.recipe.widens)
+    verifier = Verifier(source, model, graph, interface, criteria, in_interpreter, typical)
 
     make_portable = partial(_make_portable, model, graph, verifier, driver)
     portable, recipe, rejected = without_false_rules(

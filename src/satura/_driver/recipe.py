@@ -37,6 +37,11 @@ class Recipe:
         """The names of the enabled rules that are not built in."""
         return [rule.name for rule in self.rulebook.rules if not rule.is_builtin]
 
+    @property
+    def widens(self) -> bool:
+        """Whether native code keeps float32 between float16 operators."""
+        return self.math != "strict"
+
     def without(self, names: Sequence[str]) -> Recipe:
         return dataclasses.replace(self, disable=(*self.disable, *names))
 

@@ -36,7 +36,9 @@ from satura.runtime.context import draws_pinned
 
 
 class InInterpreter(Protocol):
-    def __call__(self, model: Model, step: Step, fallback: bool = False) -> Runner: ...
+    def __call__(
+        self, model: Model, step: Step, fallback: bool = False, widened: bool = False
+    ) -> Runner: ...
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Criteria:
     #: The user's own inputs, in place of generated ones.
     samples: Sequence[Feeds]
     sample_shapes: Shapes
+    #: Whether native code keeps float32 between float16 operators, as an oracle then must.
+    widened: bool = False
 
     @property
     def typical_shapes(self) -> Shapes:
@@ -77,7 +81,7 @@ class Verifier:
         self._model, self._graph, self._criteria = model, graph, criteria
         self._in_interpreter, given = in_interpreter, criteria.samples
         self._source = source
-        interpreted = partial(in_interpreter, step=with_pinned_draws)
+        interpreted = partial(in_interpreter, step=with_pinned_draws, widened=criteria.widened)
         self._oracles = (
             Oracle("ONNX Runtime", _in_onnx_runtime, self._original_in_onnx_runtime),
             Oracle("the NumPy interpreter", interpreted, partial(interpreted, model)),
