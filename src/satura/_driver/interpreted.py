@@ -24,20 +24,20 @@ from satura.runtime.segments import Fallback, Trace
 
 
 def in_interpreter(
-    model: Model, step: Step | None = None, fallback: bool = False, wide: bool = False
+    model: Model, step: Step | None = None, fallback: bool = False, widened: bool = False
 ) -> Runner:
     """With `fallback`, ONNX Runtime runs the nodes that have no expansion.
 
-    With `wide`, half floats stay in float32 between operators.
+    If `widened`, float16 results stay in float32 between operators, as they do in ONNX Runtime.
     """
-    return Variants(model, None, _Interpreter(step, fallback, wide)).run
+    return Variants(model, None, _Interpreter(step, fallback, widened)).run
 
 
 @dataclass(frozen=True)
 class _Interpreter:
     step: Step | None
     fallback: bool
-    wide: bool
+    widened: bool
 
     def import_graph(
         self, model: Model, shapes: Shapes | None, values: Feeds, known: Mapping[Node, Array]
@@ -48,7 +48,7 @@ class _Interpreter:
         return without_onnx_spellings(graph)
 
     def build(self, graph: Graph, model: Model) -> _Interpreted:
-        graph = with_float32_between(graph) if self.wide else graph
+        graph = with_float32_between(graph) if self.widened else graph
         if not self.fallback or not any(map(is_opaque, graph.nodes())):
             return _Interpreted(((graph, None),), graph.output_names, self.step)
         parts, outputs = cut(graph)

@@ -25,13 +25,14 @@ from satura._verify.reference import Case, NoReference, Oracle, Reference, consu
 from satura._verify.samples import Sample, Sampler, Shapes
 from satura._verify.sizes import FurtherSamples
 from satura._verify.verdicts import Check, Verification
+from satura.ir.dtypes import DType
 from satura.ir.errors import Error
 from satura.ir.estimates import Estimate
 from satura.ir.graph import Graph
 from satura.ir.interface import Feeds, Interface, Runner
 from satura.ir.interpreter import Step
 from satura.ir.queries import nested_nodes
-from satura.ir.widening import is_half
+from satura.ir.types import TensorType
 from satura.onnx_io import Model, import_graph
 from satura.onnx_io.loader import ModelSource
 from satura.runtime.context import draws_pinned
@@ -39,7 +40,7 @@ from satura.runtime.context import draws_pinned
 
 class InInterpreter(Protocol):
     def __call__(
-        self, model: Model, step: Step, fallback: bool = False, wide: bool = False
+        self, model: Model, step: Step, fallback: bool = False, widened: bool = False
     ) -> Runner: ...
 
 
@@ -56,6 +57,8 @@ class Criteria:
     sample_shapes: Shapes
     #: The level of the rules. `fast` does not promise accuracy on harsh data or in small elements.
     math: str
+    #: Whether native code keeps float32 between float16 operators, as an oracle then must.
+    widened: bool = False
 
     @property
     def typical_shapes(self) -> Shapes:
@@ -83,7 +86,7 @@ class Verifier:
         self._model, self._graph, self._criteria = model, graph, criteria
         self._in_interpreter, given = in_interpreter, criteria.samples
         self._source = source
-        interpreted = partial(in_interpreter, step=with_pinned_draws)
+        interpreted = partial(in_interpreter, step=with_pinned_draws, widened=criteria.widened)
         self._oracles = (
             Oracle("ONNX Runtime", _in_onnx_runtime, self._original_in_onnx_runtime),
             Oracle("the NumPy interpreter", interpreted, partial(interpreted, model)),
@@ -121,7 +124,8 @@ class Verifier:
     def check_native(self, runner: Runner, at_all_sizes: bool) -> Check:
         if isinstance(self.reference, str):
             return Check(passed=None, reason=self.reference)
-        is_wide = self._criteria.math != "strict" and any(map(is_half, nested_nodes(self._graph)))
+        dtypes = (x.dtype for x in nested_nodes(self._graph) if isinstance(x.type, TensorType))
+        is_wide = self._criteria.widened and DType.F16 in dtypes
         checker = self._checker(self.reference, self._criteria.precision, is_wide)
         with draws_pinned():
             return checker.check(runner, at_all_sizes)
@@ -183,14 +187,14 @@ class Verifier:
         return FurtherSamples(self._graph, self._interface, sampler, self._typical)
 
     def _checker(self, reference: Reference, precision: str, is_wide: bool = False) -> Checker:
-        """`is_wide` is for a form that must keep half floats in float32 between operators."""
+        """`is_wide` is for a form that must keep float16 in float32 between operators."""
         if (precision, is_wide) not in self._checkers:
             model, names = self._model, self._graph.output_names
             tolerance = tolerance_for(self._graph, precision, self._criteria.tolerance)
             tolerance = replace(tolerance, by_element=self._criteria.math != "fast")
             noise = Noise(partial(self._in_interpreter, model, fallback=True), precision)
             wide = (
-                self._in_interpreter(model, with_pinned_draws, fallback=True, wide=True)
+                self._in_interpreter(model, with_pinned_draws, fallback=True, widened=True)
                 if is_wide
                 else None
             )
