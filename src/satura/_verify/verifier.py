@@ -25,14 +25,13 @@ from satura._verify.reference import Case, NoReference, Oracle, Reference, consu
 from satura._verify.samples import Sample, Sampler, Shapes
 from satura._verify.sizes import FurtherSamples
 from satura._verify.verdicts import Check, Verification
-from satura.ir.dtypes import DType
 from satura.ir.errors import Error
 from satura.ir.estimates import Estimate
 from satura.ir.graph import Graph
 from satura.ir.interface import Feeds, Interface, Runner
 from satura.ir.interpreter import Step
 from satura.ir.queries import nested_nodes
-from satura.ir.types import TensorType
+from satura.ir.widening import is_float16
 from satura.onnx_io import Model, import_graph
 from satura.onnx_io.loader import ModelSource
 from satura.runtime.context import draws_pinned
@@ -124,8 +123,7 @@ class Verifier:
     def check_native(self, runner: Runner, at_all_sizes: bool) -> Check:
         if isinstance(self.reference, str):
             return Check(passed=None, reason=self.reference)
-        dtypes = (x.dtype for x in nested_nodes(self._graph) if isinstance(x.type, TensorType))
-        is_wide = self._criteria.widened and DType.F16 in dtypes
+        is_wide = self._criteria.widened and any(map(is_float16, nested_nodes(self._graph)))
         checker = self._checker(self.reference, self._criteria.precision, is_wide)
         with draws_pinned():
             return checker.check(runner, at_all_sizes)
