@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from satura.ir import dims, ops
@@ -256,16 +256,21 @@ class _Block:
 
             ahead = Lookahead(following + (tile - self.task.first_tile) * steps * pace, pace)
             is_plain = b.let(ex.equal(ex.read(self.terms, row * _TERMS + _IS_PAIRED), 0))
-            for height in tiles.heights(b, tile):
-                sums = paired.PairedTile(b, height, width // b.lanes, self.node.dtype)
-                with b.when(is_plain):
+            with b.when(is_plain):
+                for sums in self._tiles(tile, self._sum(nth, product, row)):
                     self._multiply_plainly(sums, product, panel, row)
-                with b.otherwise():
-                    base = self._panel(product, panel)
-                    sums.accumulate(
-                        self._left(product, row), b.buffers[panels], base, steps, 1, ahead
-                    )
-                sums.save(self.sums, self._sum(nth, product, row), width)
+            with b.otherwise():
+                for sums in self._tiles(tile, self._sum(nth, product, row)):
+                    left, base = self._left(product, row), self._panel(product, panel)
+                    sums.accumulate(left, b.buffers[panels], base, steps, 1, ahead)
+
+    def _tiles(self, tile: Index, place: Index) -> Iterator[Tile]:
+        """Emits the caller's body for each height, and then saves its sums."""
+        b, width = self.b, self.node.inputs[1].tensor.extents[-2]
+        for height in self.blocking.tiles.heights(b, tile):
+            sums = paired.PairedTile(b, height, width // b.lanes, self.node.dtype)
+            yield sums
+            sums.save(self.sums, place, width)
 
     def _multiply_plainly(self, sums: Tile, quadrant: Index, panel: Index, row: Index) -> None:
         b, panels = self.b, self.node.inputs[1]

@@ -68,58 +68,63 @@ def multiply(
     slab_size, panel_size = segments * run * pitch, dims.product(panels.extents[-3:])
     pace = blocking.pace(b, pitch)
     direct = slabs == 1 and dims.at_least(_SHORT_STEPS, steps) and out.epilogue.is_light
-    sums = (
-        None
-        if direct
-        else b.scratch(
-            "sums", out.dtype, (blocking.block_tiles if slabs > 1 else 1, tiles.tallest, width)
-        )
-    )
+    sums = None
+    if not direct or left.is_plain:
+        extents = blocking.block_tiles if slabs > 1 else 1, tiles.tallest, width
+        sums = b.scratch("sums", out.dtype, extents)
 
-    with b.loop("panel", task.last_panel, task.first_panel) as panel, b.loop("slab", slabs) as slab:
+    def multiply_tile(panel: Index, slab: Index, tile: Index, plainly: bool) -> None:
         start = (matrix * blocking.panels + panel) * panel_size + slab * slab_size
         following = (start + slab_size) % dims.product(panels.extents)
-        with b.loop("tile", task.last_tile, task.first_tile) as tile:
-            first, nth = tiles.start(tile), tile - task.first_tile
-            kept = nth * (tiles.tallest * width if slabs > 1 else 0)
-            finishing = below(slabs - 2, slab) if slabs > 1 else None
-            with provided(b, finishing), b.loop("i", tiles.start(tile + 1), first) as row:
+        first, nth = tiles.start(tile), tile - task.first_tile
+        for height in tiles.heights(b, tile):
+            accumulators = kind(b, height, blocking.vectors, out.dtype)
+            if sums and slabs > 1:
+                with b.when(below(0, slab)):
+                    accumulators.restore(sums, kept(tile), width)
+            with b.loop("segment", segments) as segment:
+                piece = slab * segments + segment
+
+                def read(row: Index, step: Index, piece: Index = piece) -> Expr:
+                    element = piece % pieces * run * kind.parts + step
+                    return left.read(first + row, piece // pieces, element)
+
+                ahead = Lookahead(following + (nth * segments + segment) * run * pace, pace)
+                base = start + segment * run * pitch
+                accumulators.accumulate(read, panels, base, run, left.unroll, ahead, None, plainly)
+            if sums and (plainly or not direct):
+                accumulators.save(sums, kept(tile), width)
+            else:
+                for row, column, value in accumulators.cells():
+                    _put(b, out, first + row, panel * width + column, value)
+
+    def kept(tile: Index) -> Index:
+        return (tile - task.first_tile) * (tiles.tallest * width if slabs > 1 else 0)
+
+    with (
+        b.loop("panel", task.last_panel, task.first_panel) as panel,
+        b.loop("slab", slabs) as slab,
+        b.loop("tile", task.last_tile, task.first_tile) as tile,
+    ):
+        first, finishing = tiles.start(tile), below(slabs - 2, slab) if slabs > 1 else None
+        with provided(b, finishing), b.loop("i", tiles.start(tile + 1), first) as row:
+            with b.unroll("j", blocking.vectors) as vector:
+                column = panel * width + vector * b.lanes + Index.lane(b.lanes)
+                out.epilogue.prefetch(out.place(row, column))
+        # The two ways share no registers: where their sums meet, LLVM spills them on every step.
+        is_plain = b.let(left.is_plain(first)) if left.is_plain else None
+        if is_plain:
+            with b.when(is_plain):
+                multiply_tile(panel, slab, tile, plainly=True)
+        with b.otherwise() if is_plain else nullcontext():
+            multiply_tile(panel, slab, tile, plainly=False)
+        if sums:
+            is_saved = is_plain if direct else finishing
+            with provided(b, is_saved), b.loop("i", tiles.start(tile + 1), first) as row:
                 with b.unroll("j", blocking.vectors) as vector:
-                    column = panel * width + vector * b.lanes + Index.lane(b.lanes)
-                    out.epilogue.prefetch(out.place(row, column))
-            for height in tiles.heights(b, tile):
-                accumulators = kind(b, height, blocking.vectors, out.dtype)
-                if sums and slabs > 1:
-                    with b.when(below(0, slab)):
-                        accumulators.restore(sums, kept, width)
-                with b.loop("segment", segments) as segment:
-                    piece = slab * segments + segment
-
-                    def read(
-                        row: Index, step: Index, first: Index = first, piece: Index = piece
-                    ) -> Expr:
-                        return left.read(
-                            first + row, piece // pieces, piece % pieces * run * kind.parts + step
-                        )
-
-                    ahead = Lookahead(following + (nth * segments + segment) * run * pace, pace)
-                    base = start + segment * run * pitch
-                    if left.is_plain:
-                        with b.when(left.is_plain(first)):
-                            accumulators.accumulate(read, panels, base, run, 1, ahead, plainly=True)
-                    with b.otherwise() if left.is_plain else nullcontext():
-                        accumulators.accumulate(read, panels, base, run, left.unroll, ahead)
-                if sums:
-                    accumulators.save(sums, kept, width)
-                else:
-                    for row, column, value in accumulators.cells():
-                        _put(b, out, first + row, panel * width + column, value)
-            if sums:
-                with provided(b, finishing), b.loop("i", tiles.start(tile + 1), first) as row:
-                    with b.unroll("j", blocking.vectors) as vector:
-                        column = vector * b.lanes + Index.lane(b.lanes)
-                        total = ex.read(sums, kept + (row - first) * width + column, b.lanes)
-                        _put(b, out, row, panel * width + column, total)
+                    column = vector * b.lanes + Index.lane(b.lanes)
+                    total = ex.read(sums, kept(tile) + (row - first) * width + column, b.lanes)
+                    _put(b, out, row, panel * width + column, total)
 
 
 def _put(b: KernelBuilder, out: Output, row: Index, column: Index, value: Expr) -> None:
