@@ -1,15 +1,18 @@
+"""A browser. Its packages are imported on use, since tests/rewrites also runs without them."""
+
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from support.programs import require
-from support.servers import PATIENCE_SECONDS
-
-expect.set_options(timeout=1000 * PATIENCE_SECONDS)
 
 
 @pytest.fixture(scope="module")
 def browser():
     """One for each module: while Playwright is open, its thread can run no other event loop."""
+    from playwright.sync_api import expect, sync_playwright
+
+    from support.servers import PATIENCE_SECONDS
+
+    expect.set_options(timeout=1000 * PATIENCE_SECONDS)
     program = require("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(
@@ -26,6 +29,8 @@ def credentials():
 @pytest.fixture
 def page(browser, credentials):
     """A tab that fails its test if a script throws, or if it asks another host for anything."""
+    from support.servers import PATIENCE_SECONDS
+
     faults = []
 
     def check_host(request):
