@@ -48,6 +48,6 @@ def converter(
 @functools.cache
 def converters() -> Mapping[tuple[str, str], Converter]:
     """Every converter, by domain and operator."""
-    for module in pkgutil.iter_modules(operators.__path__):
-        importlib.import_module(f"{operators.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(operators.__path__, f"{operators.__name__}."):
+        importlib.import_module(module.name)
     return _CONVERTERS

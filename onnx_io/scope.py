@@ -15,6 +15,7 @@ from satura.ir.graph import Node, postorder
 from satura.ir.types import TensorType, TupleType, Type, require, symbols_of
 from satura.onnx_io import functions, inference, literals, schemas, tensors
 from satura.onnx_io.context import Context, Declined, ValueNeeded
+from satura.onnx_io.operators import microsoft
 from satura.onnx_io.registry import converters
 from satura.onnx_io.source import TOO_MUCH_WORK, Source, source_of
 from satura.onnx_io.state import ImportState
@@ -255,7 +256,7 @@ class Scope:
 def _is_kept_for_export(context: Context) -> bool:
     if context.op_type == "QuantizeLinear" and all(x.is_constant for x in context.operands):
         return False  # folded, it leaves a quantized weight in place of a float one
-    return context.op_type.startswith(_KEPT_FOR_EXPORT)
+    return context.proto.domain == microsoft.DOMAIN or context.op_type.startswith(_KEPT_FOR_EXPORT)
 
 
 def _deserves_spelling(context: Context, results: Sequence[Node | None]) -> bool:

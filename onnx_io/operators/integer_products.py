@@ -24,20 +24,20 @@ _EXACT_FLOAT_DEPTH = 2**24 // 255**2
 
 
 @dataclass(frozen=True)
-class _Bytes:
+class Bytes:
     """Integers that stand for `values - zero_point`."""
 
     values: Node
     zero_point: Node
 
     @staticmethod
-    def of(values: Node, zero_point: Node | None) -> _Bytes:
+    def of(values: Node, zero_point: Node | None) -> Bytes:
         require(values.dtype in (DType.U8, DType.I8), f"expected bytes, found {values.type}")
         zero_point = zero_point or build.scalar(0, values.dtype)
         require(zero_point.dtype is values.dtype, "a zero point must have its tensor's type")
-        return _Bytes(values, _parameter(zero_point))
+        return Bytes(values, parameter(zero_point))
 
-    def as_type(self, dtype: DType) -> _Bytes:
+    def as_type(self, dtype: DType) -> Bytes:
         """Flipping the top bit moves values and zero point alike by 128."""
         if self.values.dtype is dtype:
             return self
@@ -46,13 +46,13 @@ class _Bytes:
             top_bit = -128 if dtype.is_signed else 128
             return build.binary(BinaryFn.XOR, build.cast(x, dtype), top_bit)
 
-        return _Bytes(moved(self.values), moved(self.zero_point))
+        return Bytes(moved(self.values), moved(self.zero_point))
 
     def centred(self, dtype: DType) -> Node:
         return build.sub(build.cast(self.values, dtype), build.cast(self.zero_point, dtype))
 
 
-def _parameter(x: Node) -> Node:
+def parameter(x: Node) -> Node:
     """A scale or zero point for a whole tensor becomes a scalar."""
     return build.reshape(x, ()) if dims.product(x.shape) == 1 else x
 
@@ -61,7 +61,7 @@ def _per_row(x: Node) -> Node:
     return build.unsqueeze(x, [1]) if x.rank == 1 else x
 
 
-def _product(ctx: Context, a: _Bytes, b: _Bytes) -> Node:
+def _product(ctx: Context, a: Bytes, b: Bytes) -> Node:
     """(a - za)(b - zb) = ab - za colsum(b) - zb rowsum(a - za), in int32."""
     a, b = a.as_type(DType.U8), b.as_type(DType.I8)
     result = build.apply(ops.ByteMatMul(), a.values, b.values)
@@ -74,20 +74,20 @@ def _product(ctx: Context, a: _Bytes, b: _Bytes) -> Node:
     return result
 
 
-def _matmul(ctx: Context, a: _Bytes, b: _Bytes) -> Node:
+def integer_product(ctx: Context, a: Bytes, b: Bytes) -> Node:
     """With NumPy's treatment of vectors."""
     if b.values.rank == 1:
-        column = _Bytes(build.unsqueeze(b.values, [1]), b.zero_point)
-        return build.squeeze(_matmul(ctx, a, column), [-1])
+        column = Bytes(build.unsqueeze(b.values, [1]), b.zero_point)
+        return build.squeeze(integer_product(ctx, a, column), [-1])
     if a.values.rank == 1:
-        row = _Bytes(build.unsqueeze(a.values, [0]), a.zero_point)
-        return build.squeeze(_matmul(ctx, row, b), [-2])
-    return _product(ctx, _Bytes(a.values, _per_row(a.zero_point)), b)
+        row = Bytes(build.unsqueeze(a.values, [0]), a.zero_point)
+        return build.squeeze(integer_product(ctx, row, b), [-2])
+    return _product(ctx, Bytes(a.values, _per_row(a.zero_point)), b)
 
 
 def _requantized(ctx: Context, sums: Node, input_scale: Node) -> Node:
     """Inputs 4, 6 and 7 of both QLinear operators are the weights' and the result's parameters."""
-    weight_scale, scale, zero_point = (_parameter(ctx.input(index)) for index in (4, 6, 7))
+    weight_scale, scale, zero_point = (parameter(ctx.input(index)) for index in (4, 6, 7))
     factor = build.div(build.mul(input_scale, weight_scale), scale)
     steps = build.mul(build.cast(sums, DType.F32), build.cast(factor, DType.F32))
     return saturated(ctx, steps, zero_point, zero_point.dtype)
@@ -95,45 +95,45 @@ def _requantized(ctx: Context, sums: Node, input_scale: Node) -> Node:
 
 @converter("MatMulInteger")
 def matmul_integer(ctx: Context) -> Node:
-    a, b = (_Bytes.of(ctx.input(index), ctx.optional(2 + index)) for index in (0, 1))
-    return _matmul(ctx, a, b)
+    a, b = (Bytes.of(ctx.input(index), ctx.optional(2 + index)) for index in (0, 1))
+    return integer_product(ctx, a, b)
 
 
 @converter("QLinearMatMul")
 def qlinear_matmul(ctx: Context) -> Node:
-    a, b = (_Bytes.of(ctx.input(index), ctx.input(2 + index)) for index in (0, 3))
-    return _requantized(ctx, _matmul(ctx, a, b), _per_row(_parameter(ctx.input(1))))
+    a, b = (Bytes.of(ctx.input(index), ctx.input(2 + index)) for index in (0, 3))
+    return _requantized(ctx, integer_product(ctx, a, b), _per_row(parameter(ctx.input(1))))
 
 
 @converter("ConvInteger", limits=FIXED_FILTERS)
 def conv_integer(ctx: Context) -> Node:
-    x, w = (_Bytes.of(ctx.input(index), ctx.optional(2 + index)) for index in (0, 1))
+    x, w = (Bytes.of(ctx.input(index), ctx.optional(2 + index)) for index in (0, 1))
     return build.move_axis(_convolution(ctx, x, w), -1, 1)
 
 
 @converter("QLinearConv", limits=FIXED_FILTERS)
 def qlinear_conv(ctx: Context) -> Node:
-    x, w = (_Bytes.of(ctx.input(index), ctx.input(2 + index)) for index in (0, 3))
+    x, w = (Bytes.of(ctx.input(index), ctx.input(2 + index)) for index in (0, 3))
     sums = _convolution(ctx, x, w)
     if bias := ctx.optional(8):
         sums = build.add(sums, bias)
-    return build.move_axis(_requantized(ctx, sums, _parameter(ctx.input(1))), -1, 1)
+    return build.move_axis(_requantized(ctx, sums, parameter(ctx.input(1))), -1, 1)
 
 
-def _convolution(ctx: Context, x: _Bytes, w: _Bytes) -> Node:
+def _convolution(ctx: Context, x: Bytes, w: Bytes) -> Node:
     """The int32 sums with channels last, so that consecutive layers need no transposes."""
     is_one = not dims.differ(dims.product(x.zero_point.shape), 1)
     require(is_one, "the input must have one zero point")
-    w, zero_point = _Bytes(filters_of(w.values), w.zero_point), build.reshape(x.zero_point, ())
+    w, zero_point = Bytes(filters_of(w.values), w.zero_point), build.reshape(x.zero_point, ())
     (filters, channels, *kernel), groups = w.values.tensor.extents, ctx.attribute("group")
     require(groups > 0 and filters % groups == 0, f"{filters} filters make no {groups} groups")
     slide = convolving(ctx, image := with_extent(x.values, 1, channels * groups), tuple(kernel))
-    x, window = _Bytes(slide.prepared(image, zero_point), zero_point), slide.window
+    x, window = Bytes(slide.prepared(image, zero_point), zero_point), slide.window
     depth = channels * math.prod(kernel)
 
     if groups > 1 and depth <= _EXACT_FLOAT_DEPTH:
         # Depthwise products are too short for dot-product instructions.
-        weights = _Bytes(w.values, build.along(w.zero_point, 0, w.values.rank))
+        weights = Bytes(w.values, build.along(w.zero_point, 0, w.values.rank))
         bias = ops.Fill(0.0, DType.F32, (filters,))()
         sums = ops.Conv(window, groups)(x.centred(DType.F32), weights.centred(DType.F32), bias)
         return build.cast(build.unary(UnaryFn.ROUND, build.move_axis(sums, 1, -1)), DType.I32)
@@ -142,24 +142,24 @@ def _convolution(ctx: Context, x: _Bytes, w: _Bytes) -> Node:
     patches, by_tap = _patches(x, window), build.move_axis(w.values, 1, -1)
     output = patches.shape[: x.values.rank - 1]
     if groups == 1:
-        rows = _Bytes(build.reshape(patches, (*output, depth)), x.zero_point)
+        rows = Bytes(build.reshape(patches, (*output, depth)), x.zero_point)
         matrix = build.transpose(build.reshape(by_tap, (filters, depth)), (1, 0))
-        return _product(ctx, rows, _Bytes(matrix, w.zero_point))
+        return _product(ctx, rows, Bytes(matrix, w.zero_point))
 
     windows, share = dims.product(output), filters // groups
     grouped = build.reshape(patches, (windows, math.prod(kernel), groups, channels))
-    rows = _Bytes(
+    rows = Bytes(
         build.reshape(build.move_axis(grouped, 2, 0), (groups, windows, depth)), x.zero_point
     )
     matrices = build.move_axis(build.reshape(by_tap, (groups, share, depth)), 1, 2)
     offsets = w.zero_point
     if offsets.rank:
         offsets = build.reshape(build.broadcast_to(offsets, [filters]), (groups, 1, share))
-    sums = _product(ctx, rows, _Bytes(matrices, offsets))
+    sums = _product(ctx, rows, Bytes(matrices, offsets))
     return build.reshape(build.move_axis(sums, 0, 1), (*output, filters))
 
 
-def _patches(x: _Bytes, window: Window) -> Node:
+def _patches(x: Bytes, window: Window) -> Node:
     """[batch, *output, ..., channels]: what each window reads. Padding stands for zero."""
     shape = x.values.shape
     image = build.move_axis(x.values, 1, -1)
