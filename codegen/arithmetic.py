@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from satura.codegen import intrinsics as special
+from satura.codegen import intrinsics
 from satura.codegen.conversions import convert, from_bytes, llvm_type, to_bytes
+from satura.codegen.dots import dot
 from satura.codegen.ssa import Function
 from satura.codegen.values import I1, Value, constant
 from satura.ir.dtypes import DType
@@ -49,7 +50,7 @@ def emit_apply(f: Function, expr: Apply, operands: Sequence[Value], target: Targ
         return f.binary(opcode, x, operands[1])
     match fn:
         case Fn.FMA if dtype.is_float:
-            return special.fma(f, x, operands[1], operands[2], target.features)
+            return intrinsics.fma(f, x, operands[1], operands[2], target.features)
         case Fn.FMA:
             return f.binary("add", f.binary("mul", x, operands[1]), operands[2])
         case Fn.NEG if dtype.is_float:
@@ -77,9 +78,13 @@ def emit_apply(f: Function, expr: Apply, operands: Sequence[Value], target: Targ
         case Fn.SPLAT:
             return f.splat(x, expr.type.lanes)
         case Fn.SCALE:
-            return special.scale(f, x, operands[1], target)
+            return intrinsics.scale(f, x, operands[1], target)
         case Fn.DOT:
-            return special.dot(f, x, operands[1], operands[2], target)
+            return dot(f, x, operands[1], operands[2], (dtype, expr.operands[1].type.dtype), target)
+        case Fn.SATURATE:
+            return intrinsics.saturate(f, x, expr.type.dtype, target.features)
+        case Fn.LOOKUP:
+            return intrinsics.lookup(f, x, operands[1], target.features)
     raise AssertionError(f"{fn} is not defined for {dtype}")
 
 

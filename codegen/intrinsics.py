@@ -4,15 +4,10 @@ from __future__ import annotations
 
 from satura.codegen.ssa import Function
 from satura.codegen.values import I32, Value, constant, vector
+from satura.ir.dtypes import DType
 from satura.ir.target import Target
 
 _CURRENT_ROUNDING = constant(I32, 4)
-#: For each width in bits, the extension that has this instruction, and its intrinsic.
-_PMADDWD = {
-    128: ("sse4.2", "x86.sse2.pmadd.wd"),
-    256: ("avx2", "x86.avx2.pmadd.wd"),
-    512: ("avx512bw", "x86.avx512.pmaddw.d.512"),
-}
 
 
 def fma(f: Function, a: Value, b: Value, c: Value, features: frozenset[str]) -> Value:
@@ -40,63 +35,34 @@ def scale(f: Function, x: Value, power: Value, target: Target) -> Value:
     return x
 
 
-def dot(f: Function, total: Value, a: Value, b: Value, target: Target) -> Value:
-    lanes = total.type.lanes
-    if lanes > target.vector_bytes // 4 and lanes % 2 == 0:
-        low, high = zip(*(_halves(f, x) for x in (total, a, b)))
-        parts = (dot(f, x, y, z, target) for x, y, z in (low, high))
-        return f.shuffle(next(parts), next(parts), range(lanes))
-    emit = _bf16_dot if total.type.element == "float" else _byte_dot
-    return emit(f, total, a, b, target.features)
+def saturate(f: Function, x: Value, dtype: DType, features: frozenset[str]) -> Value:
+    (least, greatest), whole = dtype.limits, x.type.of("i32")
+    x = f.select(f.binary("fcmp ogt", x, greatest), constant(x.type, greatest), x)
+    if x.type.lanes in (8, 16) and "avx" in features and "avx512f" not in features:
+        # It makes NaN and huge numbers the least int32, and the packing instructions clamp.
+        parts = (f.shuffle(x, x, range(first, first + 8)) for first in range(0, x.type.lanes, 8))
+        halves = [f.intrinsic("x86.avx.cvt.ps2dq.256", vector("i32", 8), part) for part in parts]
+        rounded = f.shuffle(halves[0], halves[-1], range(x.type.lanes))
+        for name, bound in ("smax", least), ("smin", greatest):
+            rounded = f.intrinsic(name, whole, rounded, constant(whole, bound))
+    else:
+        x = f.select(f.binary("fcmp ogt", x, least), x, constant(x.type, least))
+        rounded = f.intrinsic("lrint", whole, x)
+    return f.cast("trunc", rounded, x.type.of(f"i{8 * dtype.bytes}"))
 
 
-def _halves(f: Function, x: Value) -> tuple[Value, Value]:
-    lanes = x.type.lanes
-    return f.shuffle(x, x, range(lanes // 2)), f.shuffle(x, x, range(lanes // 2, lanes))
-
-
-def _has_avx512(features: frozenset[str], extension: str, bits: int) -> bool:
-    return extension in features and (
-        bits == 512 or (bits in (128, 256) and "avx512vl" in features)
-    )
-
-
-def _bf16_dot(f: Function, total: Value, a: Value, b: Value, features: frozenset[str]) -> Value:
-    bits = 32 * total.type.lanes
-    if _has_avx512(features, "avx512bf16", bits):
-        pairs = (f.bitcast(x, "bfloat") for x in (a, b))
-        return f.intrinsic(f"x86.avx512bf16.dpbf16ps.{bits}", total.type, total, *pairs)
-    for opcode, operand in ("and", 0xFFFF0000), ("shl", 16):  # the instruction's order
-        x, y = (f.bitcast(f.binary(opcode, f.bitcast(v, "i32"), operand), "float") for v in (a, b))
-        total = fma(f, x, y, total, features)
-    return total
-
-
-def _byte_dot(f: Function, total: Value, a: Value, b: Value, features: frozenset[str]) -> Value:
-    type, bits = total.type, 32 * total.type.lanes
-    if _has_avx512(features, "avx512vnni", bits) or ("avxvnni" in features and bits in (128, 256)):
-        return f.intrinsic(f"x86.avx512.vpdpbusd.{bits}", type, total, a, b)
-    if "i8mm" in features and bits == 128:
-        return f.intrinsic("aarch64.neon.usdot", type, total, a, b)
-    if "dotprod" in features and bits == 128:  # a is its low seven bits plus its top bit
-        total = f.intrinsic("aarch64.neon.sdot", type, total, f.binary("and", a, 0x7F), b)
-        top = f.intrinsic("aarch64.neon.sdot", type, constant(type, 0), f.binary("and", a, 0x80), b)
-        return f.binary("sub", total, top)
-    a, b = f.bitcast(a, "i16"), f.bitcast(b, "i16")
-    even = f.binary("and", a, 0xFF), f.binary("ashr", f.binary("shl", b, 8), 8)
-    odd = f.binary("lshr", a, 8), f.binary("ashr", b, 8)
-    sums = (_pairwise_products(f, x, y, features) for x, y in (even, odd))
-    return f.binary("add", total, f.binary("add", next(sums), next(sums)))
-
-
-def _pairwise_products(f: Function, a: Value, b: Value, features: frozenset[str]) -> Value:
-    """Multiplies bytes held as int16, and adds neighbours as int32. Nothing saturates."""
-    type, bits = vector("i32", a.type.lanes // 2), 16 * a.type.lanes
-    if bits in _PMADDWD and _PMADDWD[bits][0] in features:
-        return f.intrinsic(_PMADDWD[bits][1], type, a, b)
-    products = f.binary("mul", a, b)  # u8 times i8 fits int16
-    if bits == 128 and "neon" in features:
-        return f.intrinsic("aarch64.neon.saddlp", type, products)
-    pairs = f.bitcast(products, "i32")
-    low = f.binary("ashr", f.binary("shl", pairs, 16), 16)
-    return f.binary("add", low, f.binary("ashr", pairs, 16))
+def lookup(f: Function, table: Value, codes: Value, features: frozenset[str]) -> Value:
+    lanes, type = codes.type.lanes, codes.type.of("float")
+    if lanes == 16 and "avx512f" in features:
+        return f.intrinsic("x86.avx512.permvar.sf.512", type, table, codes)
+    if lanes == 8 and "avx2" in features:
+        halves = (f.shuffle(table, table, range(first, first + 8)) for first in (8, 0))
+        high, low = (f.intrinsic("x86.avx2.permps", type, half, codes) for half in halves)
+        return f.select(f.binary("icmp slt", f.binary("shl", codes, 28), 0), high, low)
+    codes = f.binary("and", codes, 15)
+    if lanes == 4 and "neon" in features:
+        places = f.bitcast(f.binary("add", f.binary("mul", codes, 0x04040404), 0x03020100), "i8")
+        parts = (f.bitcast(f.shuffle(table, table, range(i, i + 4)), "i8") for i in range(0, 16, 4))
+        return f.bitcast(f.intrinsic("aarch64.neon.tbl4", places.type, *parts, places), "float")
+    picks = (f"extractelement {table}, {f.lane(codes, lane)}" for lane in range(lanes))
+    return f.from_lanes([f.pure(vector("float", 1), pick) for pick in picks])

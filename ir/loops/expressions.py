@@ -59,6 +59,14 @@ def bitcast(x: Expr, dtype: DType) -> Expr:
     return x if x.type.dtype is dtype else Apply(Fn.BITCAST, (x,), VectorType(dtype, lanes))
 
 
+def saturate(x: Expr, dtype: DType) -> Expr:
+    return Apply(Fn.SATURATE, (x,), VectorType(dtype, x.type.lanes))
+
+
+def dot(total: Expr, a: Expr, b: Expr) -> Expr:
+    return Apply(Fn.DOT, (total, a, b), total.type)
+
+
 def splat(x: Expr, lanes: int) -> Expr:
     return x if x.type.lanes == lanes else Apply(Fn.SPLAT, (x,), VectorType(x.type.dtype, lanes))
 

@@ -37,6 +37,7 @@ from satura.ir.loops.program import (
     Together,
 )
 from satura.ir.loops.syntax import Block, Buffer, Expr, Fn, Kernel, Statement, VectorType
+from satura.ir.ops import Saturate
 
 
 def interpret_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
@@ -248,6 +249,8 @@ def _apply(fn: Fn, operands: list[Array], type: VectorType) -> Array:
             return x.view(np.uint8) != 0 if type.dtype is DType.BOOL else x.view(dtype)
         case Fn.SPLAT:
             return x.repeat(type.lanes)
+        case Fn.SATURATE:
+            return Saturate(type.dtype).evaluate(x)
     return _FUNCTIONS[fn](*operands).astype(dtype, copy=False)
 
 
@@ -306,5 +309,6 @@ _FUNCTIONS: dict[Fn, Callable[..., Any]] = {
     Fn.LT: np.less,
     Fn.LE: np.less_equal,
     Fn.SELECT: np.where,
+    Fn.LOOKUP: lambda table, codes: table[codes % 16],
     Fn.DOT: _dot,
 }

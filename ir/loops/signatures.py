@@ -26,7 +26,13 @@ _UNIFORM = {
     Fn.NOT: (1, _BITS),
     Fn.SCALE: (2, frozenset({DType.F32})),
 }
-_DOT_FACTORS = {DType.F32: (DType.BF16, DType.BF16), DType.I32: (DType.U8, DType.I8)}
+_DOTS = {
+    (DType.F32, DType.BF16, DType.BF16),
+    (DType.I32, DType.I16, DType.I16),
+    (DType.I32, DType.U8, DType.I8),
+    (DType.I32, DType.I8, DType.I8),
+    (DType.I16, DType.U8, DType.I8),
+}
 
 
 def check_signature(fn: Fn, operands: Sequence[VectorType], result: VectorType) -> None:
@@ -50,9 +56,15 @@ def _accepts(fn: Fn, operands: list[VectorType], result: VectorType) -> bool:
             return not rest and first.lanes * first.dtype.bytes == result.lanes * result.dtype.bytes
         case Fn.SPLAT:
             return operands == [VectorType(result.dtype)]
-        case Fn.DOT if result.dtype in _DOT_FACTORS:
-            factors = [
-                VectorType(x, 4 * result.lanes // x.bytes) for x in _DOT_FACTORS[result.dtype]
-            ]
-            return operands == [result, *factors]
+        case Fn.SATURATE:
+            is_narrow = result.dtype.is_integer and result.dtype.bytes <= 2
+            return is_narrow and operands == [VectorType(DType.F32, result.lanes)]
+        case Fn.LOOKUP:
+            wanted = [VectorType(DType.F32, 16), VectorType(DType.U32, result.lanes)]
+            return result.dtype is DType.F32 and operands == wanted
+        case Fn.DOT:
+            widths = {x.lanes * x.dtype.bytes for x in operands}
+            return (
+                first == result and len(widths) == 1 and tuple(x.dtype for x in operands) in _DOTS
+            )
     return False

@@ -68,7 +68,11 @@ class Fn(StrEnum):
     CONVERT = "convert"  # by value, as the graph's Cast; never undefined
     BITCAST = "bitcast"  # the same bits; the lanes may differ
     SPLAT = "splat"  # a scalar in every lane
-    DOT = "dot"  # (f32xN, bf16x2N, bf16x2N) or (i32xN, u8x4N, i8x4N): adds each group's products
+    SATURATE = "saturate"  # float32 to the nearest integer of 8 or 16 bits; NaN gives the least
+    LOOKUP = "lookup"  # (f32x16, u32xN): the lanes of the first that the second's low 4 bits name
+    #: (sums, a, b), all of one width: adds to each sum the products of the narrower lanes under it.
+    #: Integer sums wrap, but the two products that go to an int16 must fit one together.
+    DOT = "dot"
 
 
 class Expr:

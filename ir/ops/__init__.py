@@ -1,22 +1,42 @@
 """The primitive operators, by family."""
 
+from satura.ir.ops.blocks import BlockMatMul, DequantizeBlocks
 from satura.ir.ops.composites import Attention, LayerNorm, MaskedAttention, RMSNorm, Softmax
 from satura.ir.ops.control import If, Loop, Size
-from satura.ir.ops.elementwise import Binary, BinaryFn, Bitcast, Cast, Unary, UnaryFn, Where
+from satura.ir.ops.elementwise import (
+    Binary,
+    BinaryFn,
+    Bitcast,
+    Cast,
+    Saturate,
+    Unary,
+    UnaryFn,
+    Where,
+)
 from satura.ir.ops.fusion import Buffered, InPlace, Load, Staged, Store, TiledTranspose
 from satura.ir.ops.indexing import ArgSort, Gather, Scatter, WrapIndex
 from satura.ir.ops.leaves import Const, Dims, Fill, Folded, Input, Iota, Random, constant
 from satura.ir.ops.linear import ByteMatMul, MatMul
 from satura.ir.ops.native.channels_last import (
+    ByteConv,
     ChannelsLastConv,
     ChannelsLastConvTranspose,
     ChannelsLastPool,
 )
-from satura.ir.ops.native.packed import DepthwiseConv, FilterMatrix, PanelConv, PanelMatMul, Panels
+from satura.ir.ops.native.packed import (
+    ByteDepthwiseConv,
+    DepthwiseConv,
+    FilterMatrix,
+    PanelBlockMatMul,
+    PanelConv,
+    PanelMatMul,
+    Panels,
+)
 from satura.ir.ops.native.paired import PairedMatMul, PairedMatrix, RowSizes
+from satura.ir.ops.native.split import DensePart, SplitConv
 from satura.ir.ops.native.strassen import StrassenMatMul, StrassenMatrices
 from satura.ir.ops.native.subpixel import PhaseConv, PhaseMatrix
-from satura.ir.ops.native.winograd import WinogradConv, WinogradFilters
+from satura.ir.ops.native.winograd import ByteWinogradConv, WinogradConv, WinogradFilters
 from satura.ir.ops.opaque import Onnx, Result
 from satura.ir.ops.reductions import Combine, Cumulative, Reduce
 from satura.ir.ops.views import Broadcast, Concat, Pad, Reshape, Slice, Transpose
@@ -28,9 +48,13 @@ __all__ = [
     "Binary",
     "BinaryFn",
     "Bitcast",
+    "BlockMatMul",
     "Broadcast",
     "Buffered",
+    "ByteConv",
+    "ByteDepthwiseConv",
     "ByteMatMul",
+    "ByteWinogradConv",
     "Cast",
     "ChannelsLastConv",
     "ChannelsLastConvTranspose",
@@ -41,7 +65,9 @@ __all__ = [
     "Conv",
     "ConvTranspose",
     "Cumulative",
+    "DensePart",
     "DepthwiseConv",
+    "DequantizeBlocks",
     "Dims",
     "Fill",
     "FilterMatrix",
@@ -60,6 +86,7 @@ __all__ = [
     "Pad",
     "PairedMatMul",
     "PairedMatrix",
+    "PanelBlockMatMul",
     "PanelConv",
     "PanelMatMul",
     "Panels",
@@ -72,10 +99,12 @@ __all__ = [
     "Reshape",
     "Result",
     "RowSizes",
+    "Saturate",
     "Scatter",
     "Size",
     "Slice",
     "Softmax",
+    "SplitConv",
     "Staged",
     "Store",
     "StrassenMatMul",

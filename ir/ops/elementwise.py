@@ -151,6 +151,24 @@ class Cast(Op):
 
 
 @dataclass(frozen=True)
+class Saturate(Op):
+    """float32 to the nearest integer that `dtype` holds, ties to even. NaN gives the least."""
+
+    dtype: DType
+
+    traits = Trait.ELEMENTWISE
+
+    def infer(self, x: TensorType) -> TensorType:
+        is_narrow = self.dtype.is_integer and self.dtype.bytes <= 2
+        require(x.dtype is DType.F32 and is_narrow, f"{x.dtype} does not saturate to {self.dtype}")
+        return TensorType(self.dtype, x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        least, greatest = self.dtype.limits
+        return np.minimum(np.fmax(np.rint(x), least), greatest).astype(self.dtype.numpy)
+
+
+@dataclass(frozen=True)
 class Bitcast(Op):
     dtype: DType
 

@@ -3,6 +3,29 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class ByteDot(Enum):
+    """The best instruction that a CPU has for sums of products of bytes."""
+
+    #: Four of uint8 by int8 into an int32: VNNI and i8mm.
+    MIXED = auto()
+    #: Four of int8 by int8 into an int32: dotprod.
+    SIGNED = auto()
+    #: Two of uint8 by int8 into an int16, which may not hold them: other x86 CPUs.
+    PAIRS = auto()
+    NONE = auto()
+
+
+#: The first of these extensions that a CPU has decides.
+_BYTE_DOTS = {
+    "avx512vnni": ByteDot.MIXED,
+    "avxvnni": ByteDot.MIXED,
+    "i8mm": ByteDot.MIXED,
+    "dotprod": ByteDot.SIGNED,
+    "sse4.2": ByteDot.PAIRS,
+}
 
 
 @dataclass(frozen=True)
@@ -34,5 +57,9 @@ class Target:
         return "avx512bf16" in self.features
 
     @property
+    def byte_dot(self) -> ByteDot:
+        return next((x for name, x in _BYTE_DOTS.items() if name in self.features), ByteDot.NONE)
+
+    @property
     def has_byte_dot(self) -> bool:
-        return not self.features.isdisjoint({"avx512vnni", "avxvnni", "i8mm"})
+        return self.byte_dot in (ByteDot.MIXED, ByteDot.SIGNED)

@@ -6,8 +6,8 @@ A task copies the input rows that it needs, with their padding, so that no tap t
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from satura.ir import dims, ops
 from satura.ir.dims import Dim, Shape, ceil_div
@@ -19,19 +19,24 @@ from satura.ir.ops.native.packed import dot_group
 from satura.ir.ops.native.subpixel import phase_kernel
 from satura.ir.target import Target
 from satura.ir.types import Ints, TensorType
-from satura.lowering.kernels.matmul import slowdown
 from satura.lowering.registry import KernelRecord, Workload
 from satura.lowering.scheduling.blocking import Blocking, Task, choose, parallel_tasks
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Dense, Epilogue
 from satura.lowering.scheduling.maps import copy_box
 from satura.lowering.scheduling.microkernel import RowTiles
+from satura.lowering.scheduling.pairs import Remainder, tile_for
 from satura.lowering.scheduling.products import Left, Output, multiply
+from satura.lowering.scheduling.rates import density, dot_slowdown, slowdown, temporaries
 from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.streams import Reader, contiguous_axis, padded
 from satura.lowering.scheduling.vectors import Coordinates, provided
 
 _STAGING_CYCLES_PER_VECTOR = 3
+#: An entry of a remainder, relative to a step of the dense part, for its loads and its branch.
+_SPARSE_SLOWDOWN = 1.3
+
+Direct = ops.PanelConv | ops.SplitConv
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ class _Band:
 
 
 def _geometry(op: Op, x: TensorType, result: TensorType) -> _Geometry:
-    if isinstance(op, ops.PanelConv):
+    if isinstance(op, Direct):
         return _Geometry(op.window, result.shape[1:-1], x.extent(-1) // op.groups)
     assert isinstance(op, ops.PhaseConv)
     kernel, ones = phase_kernel(op.window), (1,) * (x.rank - 2)
@@ -74,13 +79,12 @@ def _geometry(op: Op, x: TensorType, result: TensorType) -> _Geometry:
     return _Geometry(ops.Window(kernel, ones, ones, before, before), pixels, x.extent(-1), first)
 
 
-def describe(
-    target: Target, op: Op, x: TensorType, panels: TensorType, result: TensorType
-) -> Product:
+def describe(target: Target, op: Op, operands: Sequence[TensorType], result: TensorType) -> Product:
+    x, panels, *remainder = operands
     geometry, lanes = _geometry(op, x, result), lanes_of(target)
     matrices, count, steps, width, _ = panels.extents
     per_pixel = geometry.inner * math.prod(geometry.window.strides)
-    return Product(
+    product = Product(
         x.extents[0] * matrices,
         result.with_shape(geometry.pixels).size,
         steps,
@@ -88,20 +92,49 @@ def describe(
         width // lanes,
         panels.bytes,
         per_pixel * x.dtype.bytes,
-        _STAGING_CYCLES_PER_VECTOR * per_pixel / lanes,
+        _STAGING_CYCLES_PER_VECTOR * per_pixel * x.dtype.bytes / target.vector_bytes,
         slowdown=slowdown(target, panels.dtype),
+        density=density(panels.dtype),
+        temporaries=temporaries(target, panels.dtype),
+    )
+    if not isinstance(op, ops.SplitConv):
+        return product
+    entries = remainder[0].size / (1 + lanes) / (matrices * op.vectors * steps)
+    each = dot_slowdown(target, op.run) + entries * _SPARSE_SLOWDOWN * dot_slowdown(target, 1)
+    return replace(
+        product,
+        steps=steps // op.run,
+        parts=op.run,
+        slowdown=op.run * each,
+        latency=1,
+        temporaries=1 + (op.run == 1),
     )
 
 
 def _typical(b: KernelBuilder, node: Node) -> Product:
-    x, panels, result = (b.typical.type(value.tensor) for value in (*node.inputs, node))
-    return describe(b.target, node.op, x, panels, result)
+    *operands, result = (b.typical.type(value.tensor) for value in (*node.inputs, node))
+    return describe(b.target, node.op, operands, result)
 
 
-def _build(
-    b: KernelBuilder, node: Node, op: ops.PanelConv | ops.PhaseConv, epilogue: Epilogue
+def _multiply(
+    b: KernelBuilder,
+    node: Node,
+    blocking: Blocking,
+    task: Task,
+    left: Left,
+    matrix: Index,
+    out: Output,
 ) -> None:
-    x, panels = node.inputs
+    op, panels = node.op, node.inputs[1]
+    if isinstance(op, ops.SplitConv):
+        rest = Remainder(op, b.buffers[node.inputs[2]], matrix, panels.tensor.extent(2))
+        multiply(b, blocking, task, left, b.buffers[panels], matrix, out, tile_for(op.run), rest)
+    else:
+        multiply(b, blocking, task, left, b.buffers[panels], matrix, out)
+
+
+def _build(b: KernelBuilder, node: Node, op: Direct | ops.PhaseConv, epilogue: Epilogue) -> None:
+    x, panels, *_ = node.inputs
     geometry, matrices = _geometry(op, x.tensor, node.tensor), panels.tensor.extents[0]
     transposed = isinstance(op, ops.PhaseConv)
     columns = op.channels if transposed else op.channels // matrices
@@ -135,19 +168,19 @@ def _build(
         )
         left = _patches(b, x, geometry, band, in_place)
         out = Output(columns, node.dtype, place, epilogue, overhangs=transposed)
-        multiply(b, blocking, task, left, b.buffers[panels], matrix, out)
+        _multiply(b, node, blocking, task, left, matrix, out)
 
 
 def convolve_line(
     b: KernelBuilder,
     node: Node,
-    op: ops.PanelConv,
+    op: Direct,
     line: Coordinates,
     in_place: bool,
     epilogue: Epilogue,
 ) -> None:
     """Computes one line of an ungrouped 2-D convolution, whose weights stay in cache."""
-    x, panels = node.inputs
+    x = node.inputs[0]
     geometry = _geometry(op, x.tensor, node.tensor)
     product = _typical(b, node)
     tiles = RowTiles.of(geometry.pixels[1], product.most_rows(b.target), b)
@@ -157,9 +190,7 @@ def convolve_line(
     task = Task(Index(), Index(), Index.of(tiles.count), Index(), Index.of(product.panels))
     band = _Band(line[0], line[1], 1, Index(), lambda row: (line[1], row))
     out = Output(op.channels, node.dtype, lambda row, column: (*line, row, column), epilogue)
-    multiply(
-        b, blocking, task, _patches(b, x, geometry, band, in_place), b.buffers[panels], Index(), out
-    )
+    _multiply(b, node, blocking, task, _patches(b, x, geometry, band, in_place), Index(), out)
 
 
 def _patches(b: KernelBuilder, x: Node, geometry: _Geometry, band: _Band, in_place: bool) -> Left:
@@ -209,12 +240,11 @@ def _overhang(start: Index, size: Dim, before: int, extent: Dim) -> Dim:
     )
 
 
-def _microseconds(target: Target, work: Workload[ops.PanelConv | ops.PhaseConv]) -> float:
-    x, panels = work.operands
-    return best_microseconds(target, describe(target, work.op, x, panels, work.result))
+def _microseconds(target: Target, work: Workload[Direct | ops.PhaseConv]) -> float:
+    return best_microseconds(target, describe(target, work.op, work.operands, work.result))
 
 
-def _flops(work: Workload[ops.PanelConv | ops.PhaseConv]) -> Dim:
+def _flops(work: Workload[Direct | ops.PhaseConv]) -> Dim:
     op, x = work.op, work.operands[0]
     if isinstance(op, ops.PhaseConv):
         return 2 * x.elements * math.prod(op.window.kernel) * op.channels
@@ -222,7 +252,7 @@ def _flops(work: Workload[ops.PanelConv | ops.PhaseConv]) -> Dim:
 
 
 CONVOLUTION = KernelRecord(
-    operators=(ops.PanelConv, ops.PhaseConv),
+    operators=(ops.PanelConv, ops.PhaseConv, ops.SplitConv),
     schedule=_build,
     microseconds=_microseconds,
     flops=_flops,

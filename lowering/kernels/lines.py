@@ -15,8 +15,8 @@ from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, maximum, minimum, unflatten
 from satura.ir.types import TensorType
-from satura.lowering.kernels.convolution import convolve_line
-from satura.lowering.kernels.sliding import slide_line
+from satura.lowering.kernels.convolution import Direct, convolve_line
+from satura.lowering.kernels.sliding import Sliding, slide_line
 from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.epilogue import Dense, Epilogue, main_path
 from satura.lowering.scheduling.tasks import previous_task
@@ -48,7 +48,7 @@ class _Stage:
     def __init__(self, b: KernelBuilder, epilogue: Epilogue) -> None:
         self._b, self._epilogue = b, epilogue
         node = epilogue.path[0]
-        assert isinstance(node.op, ops.PanelConv | ops.DepthwiseConv | ops.ChannelsLastPool)
+        assert isinstance(node.op, Direct | Sliding)
         self._node, self._op, x = node, node.op, node.inputs[0]
         self._producer = None
         if isinstance(x.op, ops.Buffered):
@@ -84,7 +84,7 @@ class _Stage:
             with b.loop("line", stop, start) as needed:
                 self._producer.compute(image, needed)
             b.assign(self._produced, ex.position(stop))
-        if isinstance(self._op, ops.PanelConv):
+        if isinstance(self._op, Direct):
             in_place = self._producer is not None or isinstance(x.op, ops.Input)
             convolve_line(b, self._node, self._op, (image, line), in_place, self._epilogue)
         else:

@@ -21,6 +21,7 @@ from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.maps import materialize
 from satura.lowering.scheduling.products import Left, Output, multiply
+from satura.lowering.scheduling.rates import density, slowdown, temporaries
 from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.streams import Reader, cast, padded
 from satura.lowering.scheduling.tasks import parallel_microseconds
@@ -29,19 +30,10 @@ from satura.lowering.scheduling.vectors import Coordinates
 D = TypeVar("D", int, Dim)
 
 
-def slowdown(target: Target, dtype: DType) -> float:
-    """The time of a multiply-add of panels of this type, relative to float32."""
-    if dtype is DType.BF16:
-        return 1 if target.has_bf16_dot else 6
-    if dtype is DType.I8:
-        return 1 if target.has_byte_dot else 4
-    return dtype.bytes / 4 * (1 if dtype.is_float else 2)
-
-
 def describe(target: Target, panels: TensorType, result: TensorType) -> Product:
     batch, rows = _split_rows(panels, result.extents)
     count, steps, width, group = panels.extents[-4:]
-    row_bytes = steps * group * panels.dtype.bytes
+    row_bytes = steps * group * panels.dtype.bytes / density(panels.dtype)
     vectors = width // lanes_of(target)
     return Product(
         math.prod(batch),
@@ -52,6 +44,8 @@ def describe(target: Target, panels: TensorType, result: TensorType) -> Product:
         panels.bytes,
         row_bytes,
         slowdown=slowdown(target, panels.dtype),
+        density=density(panels.dtype),
+        temporaries=temporaries(target, panels.dtype),
     )
 
 
@@ -67,7 +61,7 @@ def _build_packing(b: KernelBuilder, node: Node, op: Op, epilogue: Epilogue) -> 
     """Packs the right operand first."""
     a, right = (cast(x, _factor_type(x.dtype, node.dtype)) for x in node.inputs)
     best = panels_for(b.target, *map(b.typical.type, (right.tensor, node.tensor)))
-    panels = materialize(b, _packed(right, best.extent(-2)), "panels")
+    panels = materialize(b, packed(right, best.extent(-2)), "panels")
     _build(b, node, a, panels, epilogue)
 
 
@@ -124,7 +118,7 @@ def _rounded_up(x: Node, units: Ints) -> Node:
     return padded(x, (0,) * x.rank, [round_up(extent, unit) - extent for extent, unit in multiples])
 
 
-def _packed(matrix: Node, width: int) -> Node:
+def packed(matrix: Node, width: int) -> Node:
     """`Panels` of a matrix, as a stream."""
     group = dot_group(matrix.dtype)
     *batch, count, steps, _, _ = ops.Panels(width).infer(matrix.tensor).shape

@@ -62,6 +62,7 @@ def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
         passes=2,
         slowdown=_SLOWDOWN,
         parts=PARTS,
+        temporaries=vectors + 3,
     )
 
 

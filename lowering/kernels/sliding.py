@@ -14,12 +14,15 @@ from satura.ir import ops
 from satura.ir.dims import Dim, ceil_div
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
+from satura.ir.loops.builder import Registers
 from satura.ir.loops.index import Index, flatten, maximum, minimum
 from satura.ir.loops.syntax import Expr
 from satura.ir.ops import Combine
 from satura.ir.target import Target
 from satura.ir.types import TensorType
 from satura.lowering.registry import KernelRecord, Workload
+from satura.lowering.scheduling import byte_lines
+from satura.lowering.scheduling.byte_lines import Run
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.microkernel import RowTiles
@@ -40,18 +43,20 @@ from satura.lowering.scheduling.vectors import (
 _LONGEST_LINE = 64
 _LONGEST_RUN = 14
 
-Sliding = ops.DepthwiseConv | ops.ChannelsLastPool
+Sliding = ops.DepthwiseConv | ops.ChannelsLastPool | ops.ByteDepthwiseConv
 
 
-def _cycles(target: Target, op: Sliding, result: TensorType) -> float:
+def _cycles(target: Target, op: Sliding, weights: TensorType, result: TensorType) -> float:
     vectors = math.prod(result.extents[:-1]) * math.ceil(result.extents[-1] / lanes_of(target))
+    if isinstance(op, ops.ByteDepthwiseConv):
+        return vectors * (byte_lines.cycles(target, op, weights) + 1)
     per_tap = 2 if isinstance(op, ops.ChannelsLastPool) and op.combine is Combine.GREATEST else 1.2
     return vectors * (math.prod(op.window.kernel) * per_tap / ISSUE_WIDTH + 1)
 
 
 def _build(b: KernelBuilder, node: Node, op: Sliding, epilogue: Epilogue) -> None:
     lines, typical = node.shape[:-2], b.typical.type(node.tensor)
-    each = _cycles(b.target, op, typical) / math.prod(typical.extents[:-2])
+    each = _cycles(b.target, op, node.inputs[-1].tensor, typical) / math.prod(typical.extents[:-2])
     with parallel_items(b, lines, each, node.tensor.elements) as line:
         slide_line(b, node, op, line, epilogue)
 
@@ -102,38 +107,46 @@ def _slide_run(
     epilogue: Epilogue,
 ) -> None:
     """`real` are the columns under the run that are no padding. None: each is tested."""
-    x, window, dtype = node.inputs[0], op.window, node.dtype.arithmetic
-    how = op.combine if isinstance(op, ops.ChannelsLastPool) else Combine.SUM
+    window = op.window
     stride, dilation = window.strides[-1], window.dilations[-1]
     uses: dict[int, list[tuple[int, int]]] = {}
     for pixel, tap in itertools.product(range(count), range(window.kernel[-1])):
         uses.setdefault(pixel * stride + tap * dilation, []).append((pixel, tap))
-
+    run = Run(line, first * stride - window.before[-1], count, dict(sorted(uses.items())), real)
     with masked_vectors(b, node.shape[-1], b.lanes) as (channel, mask):
-        totals = b.local("acc", literal(how.identity(dtype), dtype, b.lanes), count)
-        with nest(b, "tap", window.kernel[:-1]) as taps:
-            axes = zip(line[1:], window.strides, taps, window.dilations, window.before)
-            source = [at * s + t * d - before for at, s, t, d, before in axes]
-            with provided(b, inside(source, x.shape[1:-2])):
-                reader = Reader(b, b.lanes, mask)
-                for column in sorted(x for x in uses if real is None or x in real):
-                    across = first * stride + column - window.before[-1]
-                    position = (line[0], *source, across, channel)
-                    if real is None:
-                        value = _or_padding(b, x, position, mask, how.identity(dtype))
-                    else:
-                        value = reader.widened(x, position)
-                    for pixel, tap in uses[column]:
-                        if isinstance(op, ops.ChannelsLastPool):
-                            b.assign(totals[pixel], combine(b, how, totals[pixel], value))
-                        else:
-                            weight = reader.widened(
-                                node.inputs[1], (flatten((*taps, tap), window.kernel), channel)
-                            )
-                            b.assign(totals[pixel], ex.fma(value, weight, totals[pixel]))
+        if isinstance(op, ops.ByteDepthwiseConv):
+            totals = byte_lines.sums(b, node, op, run, channel, mask)
+        else:
+            totals = _totals(b, node, op, run, channel, mask)
         with b.unroll("i", count) as i:
             with provided(b, inside([first + i], node.shape[-2:-1]) if real is None else None):
                 epilogue.put((*line, first + i, channel), totals[i], mask)
+
+
+def _totals(
+    b: KernelBuilder, node: Node, op: Sliding, run: Run, channel: Index, mask: Expr | None
+) -> Registers:
+    x, window, dtype = node.inputs[0], op.window, node.dtype.arithmetic
+    how = op.combine if isinstance(op, ops.ChannelsLastPool) else Combine.SUM
+    totals = b.local("acc", literal(how.identity(dtype), dtype, b.lanes), run.count)
+    with nest(b, "tap", window.kernel[:-1]) as taps:
+        source = run.source(window, taps)
+        with provided(b, inside(source, x.shape[1:-2])):
+            reader = Reader(b, b.lanes, mask)
+            for column in (x for x in run.uses if run.real is None or x in run.real):
+                position = (run.line[0], *source, run.start + column, channel)
+                if run.real is None:
+                    value = _or_padding(b, x, position, mask, how.identity(dtype))
+                else:
+                    value = reader.widened(x, position)
+                for pixel, tap in run.uses[column]:
+                    if isinstance(op, ops.ChannelsLastPool):
+                        b.assign(totals[pixel], combine(b, how, totals[pixel], value))
+                    else:
+                        at = flatten((*taps, tap), window.kernel), channel
+                        weight = reader.widened(node.inputs[1], at)
+                        b.assign(totals[pixel], ex.fma(value, weight, totals[pixel]))
+    return totals
 
 
 def _or_padding(
@@ -151,16 +164,18 @@ def _microseconds(target: Target, work: Workload[Sliding]) -> float:
     if work.op.window.kernel[-1] > _LONGEST_LINE:
         return math.inf
     lines = math.prod(work.result.extents[:-2])
-    return parallel_microseconds(target, _cycles(target, work.op, work.result), lines)
+    return parallel_microseconds(
+        target, _cycles(target, work.op, work.operands[-1], work.result), lines
+    )
 
 
 def _flops(work: Workload[Sliding]) -> Dim:
-    multiplies = isinstance(work.op, ops.DepthwiseConv)
+    multiplies = not isinstance(work.op, ops.ChannelsLastPool)
     return 2 * work.result.elements * math.prod(work.op.window.kernel) * multiplies
 
 
 SLIDING = KernelRecord(
-    operators=(ops.DepthwiseConv, ops.ChannelsLastPool),
+    operators=(ops.DepthwiseConv, ops.ChannelsLastPool, ops.ByteDepthwiseConv),
     schedule=_build,
     microseconds=_microseconds,
     flops=_flops,

@@ -96,6 +96,13 @@ def cast(b: Builder, x: Expr, dtype: DType) -> Expr:
     return convert(x, dtype)
 
 
+def saturated(b: Builder, x: Expr, dtype: DType) -> Expr:
+    """The integer of `dtype` that `x` saturates to, as a float."""
+    (least, greatest), x = dtype.limits, b.let(x)
+    rounded = apply(Fn.ROUND, smaller(select(less(least, x), x, least), greatest))
+    return add(rounded, 0) if least else rounded  # no integer is a negative zero
+
+
 def _widened(b: Builder, x: Expr) -> Expr:
     return b.let(convert(x, x.type.dtype.arithmetic))
 

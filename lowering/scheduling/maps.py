@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from satura.ir import dims, ops
 from satura.ir.dims import Dim, ceil_div
-from satura.ir.graph import Node
+from satura.ir.graph import Node, postorder
 from satura.ir.loops.index import Index, IndexLike, minimum, unflatten
 from satura.ir.loops.syntax import Buffer
 from satura.lowering.scheduling import positions
@@ -74,7 +74,12 @@ def copy_box(
         return
     if most[last] >= min(most[along], _SMALLEST_TRANSPOSE):
         along = last
-    lanes = min(b.lanes, 1 << (most[along] - 1).bit_length())
+    # Narrow integers fill a register too, where no tail would need a mask.
+    widest = max(x.dtype.bytes for x in postorder([node]))
+    lanes, extent = b.target.vector_bytes // min(widest, 4), Index.of(box[along])
+    while lanes > b.lanes and (node.dtype.is_float or extent % lanes != Index()):
+        lanes //= 2
+    lanes = min(lanes, 1 << (most[along] - 1).bit_length())
     with nest(b, "i", [1 if axis == along else n for axis, n in enumerate(box)]) as outer:
         for coordinate, mask, _ in vectors(b, box[along], lanes):
             position = _moved(origin, positions.replaced(outer, along, coordinate))

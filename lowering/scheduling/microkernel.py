@@ -15,7 +15,7 @@ from satura.ir.dtypes import DType
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.builder import Registers
 from satura.ir.loops.index import Index, IndexLike
-from satura.ir.loops.syntax import Apply, Buffer, Expr, Fn, Register
+from satura.ir.loops.syntax import Buffer, Expr, Literal, Register
 from satura.ir.ops.native.packed import dot_group
 from satura.ir.target import Target
 from satura.lowering.scheduling.context import KernelBuilder
@@ -27,19 +27,28 @@ CACHE_LINE = 64
 _UNROLL = 2
 #: Each row may need an address register, and x86-64 has few to spare beyond this.
 _MOST_ROWS = 8
-_FMA_LATENCY = 4
+FMA_LATENCY = 4
 
 
-def most_rows(target: Target, vectors: int, parts: int = 1) -> int:
+def most_rows(target: Target, vectors: int, temporaries: int = 0) -> int:
     """How tall a tile can be, with registers left for the operands of a step."""
-    operands = vectors + 1 if parts == 1 else 2 * vectors + 4
+    operands = vectors + 1 + temporaries
     return max(1, min(_MOST_ROWS, (target.vector_registers - operands) // vectors))
 
 
-def step_cycles(rows: float, vectors: int) -> float:
+def step_cycles(
+    rows: float, vectors: int, slowdown: float = 1, latency: float = FMA_LATENCY
+) -> float:
     """One step is bound by its multiply-adds, its loads, or the latency of one accumulator."""
     loads = rows + 2 * vectors  # the panel comes from L2, at half the rate of L1
-    return max(rows * vectors / ISSUE_WIDTH, loads / ISSUE_WIDTH, _FMA_LATENCY) + 0.02 * loads
+    return (
+        max(rows * vectors / ISSUE_WIDTH, loads / ISSUE_WIDTH, latency) + 0.02 * loads
+    ) * slowdown
+
+
+def widened_pairs(total: Expr, pairs: Expr) -> Expr:
+    """Adds each two int16 to the int32 that they lie under."""
+    return ex.dot(total, pairs, Literal(1, pairs.type))
 
 
 @dataclass(frozen=True)
@@ -101,7 +110,10 @@ class Tile:
         """Emits the caller's body for each row, column within the panel, and sum."""
         with self.b.unroll("i", self.rows) as row, self.b.unroll("j", self.vectors) as vector:
             column = vector * self.b.lanes + Index.lane(self.b.lanes)
-            yield row, column, self._sums[row * self.vectors + vector]
+            yield row, column, self.sum(row, vector)
+
+    def sum(self, row: IndexLike, vector: IndexLike) -> Register:
+        return self._sums[Index.of(row) * self.vectors + vector]
 
     def save(self, buffer: Buffer, base: Index, pitch: Dim) -> None:
         for row, column, value in self.cells():
@@ -159,29 +171,29 @@ class Tile:
     ) -> None:
         b, right = self.b, self._panel_row(panel, base, step)
         with b.unroll("i", self.rows) as row:
-            element = b.let(_broadcast(left(row, step), b.lanes), "a")
+            element = b.let(broadcast(left(row, step), b.lanes), "a")
             with b.unroll("j", self.vectors) as vector:
-                total = self._sums[row * self.vectors + vector]
-                b.assign(total, _multiply_add(total, element, right[vector]))
+                total = self.sum(row, vector)
+                b.assign(total, self._multiply_add(total, element, right[vector]))
+
+    def _multiply_add(self, total: Expr, left: Expr, right: Expr) -> Expr:
+        if right.type != total.type:
+            return ex.dot(total, left, right)
+        if total.type.dtype.is_float:
+            return ex.fma(left, right, total)
+        return ex.add(ex.mul(left, right), total)
 
     def _panel_row(self, panel: Buffer, base: Index, row: Index) -> Registers:
         b, lanes = self.b, self.b.lanes * dot_group(panel.dtype)
-        right = b.local("w", literal(0, panel.dtype, lanes), self.vectors)
+        dtype = DType.F32 if panel.dtype is DType.F16 else panel.dtype
+        right = b.local("w", literal(0, dtype, lanes), self.vectors)
         with b.unroll("j", self.vectors) as vector:
             address = base + (row * self.vectors + vector) * lanes + Index.lane(lanes)
-            b.assign(right[vector], ex.read(panel, address, lanes))
+            b.assign(right[vector], ex.convert(ex.read(panel, address, lanes), dtype))
         return right
 
 
-def _broadcast(group: Expr, lanes: int) -> Expr:
+def broadcast(group: Expr, lanes: int) -> Expr:
     if group.type.lanes == 1:
         return ex.splat(group, lanes)
     return ex.bitcast(ex.splat(ex.bitcast(group, DType.I32), lanes), group.type.dtype)
-
-
-def _multiply_add(total: Expr, left: Expr, right: Expr) -> Expr:
-    if right.type != total.type:
-        return Apply(Fn.DOT, (total, left, right), total.type)
-    if total.type.dtype.is_float:
-        return ex.fma(left, right, total)
-    return ex.add(ex.mul(left, right), total)

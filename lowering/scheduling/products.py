@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from satura.ir import dims
 from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.loops import expressions as ex
-from satura.ir.loops.index import Index
+from satura.ir.loops.index import Index, unflatten
 from satura.ir.loops.syntax import Buffer, Expr
 from satura.ir.ops.native.packed import dot_group
 from satura.lowering.scheduling.blocking import Blocking, Task
 from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.microkernel import Lookahead, Tile
+from satura.lowering.scheduling.pairs import Remainder
 from satura.lowering.scheduling.vectors import Coordinates, below, inside, lanes_below, provided
 
 #: With fewer steps than this, sums go through the epilogue straight from their registers.
@@ -58,6 +60,7 @@ def multiply(
     matrix: Index,
     out: Output,
     kind: type[Tile] = Tile,
+    remainder: Remainder | None = None,
 ) -> None:
     """One task's share of left @ the matrix of this number in `panels`."""
     tiles, steps = blocking.tiles, blocking.steps
@@ -82,6 +85,11 @@ def multiply(
             if sums and slabs > 1:
                 with b.when(below(0, slab)):
                     accumulators.restore(sums, kept(tile), width)
+            if remainder:
+                with provided(b, below(slab, 1) if slabs > 1 else None):
+                    remainder.add(
+                        accumulators, panel, partial(_anywhere, left, steps * kind.parts, first)
+                    )
             with b.loop("segment", segments) as segment:
                 piece = slab * segments + segment
 
@@ -125,6 +133,11 @@ def multiply(
                     column = vector * b.lanes + Index.lane(b.lanes)
                     total = ex.read(sums, kept(tile) + (row - first) * width + column, b.lanes)
                     _put(b, out, row, panel * width + column, total)
+
+
+def _anywhere(left: Left, steps: Dim, first: Index, row: Index, step: Index) -> Expr:
+    """`step` counts from the start of the first segment."""
+    return left.read(first + row, *unflatten(step, (left.segments, steps // left.segments)))
 
 
 def _put(b: KernelBuilder, out: Output, row: Index, column: Index, value: Expr) -> None:

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from satura.ir.target import Target
-from satura.lowering.scheduling.microkernel import most_rows, step_cycles
+from satura.lowering.scheduling.microkernel import FMA_LATENCY, most_rows, step_cycles
 from satura.lowering.scheduling.tasks import FORK_MICROSECONDS, microseconds
 
 _TASK_CYCLES = 300
@@ -46,9 +46,17 @@ class Product:
     parts: int = 1
     #: The fewest panels that a task should have.
     least_panels: int = 1
+    #: The share of a vector that a panel stores for each one that is multiplied.
+    density: float = 1.0
+    #: What a task spends on each vector of its panels, however many rows it has.
+    decoding_cycles: float = 0.0
+    #: The fewest cycles from one step to the next.
+    latency: float = FMA_LATENCY
+    #: The registers that a step needs besides its operands.
+    temporaries: int = 0
 
     def most_rows(self, target: Target) -> int:
-        return most_rows(target, self.vectors, self.parts)
+        return most_rows(target, self.vectors, self.temporaries)
 
 
 @dataclass(frozen=True)
@@ -92,13 +100,14 @@ def _predict(target: Target, product: Product, tiles: int, blocks: int, groups: 
     rows, panels = product.rows / blocks, product.panels / groups
     left = rows * product.row_bytes
     right = product.steps * product.parts * product.vectors * target.vector_bytes * panels
+    right *= product.density
     # How often one core comes back to the same weights, and whether it still has them then.
     visits = max(1, right * tasks / cores / product.weight_bytes)
     resident = visits > 2 and product.weight_bytes + left < target.l2_bytes * _RESIDENT
 
-    step = step_cycles(height, product.vectors) * product.slowdown
-    if not resident:
-        step += _PREFETCH_CYCLES * product.parts * product.vectors / int(block_tiles)
+    step = step_cycles(height, product.vectors, product.slowdown, product.latency)
+    fetching = _PREFETCH_CYCLES * product.parts * product.density * (not resident)
+    step += (fetching + product.decoding_cycles) * product.vectors / int(block_tiles)
     tile = product.steps * step + product.passes * (_TILE_CYCLES * height * product.vectors + 15)
     task, staging = (
         tile * block_tiles * panels + _TASK_CYCLES,

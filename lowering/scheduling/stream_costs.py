@@ -21,6 +21,8 @@ _TILED_CYCLES = 3
 _VIEW_CYCLES = 0.02
 #: A copy, and the part of the work that neighbouring tasks repeat.
 _STAGING_CYCLES = 2
+#: To clamp, convert and pack.
+_SATURATING_CYCLES = 1.7
 
 
 def stream_microseconds(
@@ -65,6 +67,8 @@ def _stream_cycles(
             return _VIEW_CYCLES
         case ops.Staged() | ops.Buffered():
             return _STAGING_CYCLES
+        case ops.Saturate():
+            return _SATURATING_CYCLES
         case ops.Random():
             return 16
     return 1 / ISSUE_WIDTH

@@ -89,6 +89,11 @@ class Reader:
             return self.broadcast(node.inputs[0], position, extents)
         if op.has(ADDRESSING):
             return self.value(node.inputs[0], positions.in_operand(node, position))
+        if isinstance(op, ops.Saturate):
+            return ex.saturate(self._contracted(node.inputs[0], position), op.dtype)
+        if op == ops.Cast(DType.F32) and isinstance((x := node.inputs[0]).op, ops.Saturate):
+            # Bytes that are widened at once need not be made.
+            return scalar.saturated(self.b, self._contracted(x.inputs[0], position), x.dtype)
         if op.has(Trait.ELEMENTWISE):
             return self._elementwise(
                 node, [self.broadcast(x, position, extents) for x in node.inputs]
@@ -118,6 +123,15 @@ class Reader:
             case ops.Gather(axis):
                 return self._gather(node, axis, position)
         raise InvalidIRError(f"{op.name} cannot be computed inside another operator's kernel")
+
+    def _contracted(self, node: Node, position: Coordinates) -> Expr:
+        """The value of a node that is about to be rounded, by one multiply-add if it is one."""
+        if node.op == ops.Binary(ops.BinaryFn.ADD) and node not in self.given:
+            product, shift = node.inputs
+            if product.op == ops.Binary(ops.BinaryFn.MUL) and product.shape == node.shape:
+                operands = (*product.inputs, shift)
+                return ex.fma(*(self.broadcast(x, position, node.shape) for x in operands))
+        return self.value(node, position)
 
     def _read(self, node: Node, address: Index) -> Expr:
         self.footprint.reads.append((self.b.buffers[node], address))

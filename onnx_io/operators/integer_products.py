@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from satura.ir import build, dims, ops
+from satura.ir.codes import sign_flipped
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
-from satura.ir.ops import BinaryFn, Combine, UnaryFn, Window
+from satura.ir.ops import Combine
 from satura.ir.types import require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.extents import (
     with_extent,
 )
-from satura.onnx_io.operators.positions import padded_extents, window_positions
 from satura.onnx_io.operators.quantization import is_zero, saturated
 from satura.onnx_io.operators.windows import FIXED_FILTERS, convolving, filters_of
 from satura.onnx_io.registry import converter
-
-#: float32 holds every partial sum of this many products of two byte differences exactly.
-_EXACT_FLOAT_DEPTH = 2**24 // 255**2
 
 
 @dataclass(frozen=True)
@@ -41,12 +37,7 @@ class Bytes:
         """Flipping the top bit moves values and zero point alike by 128."""
         if self.values.dtype is dtype:
             return self
-
-        def moved(x: Node) -> Node:
-            top_bit = -128 if dtype.is_signed else 128
-            return build.binary(BinaryFn.XOR, build.cast(x, dtype), top_bit)
-
-        return Bytes(moved(self.values), moved(self.zero_point))
+        return Bytes(sign_flipped(self.values), sign_flipped(self.zero_point))
 
     def centred(self, dtype: DType) -> Node:
         return build.sub(build.cast(self.values, dtype), build.cast(self.zero_point, dtype))
@@ -124,48 +115,11 @@ def _convolution(ctx: Context, x: Bytes, w: Bytes) -> Node:
     """The int32 sums with channels last, so that consecutive layers need no transposes."""
     is_one = not dims.differ(dims.product(x.zero_point.shape), 1)
     require(is_one, "the input must have one zero point")
-    w, zero_point = Bytes(filters_of(w.values), w.zero_point), build.reshape(x.zero_point, ())
-    (filters, channels, *kernel), groups = w.values.tensor.extents, ctx.attribute("group")
+    x, w = x.as_type(DType.U8), Bytes(filters_of(w.values), w.zero_point).as_type(DType.I8)
+    (filters, channels, *kernel), groups = w.values.tensor.extents, ctx.attribute("group", 1)
     require(groups > 0 and filters % groups == 0, f"{filters} filters make no {groups} groups")
     slide = convolving(ctx, image := with_extent(x.values, 1, channels * groups), tuple(kernel))
-    x, window = Bytes(slide.prepared(image, zero_point), zero_point), slide.window
-    depth = channels * math.prod(kernel)
-
-    if groups > 1 and depth <= _EXACT_FLOAT_DEPTH:
-        # Depthwise products are too short for dot-product instructions.
-        weights = Bytes(w.values, build.along(w.zero_point, 0, w.values.rank))
-        bias = ops.Fill(0.0, DType.F32, (filters,))()
-        sums = ops.Conv(window, groups)(x.centred(DType.F32), weights.centred(DType.F32), bias)
-        return build.cast(build.unary(UnaryFn.ROUND, build.move_axis(sums, 1, -1)), DType.I32)
-
-    x = x.as_type(DType.U8)
-    patches, by_tap = _patches(x, window), build.move_axis(w.values, 1, -1)
-    output = patches.shape[: x.values.rank - 1]
-    if groups == 1:
-        rows = Bytes(build.reshape(patches, (*output, depth)), x.zero_point)
-        matrix = build.transpose(build.reshape(by_tap, (filters, depth)), (1, 0))
-        return _product(ctx, rows, Bytes(matrix, w.zero_point))
-
-    windows, share = dims.product(output), filters // groups
-    grouped = build.reshape(patches, (windows, math.prod(kernel), groups, channels))
-    rows = Bytes(
-        build.reshape(build.move_axis(grouped, 2, 0), (groups, windows, depth)), x.zero_point
-    )
-    matrices = build.move_axis(build.reshape(by_tap, (groups, share, depth)), 1, 2)
-    offsets = w.zero_point
-    if offsets.rank:
-        offsets = build.reshape(build.broadcast_to(offsets, [filters]), (groups, 1, share))
-    sums = _product(ctx, rows, Bytes(matrices, offsets))
-    return build.reshape(build.move_axis(sums, 0, 1), (*output, filters))
-
-
-def _patches(x: Bytes, window: Window) -> Node:
-    """[batch, *output, ..., channels]: what each window reads. Padding stands for zero."""
-    shape = x.values.shape
-    image = build.move_axis(x.values, 1, -1)
-    image = build.pad(image, (0, *window.before, 0), (0, *window.after, 0), x.zero_point)
-    if max(window.kernel + window.strides) == 1:
-        return image
-    pixels = dims.product(padded_extents(window, shape[2:]))
-    rows = build.reshape(image, (shape[0], pixels, shape[1]))
-    return build.gather(rows, window_positions(window, shape[2:]), 1)
+    zero_point = build.reshape(x.zero_point, ())
+    pixels = build.move_axis(slide.prepared(image, zero_point), 1, -1)
+    offsets = build.broadcast_to(w.zero_point, [filters])
+    return build.apply(ops.ByteConv(slide.window, groups), pixels, zero_point, w.values, offsets)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from satura.ir import build, dims
+from satura.ir import build, dims, ops
+from satura.ir.codes import sign_flipped, unflipped
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import Combine, UnaryFn
+from satura.ir.ops.blocks import BLOCK_UNIT
 from satura.ir.types import TensorType, agreed, require, require_broadcast
 from satura.onnx_io.context import Context, Declined, ValueNeeded
+from satura.onnx_io.operators.blocks import CODES, block_zeros, packed_codes
 from satura.onnx_io.operators.elementwise import widened
 from satura.onnx_io.operators.idioms import repeated
 from satura.onnx_io.registry import converter
@@ -21,15 +24,26 @@ def is_zero(ctx: Context, zero_point: Node) -> bool:
 
 
 def saturated(ctx: Context, steps: Node, zero_point: Node | None, dtype: DType) -> Node:
-    """The integer nearest to `steps`, moved by the zero point and clamped to `dtype`."""
+    """The integer nearest to `steps`, moved by the zero point and clamped to `dtype`.
+
+    NaN becomes the least value, as in ONNX Runtime.
+    """
     require(dtype.is_integer, f"cannot quantize to {dtype}")
-    value = build.unary(UnaryFn.ROUND, widened(steps))
-    if dtype.bytes > 2:  # float32 cannot hold the limits of a wider type
-        value = build.cast(value, DType.F64)
-    if zero_point is not None and not is_zero(ctx, zero_point):
+    if dtype is DType.I8:
+        # Kernels take unsigned activations, and the readers of these undo the flip.
+        zero_point = sign_flipped(build.cast(zero_point or build.scalar(0, dtype), dtype))
+        return sign_flipped(saturated(ctx, steps, zero_point, DType.U8))
+    value = widened(steps)
+    is_shifted = zero_point is not None and not is_zero(ctx, zero_point)
+    if is_shifted or value.dtype is not DType.F32 or dtype.bytes > 2:
+        # float32 cannot hold the limits of a wider type.
+        exact = DType.F32 if dtype.bytes <= 2 else DType.F64
+        value = build.cast(build.unary(UnaryFn.ROUND, value), exact)
+    if zero_point is not None and is_shifted:
         value = build.add(value, build.cast(zero_point, value.dtype))
+    if dtype.bytes <= 2:
+        return build.apply(ops.Saturate(dtype), value)
     least, greatest = dtype.limits
-    # Selections, so that NaN becomes the least value, as in ONNX Runtime.
     value = build.where(build.less(least, value), value, least)
     return build.cast(build.where(build.less(value, greatest), value, greatest), dtype)
 
@@ -48,11 +62,46 @@ def quantize_linear(ctx: Context) -> Node:
 )
 def dequantize_linear(ctx: Context) -> Node:
     x, scale, zero_point = _linear_operands(ctx)
+    value = _in_blocks(ctx) or dequantized(ctx, x, scale, zero_point)
+    return build.cast(value, ctx.dtype_attribute("output_dtype", scale.dtype))
+
+
+def dequantized(ctx: Context, x: Node, scale: Node, zero_point: Node | None) -> Node:
+    """In float32."""
+    if x.dtype is DType.I8 and unflipped(x):
+        x, zero_point = sign_flipped(x), sign_flipped(zero_point or build.scalar(0, x.dtype))
     steps = build.cast(x, DType.F32)
     if zero_point is not None and not is_zero(ctx, zero_point):
         steps = build.sub(steps, build.cast(zero_point, DType.F32))
-    value = build.mul(steps, build.cast(scale, DType.F32))
-    return build.cast(value, ctx.dtype_attribute("output_dtype", scale.dtype))
+    return build.mul(steps, build.cast(scale, DType.F32))
+
+
+def _in_blocks(ctx: Context) -> Node | None:
+    """A constant matrix that can stay packed: one with blocks, or of under 8 bits."""
+    try:
+        values, scales, *zeros = map(ctx.array, ctx.operands)
+    except ValueNeeded:
+        return None
+    code, block = CODES.get(values.dtype.name), ctx.attribute("block_size", 0)
+    if code is None or values.ndim != 2 or not values.size or scales.size == 1:
+        return None
+    axis, offsets = (
+        build.axis_of(ctx.attribute("axis", 1), 2),
+        [x.astype(np.float32) for x in zeros],
+    )
+    if not block and code.bits < 8:  # each line along the other axis is one block
+        scales, *offsets = (np.expand_dims(x, 1 - axis) for x in (scales, *offsets))
+        axis, block = 1 - axis, dims.round_up(values.shape[1 - axis], BLOCK_UNIT)
+    if not block or block % BLOCK_UNIT:
+        return None
+    order, shape = (1 - axis, axis), list(values.shape)
+    shape[axis] = -(-shape[axis] // block)
+    require(all(x.shape == tuple(shape) for x in (scales, *offsets)), f"expected {shape} blocks")
+    codes = packed_codes(code.of(values).transpose(order), code.bits, shape[axis] * block)
+    scales = scales if scales.dtype == np.float16 else scales.astype(np.float32)
+    zero = block_zeros((offsets[0].transpose(order) if zeros else np.zeros((1, 1))) + code.offset)
+    dequantize = ops.DequantizeBlocks(code.bits, code.levels, values.shape[axis])
+    return build.transpose(dequantize(codes, ops.constant(scales.transpose(order)), zero), order)
 
 
 def _linear_operands(ctx: Context) -> tuple[Node, Node, Node | None]:

@@ -114,7 +114,7 @@ def _rounds(x: Node, depth: int) -> bool:
     match x.op:
         case ops.MatMul() | ops.Conv() | ops.ConvTranspose():
             return not any(y.is_constant and is_short(y) for y in x.inputs[:2]) or earlier()
-        case ops.LayerNorm() | ops.RMSNorm() | ops.Softmax() | ops.Attention():
+        case ops.LayerNorm() | ops.RMSNorm() | ops.Softmax() | ops.Attention() | ops.BlockMatMul():
             return True
         case ops.Unary(fn):
             return earlier() if fn in _EXACT else fn not in _STEPPED

@@ -158,6 +158,8 @@ def _has_steps(node: Node) -> bool:
             return fn in _STEPPED
         case ops.Cast(dtype):
             return not dtype.is_float
+        case ops.Saturate():
+            return True
     return False
 
 

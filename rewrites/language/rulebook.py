@@ -21,6 +21,7 @@ from satura.rewrites.language.declarations import (
     suggestion,
 )
 from satura.rewrites.language.expressions import Scope
+from satura.rewrites.language.retired import RETIRED
 from satura.rewrites.language.rule import (
     MATH_LEVELS,
     RULE_COMMANDS,
@@ -66,6 +67,8 @@ class RuleBook:
     def named(self, name: str) -> list[Rule]:
         """The loaded rules of a set, a topic (with or without its set) or a rule's name."""
         found = [rule for rule in self.loaded if name in _names(rule)]
+        if not found and name in RETIRED:
+            return [rule for other in RETIRED[name] for rule in self.named(other)]
         if not found and name not in SETS:
             known = {other for rule in self.loaded for other in _names(rule)}
             hint = suggestion(name, known) or "; `satura rules list` shows them"

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from satura.ir.dtypes import Array
+from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Op
 from satura.ir.ops.reductions import Combine
 from satura.ir.ops.windows import Conv, ConvTranspose, Pool, Window
-from satura.ir.types import TensorType
+from satura.ir.types import TensorType, require
 
 
 def channels_first(x: TensorType) -> TensorType:
@@ -54,6 +54,36 @@ class ChannelsLastConvTranspose(_Filtering):
 
     def original(self, w: tuple[int, ...]) -> tuple[ConvTranspose, int]:
         return ConvTranspose(self.window, self.groups), w[1] * self.groups
+
+
+@dataclass(frozen=True)
+class ByteConv(Op):
+    """`ChannelsLastConv` of uint8 by int8, each less its zero point, in int32.
+
+    The image has one zero point, which is also its padding. The filters have one each.
+    """
+
+    window: Window
+    groups: int
+
+    def infer(
+        self, x: TensorType, zero: TensorType, w: TensorType, offsets: TensorType
+    ) -> TensorType:
+        require((x.dtype, w.dtype) == (DType.U8, DType.I8), "operands must be uint8 and int8")
+        fits = zero == x.with_shape(()) and offsets == w.with_shape(w.shape[:1])
+        require(fits, f"{zero} and {offsets} are not the zero points of {x} and {w}")
+        wide = (TensorType(DType.I32, operand.shape) for operand in (x, w))
+        return ChannelsLastConv(self.window, self.groups).infer(*wide)
+
+    def evaluate(self, x: Array, zero: Array, w: Array, offsets: Array) -> Array:
+        w = w.astype(np.float64) - offsets.reshape(-1, *[1] * (w.ndim - 1))
+        return exact_convolution(self.window, self.groups, x.astype(np.float64) - zero, w)
+
+
+def exact_convolution(window: Window, groups: int, x: Array, w: Array) -> Array:
+    """Of whole numbers. Floats hold the sums, and NumPy multiplies those far faster."""
+    x, w = (operand.astype(np.float64, copy=False) for operand in (x, w))
+    return ChannelsLastConv(window, groups).evaluate(x, w).astype(np.int64)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import numpy as np
 from satura.ir.dims import ceil_div
 from satura.ir.dtypes import Array, DType, widened
 from satura.ir.graph import Op
+from satura.ir.ops.blocks import BlockMatMul, Levels
 from satura.ir.ops.linear import ByteMatMul, product_shape
-from satura.ir.ops.native.channels_last import ChannelsLastConv
+from satura.ir.ops.native.channels_last import ChannelsLastConv, exact_convolution
 from satura.ir.ops.views import Pad
 from satura.ir.ops.windows import Window
 from satura.ir.types import Ints, TensorType, require
@@ -19,15 +20,22 @@ from satura.ir.types import Ints, TensorType, require
 
 def dot_group(dtype: DType) -> int:
     """How many neighbours along the summed axis one dot-product instruction takes at once."""
-    return {DType.BF16: 2, DType.I8: 4, DType.U8: 4}.get(dtype, 1)
+    return {DType.BF16: 2, DType.I16: 2, DType.I8: 4, DType.U8: 4}.get(dtype, 1)
 
 
 def sum_type(left: DType, right: DType) -> DType:
     """The type in which the products of two operands are summed."""
-    if (left, right) == (DType.U8, DType.I8):
+    if (left, right) in ((DType.U8, DType.I8), (DType.I8, DType.I8), (DType.I16, DType.I16)):
         return DType.I32
+    if (left, right) == (DType.F32, DType.F16):
+        return DType.F32
     require(left is right and left.bytes >= 2, f"no kernel multiplies {left} by {right}")
     return left.arithmetic
+
+
+def _is_dotted(x: Array) -> bool:
+    """Whether it holds integers whose products are summed in a wider type."""
+    return x.dtype.kind in "iu" and x.itemsize < 4
 
 
 @dataclass(frozen=True)
@@ -83,7 +91,7 @@ class PanelMatMul(Op):
 
     def evaluate(self, a: Array, panels: Array) -> Array:
         b = unpacked(panels, a.shape[-1], self.columns)
-        return ByteMatMul().evaluate(a, b) if a.dtype == np.uint8 else widened(a) @ widened(b)
+        return ByteMatMul().evaluate(a, b) if _is_dotted(a) else widened(a) @ widened(b)
 
 
 @dataclass(frozen=True)
@@ -123,6 +131,8 @@ class PanelConv(Op):
         matrix = unpacked(panels, taps * inner, self.channels // self.groups)
         w = matrix.reshape(self.groups, taps, inner, -1).transpose(0, 3, 2, 1)
         w = w.reshape(self.channels, inner, *self.window.kernel)
+        if _is_dotted(x):
+            return exact_convolution(self.window, self.groups, x, w)
         return ChannelsLastConv(self.window, self.groups).evaluate(x, w)
 
 
@@ -141,3 +151,64 @@ class DepthwiseConv(Op):
     def evaluate(self, x: Array, taps: Array) -> Array:
         w = taps.T.reshape(-1, 1, *self.window.kernel)
         return ChannelsLastConv(self.window, x.shape[-1]).evaluate(x, w)
+
+
+@dataclass(frozen=True)
+class ByteDepthwiseConv(Op):
+    """`ByteConv` with one filter per channel, whose weights are centred, and int8 or int16.
+
+    A dot product takes the taps of several lines at once. So `panels` are those of a matrix
+    [lines, channels] for each tap along a line, and as wide as that.
+    """
+
+    window: Window
+
+    def infer(self, x: TensorType, zero: TensorType, panels: TensorType) -> TensorType:
+        channels, (*lines, taps) = x.extent(-1), self.window.kernel
+        require(x.dtype is DType.U8 and zero == x.with_shape(()), f"{x} and {zero} are no bytes")
+        require(panels.dtype in (DType.I8, DType.I16), f"{panels} has no dot product")
+        require_panels(panels, (taps,), math.prod(lines), channels)
+        require(panels.shape[-2] == channels, "one panel must hold all channels")
+        wide = TensorType(DType.I32, x.shape)
+        w = wide.with_shape((channels, 1, *self.window.kernel))
+        return ChannelsLastConv(self.window, channels).infer(wide, w)
+
+    def evaluate(self, x: Array, zero: Array, panels: Array) -> Array:
+        channels, kernel = x.shape[-1], self.window.kernel
+        w = unpacked(panels, math.prod(kernel[:-1]), channels).T.reshape(channels, 1, *kernel)
+        return exact_convolution(self.window, channels, x.astype(np.int16) - zero, w)
+
+
+@dataclass(frozen=True)
+class PanelBlockMatMul(Op):
+    """`BlockMatMul` to this many columns, given `Panels` of each tensor's transpose.
+
+    A single zero point stays as it is.
+    """
+
+    bits: int
+    levels: Levels
+    rounds: bool
+    columns: int
+
+    def infer(self, x: TensorType, *packed: TensorType) -> TensorType:
+        plain = []
+        for panels in packed:
+            if panels.rank > 2:
+                depth = panels.extent(-3) * panels.extent(-1)
+                require_panels(panels, (), depth, self.columns)
+                require(panels.shape[-2] == packed[0].shape[-2], "the panels must have one width")
+            plain.append(panels.with_shape((self.columns, depth)) if panels.rank > 2 else panels)
+        require(packed[0].rank == packed[1].rank == 4, "codes and scales must be in panels")
+        return self._plain.infer(x, *plain)
+
+    def evaluate(self, x: Array, *packed: Array) -> Array:
+        plain = (
+            unpacked(p, p.shape[-3] * p.shape[-1], self.columns).T if p.ndim > 2 else p
+            for p in packed
+        )
+        return self._plain.evaluate(x, *plain)
+
+    @property
+    def _plain(self) -> BlockMatMul:
+        return BlockMatMul(self.bits, self.levels, self.rounds)

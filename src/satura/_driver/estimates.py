@@ -23,7 +23,9 @@ def estimates_for(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> tuple[Es
     symbols = input_symbols(graph)
     if not symbols:
         return (NO_ESTIMATE,)
-    has_images = any(isinstance(x.op, ops.Conv) and x.rank >= 4 for x in nested_nodes(graph))
+    has_images = any(
+        isinstance(x.op, ops.Conv | ops.ByteConv) and x.rank >= 4 for x in nested_nodes(graph)
+    )
     guesses: dict[str, int] = {}
     given: dict[str, int] = {}
     sides: set[str] = set()

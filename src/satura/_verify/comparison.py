@@ -13,12 +13,9 @@ from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Graph, Node
 from satura.ir.queries import nested_nodes
 from satura.ir.types import TensorType
-from satura.onnx_io import source_of
 
 #: Arrays are compared in pieces of this many elements, so that float64 copies stay small.
 _PIECE = 1 << 20
-#: The `accuracy_level` at which MatMulNBits quantizes its activations.
-_INT8_LEVEL = 4
 
 
 @dataclass(frozen=True)
@@ -63,10 +60,11 @@ def tolerance_for(graph: Graph, precision: str = "f32", limit: float | None = No
 def _requantizes(node: Node) -> bool:
     """Whether the node ends a rounding of floats to bytes."""
     if isinstance(node.op, ops.Onnx):
-        if node.op.op_type == "MatMulNBits":
-            attributes = source_of(node.op).proto.attribute
-            return any(x.name == "accuracy_level" and x.i == _INT8_LEVEL for x in attributes)
         return "Quantize" in node.op.op_type or node.op.op_type.startswith("QLinear")
+    if isinstance(node.op, ops.Saturate) or (
+        isinstance(node.op, ops.BlockMatMul) and node.op.rounds
+    ):
+        return True
     if not isinstance(node.op, ops.Cast) or not node.dtype.is_integer or node.dtype.bytes > 2:
         return False
     recent = [node]

@@ -23,6 +23,7 @@ from satura.ir.graph import Node, Trait
 from satura.ir.interface import Runner
 from satura.ir.interpreter import Apply, Step
 from satura.ir.ops import BinaryFn, Combine, UnaryFn
+from satura.ir.ops.blocks import ACTIVATION_STEPS, block_length
 
 #: The largest relative error that a trial adds. That of float32 is 512 roundings, well above the
 #: few tens that a kernel may make, so that a trial crosses any threshold which a result crosses.
@@ -41,7 +42,7 @@ _EXACT = {
 }
 #: These end in a difference, so their error follows their operand.
 _CANCELLING = {*map(ops.Unary, (UnaryFn.GELU, UnaryFn.GELU_TANH, UnaryFn.HARD_SWISH))}
-_PRODUCTS = (ops.MatMul, ops.Conv, ops.ConvTranspose, ops.Attention)
+_PRODUCTS = (ops.MatMul, ops.Conv, ops.ConvTranspose, ops.Attention, ops.BlockMatMul)
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,9 @@ class _Trial:
             if _is_count(result):
                 return result
             return self._moved(result, operands[0] if op in _CANCELLING else result)
+        if isinstance(op, ops.BlockMatMul) and op.rounds:
+            # An engine need not round, or may round otherwise. Each element may be half a step off.
+            operands = [self._stepped(*operands[:3], op.bits), *operands[1:]]
         # Each term of a sum has its own error, which stays when the terms cancel.
         if isinstance(op, _PRODUCTS):
             varying = next((i for i, x in enumerate(node.inputs) if not x.is_constant), 0)
@@ -154,6 +158,13 @@ class _Trial:
             return exact
         result = apply([self._moved(x, x, is_coarse) if m else x for x, m in zip(operands, moving)])
         return self._moved(result, result) if _is_float(result) else result
+
+    def _stepped(self, x: Array, codes: Array, scales: Array, bits: int) -> Array:
+        block = block_length(codes.shape[1], scales.shape[1], bits)
+        largest = np.maximum.reduceat(np.abs(x), range(0, x.shape[-1], block), axis=-1)
+        steps = np.repeat(largest / ACTIVATION_STEPS, block, axis=-1)[..., : x.shape[-1]]
+        halves = self._random.random(x.shape, np.float32) - 0.5
+        return x + steps * halves * math.copysign(1, self._strength)
 
     def _moved(self, x: Array, size: Array, is_coarse: bool = False) -> Array:
         dtype = DType.BF16 if is_coarse else DType.of(x.dtype)

@@ -86,10 +86,12 @@ def _elements(node: Node) -> Dim:
 
 def _multiply_adds(node: Node) -> Dim:
     match node.op:
-        case ops.MatMul() | ops.ByteMatMul():
+        case ops.MatMul() | ops.ByteMatMul() | ops.BlockMatMul():
             return _elements(node) * node.inputs[0].shape[-1]
         case ops.Conv():
             return _elements(node) * dims.product(node.inputs[1].shape[1:])
+        case ops.ByteConv():
+            return _elements(node) * dims.product(node.inputs[2].shape[1:])
         case ops.ConvTranspose():
             return _elements(node.inputs[0]) * dims.product(node.inputs[1].shape[1:])
         case ops.Attention():
@@ -99,10 +101,12 @@ def _multiply_adds(node: Node) -> Dim:
 
 def _rows(node: Node) -> Dim:
     match node.op:
-        case ops.MatMul() | ops.ByteMatMul() if node.inputs[1].rank == 2:
+        case ops.MatMul() | ops.ByteMatMul() | ops.BlockMatMul() if node.inputs[1].rank == 2:
             return dims.product(node.shape[:-1])
         case ops.MatMul() | ops.ByteMatMul() | ops.Attention():
             return node.shape[-2]
         case ops.Conv() if not all(isinstance(n, int) for n in node.shape[2:]):
             return dims.product((node.shape[0], *node.shape[2:]))
+        case ops.ByteConv() if not all(isinstance(n, int) for n in node.shape[1:]):
+            return dims.product(node.shape[:-1])
     return 0

@@ -1,0 +1,149 @@
+"""The guards and helpers of native.egg that are about bytes, blocks and half floats."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from satura.ir import build, dims, ops
+from satura.ir.codes import dequantized_rows, sign_flipped
+from satura.ir.dtypes import Array, DType
+from satura.ir.graph import Node, Trait
+from satura.ir.interpreter import evaluate
+from satura.ir.ops import BinaryFn, Window
+from satura.ir.ops.blocks import Levels
+from satura.ir.ops.native.split import remainder_table
+from satura.ir.ops.native.winograd import is_exact
+from satura.ir.target import ByteDot
+from satura.ir.types import Ints
+from satura.ir.widening import is_widened
+from satura.rewrites.helpers.builders import converted
+from satura.rewrites.helpers.registry import Context, helper
+from satura.rewrites.helpers.values import all_zeros
+
+#: A run saves a quarter of the instructions at most, which entries for this share of steps undo.
+_MOST_ENTRIES = 0.35
+#: So many vectors of columns show whether the remainder is worth working out.
+_SAMPLED_VECTORS = 2
+
+helper("flip-sign")(sign_flipped)
+
+
+@helper("has-pair-dot", context=True)
+def has_pair_dot(context: Context) -> bool:
+    return context.target is not None and context.target.byte_dot is ByteDot.PAIRS
+
+
+@helper("has-signed-dot", context=True)
+def has_signed_dot(context: Context) -> bool:
+    return context.target is not None and context.target.byte_dot is ByteDot.SIGNED
+
+
+@helper("may-be-nonzero", context=True)
+def may_be_nonzero(context: Context, x: Node) -> bool:
+    """Only for rules that are true of zeros too."""
+    return not all_zeros(context, x)
+
+
+@helper("holds-values", context=True)
+def holds_values(context: Context, dtype: DType, x: Node) -> bool:
+    values, (least, greatest) = context.constants.elements(x), dtype.limits
+    return values is not None and np.array_equal(values, np.clip(np.rint(values), least, greatest))
+
+
+@helper("winograd-is-exact", context=True)
+def winograd_is_exact(context: Context, w: Node, tile: Ints) -> bool:
+    return w.is_constant and context.constants.holds(_is_exact_for(tile), w)
+
+
+@functools.cache
+def _is_exact_for(tile: Ints) -> Callable[[Array], bool]:
+    return functools.partial(is_exact, tile=tile)
+
+
+@helper("remainder")
+def remainder(matrices: Node, run: int, lanes: int) -> Node | None:
+    ops.DensePart(run)(matrices)
+    values = evaluate(matrices)
+    sample = values[:1, :, : _SAMPLED_VECTORS * lanes]
+    entries = len(remainder_table(sample, run, lanes)) // (1 + lanes)
+    if entries > _MOST_ENTRIES * _SAMPLED_VECTORS * (values.shape[1] // 4) + _SAMPLED_VECTORS:
+        return None
+    return ops.constant(remainder_table(np.ascontiguousarray(values), run, lanes))
+
+
+@helper("centred", context=True)
+def centred(context: Context, x: Node, zero: Node, dtype: DType) -> Node:
+    if all_zeros(context, zero):
+        return converted(x, dtype)
+    spread = ops.Reshape(zero.shape + (1,) * (x.rank - zero.rank))(converted(zero, dtype))
+    return ops.Binary(BinaryFn.SUB)(converted(x, dtype), spread)
+
+
+@helper("surrounded")
+def surrounded(x: Node, value: Node, window: Window) -> Node:
+    pad = ops.Pad((0, *window.before, 0), (0, *window.after, 0))
+    return pad(x, value) if any(window.before + window.after) else x
+
+
+@helper("unpadded")
+def unpadded(window: Window) -> Window:
+    none = (0,) * len(window.kernel)
+    return Window(window.kernel, window.strides, window.dilations, none, none)
+
+
+@helper("extended")
+def extended(x: Node, axis: int, unit: int) -> Node:
+    after = [0] * x.rank
+    after[axis] = -x.tensor.extent(axis) % unit
+    return build.pad(x, [0] * x.rank, after)
+
+
+@helper("as-half")
+def as_half(w: Node) -> Node | None:
+    if w.is_constant and is_widened(w):
+        return w.inputs[0]
+    if not w.is_constant or (not w.op.has(Trait.REINDEXING) and not isinstance(w.op, ops.Concat)):
+        return None
+    halves = [half for x in w.inputs if (half := as_half(x))]
+    return w.op(*halves) if len(halves) == len(w.inputs) else None
+
+
+@helper("block-panels")
+def block_panels(x: Node, width: int) -> Node:
+    return ops.Panels(width)(ops.Transpose((1, 0))(as_half(x) or x))
+
+
+@helper("zero-panels")
+def zero_panels(zeros: Node, width: int) -> Node:
+    return zeros if zeros.shape == (1, 1) else block_panels(zeros, width)
+
+
+@helper("stacked-zeros")
+def stacked_zeros(a: Node, b: Node) -> Node | None:
+    if (1, 1) in (a.shape, b.shape):
+        return a if a is b else None
+    return ops.Concat(0)(a, b)
+
+
+@helper("looked-up")
+def looked_up(
+    indices: Node, codes: Node, scales: Node, zeros: Node, bits: int, levels: Levels, depth: int
+) -> Node:
+    codes, scales = (ops.Gather(0)(x, indices) for x in (codes, scales))
+    zeros = build.reshape(zeros, ()) if zeros.shape == (1, 1) else ops.Gather(0)(zeros, indices)
+    return dequantized_rows(codes, scales, zeros, bits, levels, depth)
+
+
+@helper("always-holds-pixel")
+def always_holds_pixel(window: Window, x: Node) -> bool:
+    """Even an empty image has windows, if the padding on its two sides can fill one."""
+    axes = zip(window.kernel, window.dilations, window.before, window.after, x.shape[2:])
+    return all(
+        dilation == 1
+        and max(before, after) < size
+        and (before + after < size or dims.at_least(extent, 1))
+        for size, dilation, before, after, extent in axes
+    )
