@@ -65,7 +65,8 @@ def _words(f: Function, total: Value, a: Value, b: Value, features: Features) ->
         return f.intrinsic(f"x86.avx512.vpdpwssd.{bits}", type, total, a, b)
     if _X86_WIDTHS.get(bits) in features:
         return f.binary("add", total, f.intrinsic(f"x86.{_PMADDWD[bits]}", type, a, b))
-    products = f.binary("mul", *(f.cast("sext", x, x.type.of("i32")) for x in (a, b)))
+    a, b = (f.cast("sext", x, x.type.of("i32")) for x in (a, b))
+    products = f.binary("mul", a, b)
     even, odd = (f.shuffle(products, products, range(i, a.type.lanes, 2)) for i in (0, 1))
     return f.binary("add", total, f.binary("add", even, odd))
 

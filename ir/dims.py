@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import permutations
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 
 @dataclass(frozen=True)
@@ -123,10 +123,18 @@ def product(dims: Iterable[Dim]) -> Dim:
     return result
 
 
+@overload
+def ceil_div(a: int, b: int) -> int: ...
+@overload
+def ceil_div(a: Dim, b: Dim) -> Dim: ...
 def ceil_div(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 
 
+@overload
+def round_up(a: int, unit: int) -> int: ...
+@overload
+def round_up(a: Dim, unit: int) -> Dim: ...
 def round_up(a: Dim, unit: int) -> Dim:
     return ceil_div(a, unit) * unit
 

@@ -80,7 +80,7 @@ def _ones_if(b: KernelBuilder, condition: Expr | None, lanes: int) -> Expr | Non
 BYTE_WINOGRAD = KernelRecord(
     operators=(ops.ByteWinogradConv,),
     schedule=_build,
-    microseconds=patch_microseconds,
-    flops=patch_flops,
+    microseconds=lambda target, x: patch_microseconds(target, x.op, x.operands[2], x.result),
+    flops=lambda x: patch_flops(x.operands[0], x.result),
     streams_weights=True,
 )

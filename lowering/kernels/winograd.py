@@ -170,7 +170,7 @@ def _filter_directly(
 WINOGRAD = KernelRecord(
     operators=(ops.WinogradConv,),
     schedule=_build,
-    microseconds=patch_microseconds,
-    flops=patch_flops,
+    microseconds=lambda target, x: patch_microseconds(target, x.op, x.operands[1], x.result),
+    flops=lambda x: patch_flops(x.operands[0], x.result),
     streams_weights=True,
 )

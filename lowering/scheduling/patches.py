@@ -18,7 +18,6 @@ from satura.ir.loops.syntax import Buffer, Expr
 from satura.ir.ops.native.winograd import transforms
 from satura.ir.target import Target
 from satura.ir.types import TensorType
-from satura.lowering.registry import Workload
 from satura.lowering.scheduling.blocking import Blocking, Task, choose, parallel_tasks
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
@@ -208,10 +207,11 @@ def _collect(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Ex
     ]
 
 
-def patch_microseconds(target: Target, work: Workload[Winograd]) -> float:
-    panels = next(x for x in work.operands if x.rank == 5)
-    return best_microseconds(target, _describe(target, work.op, panels, work.result))
+def patch_microseconds(
+    target: Target, op: Winograd, panels: TensorType, result: TensorType
+) -> float:
+    return best_microseconds(target, _describe(target, op, panels, result))
 
 
-def patch_flops(work: Workload[Winograd]) -> Dim:
-    return 2 * work.result.elements * math.prod(work.op.window.kernel) * work.operands[0].shape[-1]
+def patch_flops(x: TensorType, result: TensorType) -> Dim:
+    return 2 * result.elements * 9 * x.shape[-1]

@@ -142,7 +142,7 @@ class _Trial:
             return self._moved(result, operands[0] if op in _CANCELLING else result)
         if isinstance(op, ops.BlockMatMul) and op.rounds:
             # An engine need not round, or may round otherwise. Each element may be half a step off.
-            operands = [self._stepped(*operands[:3], op.bits), *operands[1:]]
+            operands = [self._stepped(op, *operands), *operands[1:]]
         # Each term of a sum has its own error, which stays when the terms cancel.
         if isinstance(op, _PRODUCTS):
             varying = next((i for i, x in enumerate(node.inputs) if not x.is_constant), 0)
@@ -159,8 +159,10 @@ class _Trial:
         result = apply([self._moved(x, x, is_coarse) if m else x for x, m in zip(operands, moving)])
         return self._moved(result, result) if _is_float(result) else result
 
-    def _stepped(self, x: Array, codes: Array, scales: Array, bits: int) -> Array:
-        block = block_length(codes.shape[1], scales.shape[1], bits)
+    def _stepped(
+        self, op: ops.BlockMatMul, x: Array, codes: Array, scales: Array, _: Array
+    ) -> Array:
+        block = block_length(codes.shape[1], scales.shape[1], op.bits)
         largest = np.maximum.reduceat(np.abs(x), range(0, x.shape[-1], block), axis=-1)
         steps = np.repeat(largest / ACTIVATION_STEPS, block, axis=-1)[..., : x.shape[-1]]
         halves = self._random.random(x.shape, np.float32) - 0.5
