@@ -12,10 +12,10 @@ from onnx import FunctionProto, GraphProto, NodeProto, TypeProto, defs
 from satura.ir import ops
 from satura.ir.errors import InputError, InvalidIRError, ModelError
 from satura.ir.graph import Node, postorder
+from satura.ir.sizes import conditions_of
 from satura.ir.types import TensorType, TupleType, Type, require, symbols_of
 from satura.onnx_io import functions, inference, literals, schemas, tensors
 from satura.onnx_io.context import Context, Declined, ValueNeeded
-from satura.onnx_io.operators import microsoft
 from satura.onnx_io.registry import converters
 from satura.onnx_io.source import TOO_MUCH_WORK, Source, source_of
 from satura.onnx_io.state import ImportState
@@ -33,6 +33,8 @@ _KEPT_FOR_EXPORT = (
     "QLinear",
     "Quantize",
 )
+
+_KEPT = "it is kept as it was written"
 
 # What a converter meets when a node's attributes or constant inputs make no sense.
 _MALFORMED = (InvalidIRError, InputError, ArithmeticError, LookupError, TypeError, ValueError)
@@ -96,6 +98,8 @@ class Scope:
             with state.attempt(origin), self._bounded(proto):
                 if function := self.local_functions.get(functions.callee(proto)):
                     results = self._call(function, context)
+                elif state.for_export and _is_outside_standard(context):
+                    results = self._kept(context)
                 else:
                     results = self._spelled(context, self._expand(context))
         except Declined as declined:
@@ -146,13 +150,15 @@ class Scope:
         proto, domain = context.proto, schemas.domain_of(context.proto.domain)
         schema = schemas.find(domain, proto.op_type, context.opset)
         converter = converters().get((domain, proto.op_type))
-        if schema is None and (converter is None or not domain):
+        if schema is None and not _is_outside_standard(context):
             where = f"domain {domain!r}" if domain else f"opset {context.opset}"
             raise Declined(f"{proto.op_type} is not a known operator of {where}")
         if schema is not None:
             schemas.check(schema, proto)
+        elif converter and converter.signature:
+            converter.signature.check(context)
         if self.state.for_export and _is_kept_for_export(context):
-            raise Declined("it is kept as it was written")
+            raise Declined(_KEPT)
         if converter is None or not converter.takes_any_type:
             for x in context.operands:
                 if not isinstance(x.type, TensorType):
@@ -165,6 +171,17 @@ class Scope:
         is_cast = proto.op_type in ("Cast", "CastLike")
         self.state.note_casts(filter(None, results), context.operands, implied=not is_cast)
         return results
+
+    def _kept(self, context: Context) -> list[Node]:
+        """The node as written, with the types of its expansion and what that needs of sizes."""
+        with self.state.aside():
+            expansion = self._expand(replace(context, scope=replace(self, spellings=None)))
+            given = set(context.operands)
+            for node in postorder(
+                filter(None, expansion), lambda x: () if x in given else x.inputs
+            ):
+                self.state.frame.require(conditions_of(node))
+        return self._as_written(context, _types(_by_output(context, expansion)), _KEPT)
 
     def _standard_body(self, schema: defs.OpSchema, context: Context) -> Sequence[Node | None]:
         types = [tensors.type_to_proto(x.type, str) if x else TypeProto() for x in context.inputs]
@@ -204,8 +221,7 @@ class Scope:
 
     def _spelled(self, context: Context, expansion: Sequence[Node | None]) -> list[Node | None]:
         """The expansion, once the node as written is recorded as another way to compute it."""
-        names = context.proto.output
-        results = [*expansion, *[None] * len(names)][: len(names)]
+        names, results = context.proto.output, _by_output(context, expansion)
         missing = [index for index, x in enumerate(results) if x is None and names[index]]
         if missing:
             written = self._opaque(context, Declined("its result is an optional with no element"))
@@ -213,8 +229,8 @@ class Scope:
                 results[index] = written[index]
                 self.state.empty.add(written[index])
         elif self.spellings is not None and _deserves_spelling(context, results):
-            types = [x.type if x else tensors.OnnxType.of(TypeProto()) for x in results]
-            for name, value, spelling in zip(names, results, self._as_written(context, types)):
+            written = self._as_written(context, _types(results))
+            for name, value, spelling in zip(names, results, written):
                 if name and value is not None:
                     self.spellings.add(value, spelling)
         return results
@@ -253,10 +269,27 @@ class Scope:
         return [node] if len(types) == 1 else [ops.Result(i)(node) for i in range(len(types))]
 
 
+def _by_output(context: Context, expansion: Sequence[Node | None]) -> list[Node | None]:
+    return [*expansion, *[None] * context.output_count][: context.output_count]
+
+
+def _types(results: Sequence[Node | None]) -> list[Type]:
+    return [x.type if x else tensors.OnnxType.of(TypeProto()) for x in results]
+
+
+def _is_outside_standard(context: Context) -> bool:
+    """Whether it has a converter, although ONNX has no such operator in the model's opset."""
+    domain = schemas.domain_of(context.proto.domain)
+    converter = converters().get((domain, context.op_type))
+    if converter is None or schemas.find(domain, context.op_type, context.opset):
+        return False
+    return bool(domain or converter.signature)
+
+
 def _is_kept_for_export(context: Context) -> bool:
     if context.op_type == "QuantizeLinear" and all(x.is_constant for x in context.operands):
         return False  # folded, it leaves a quantized weight in place of a float one
-    return context.proto.domain == microsoft.DOMAIN or context.op_type.startswith(_KEPT_FOR_EXPORT)
+    return context.op_type.startswith(_KEPT_FOR_EXPORT)
 
 
 def _deserves_spelling(context: Context, results: Sequence[Node | None]) -> bool:

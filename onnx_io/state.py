@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from satura.ir import build, dims, folding, ops
-from satura.ir.conditions import Condition, Relation, recorded
+from satura.ir.conditions import Condition, Relation, assume, recorded
 from satura.ir.dtypes import Array, DType
 from satura.ir.errors import LimitError
 from satura.ir.graph import Node, postorder
@@ -145,6 +145,22 @@ class ImportState:
             inner.require(assumed)
         finally:
             self.frame = outer
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For an expansion of which a portable model takes only the types.
+
+        The block builds it as for native code. What it needs of sizes from outside is assumed.
+        """
+        self.for_export = False
+        try:
+            with self.nested() as frame:
+                yield
+        finally:
+            self.for_export = True
+        for x in frame.conditions:
+            if x.symbols.isdisjoint(frame.defined):
+                assume(x.left, x.relation, x.right, x.reason)
 
     @contextmanager
     def attempt(self, origin: str) -> Iterator[None]:

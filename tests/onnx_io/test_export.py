@@ -319,3 +319,16 @@ def test_weights_that_the_model_quantizes_are_stored_quantized():
     result = portable(model)
     assert op_types(result) == ["DequantizeLinear", "MatMul"]
     same_answers(result, model, {"x": normal(2, 64)})
+
+
+def test_operators_of_onnx_runtime_are_kept_and_typed_by_their_expansion():
+    text = """g (float[n,32] x) => (float[n,4] y, int64[2] s) {
+        p = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 4, block_size = 32>(x, w, scales)
+        t = Transpose(p)  y = Transpose(t)  s = Shape(t) }"""
+    codes = np.arange(64, dtype=np.uint8).reshape(4, 1, 16)
+    model = model_of(text, w=codes, scales=normal(4))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    result = portable(model, {"x": (3, 32)})
+    assert op_types(result) == ["MatMulNBits"]
+    same_answers(result, model, {"x": normal(3, 32)})
+    same_answers(portable(model), model, {"x": normal(5, 32)})
