@@ -17,6 +17,7 @@ _KINDS: Mapping[object, int] = {
     str: AttributeProto.STRING,
     list[int]: AttributeProto.INTS,
     list[float]: AttributeProto.FLOATS,
+    list[str]: AttributeProto.STRINGS,
 }
 
 
@@ -29,6 +30,8 @@ class Signature:
     outputs: int = 1
     #: The Python type of each.
     attributes: Mapping[str, object] = field(default_factory=dict)
+    #: Whether a node must name its first output.
+    needs_first: bool = True
 
     def check(self, ctx: Context) -> None:
         """Raises InvalidIRError for a node that does not fit.
@@ -44,7 +47,7 @@ class Signature:
                 raise Declined(f"its attribute {attribute.name!r} is not known")
             fits = attribute.type == _KINDS[self.attributes[attribute.name]]
             require(fits, f"attribute {attribute.name!r} is of the wrong type")
-        require(ctx.wants(0), "its first output is missing")
+        require(ctx.wants(0) or not self.needs_first, "its first output is missing")
 
         floats: dict[str, DType] = {}
         for index, formal in enumerate(formals):

@@ -31,8 +31,8 @@ def with_extent(x: Node, axis: int, extent: Dim) -> Node:
     return x if common == x.shape[axis] else build.reshape(x, x.tensor.with_dim(axis, common).shape)
 
 
-def listed(node: Node, count: int, role: str) -> Node:
-    """An operand that must hold `count` numbers, as a vector of that fixed length."""
+def listed(node: Node, count: Dim, role: str) -> Node:
+    """An operand that must hold `count` numbers, as a vector of that length."""
     require(not dims.differ(dims.product(node.shape), count), f"there must be {count} {role}")
     return build.reshape(node, [count])
 

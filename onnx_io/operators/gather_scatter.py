@@ -156,7 +156,12 @@ def one_hot(ctx: Context) -> Node:
 def reverse_sequence(ctx: Context) -> Node:
     x, time, batch = ctx.input(0), ctx.attribute("time_axis"), ctx.attribute("batch_axis")
     require({time, batch} == {0, 1} and x.rank >= 2, "time and batch must be the first two axes")
-    lengths = conformed(ctx.input(1), [x.shape[batch]], "sequence_lens")
+    return reversed_sequences(x, ctx.input(1), time, batch)
+
+
+def reversed_sequences(x: Node, lengths: Node, time: int, batch: int) -> Node:
+    """Each sequence backward up to its length, and as it is from there."""
+    lengths = conformed(lengths, [x.shape[batch]], "sequence_lens")
     lengths, steps = build.along(lengths, batch, 2), build.iota(x.shape[time], time, 2)
     mirrored = build.sub(build.sub(lengths, 1), steps)
     sources = checked(build.where(build.less(steps, lengths), mirrored, steps), x.shape[time])

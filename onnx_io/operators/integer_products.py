@@ -55,6 +55,8 @@ def _per_row(x: Node) -> Node:
 def _product(ctx: Context, a: Bytes, b: Bytes) -> Node:
     """(a - za)(b - zb) = ab - za colsum(b) - zb rowsum(a - za), in int32."""
     a, b = a.as_type(DType.U8), b.as_type(DType.I8)
+    if isinstance(depth := b.values.shape[-2], int):  # packed weights need a constant one
+        a = Bytes(with_extent(a.values, -1, depth), a.zero_point)
     result = build.apply(ops.ByteMatMul(), a.values, b.values)
     if not is_zero(ctx, a.zero_point):
         columns = build.reduce(Combine.SUM, build.cast(b.values, DType.I32), [-2])

@@ -25,7 +25,11 @@ def _softmax_axes(ctx: Context) -> range:
 
 @converter("Softmax")
 def softmax(ctx: Context) -> Node:
-    x, axes = ctx.input(0), _softmax_axes(ctx)
+    return softmax_over(ctx.input(0), _softmax_axes(ctx))
+
+
+def softmax_over(x: Node, axes: range) -> Node:
+    """Several axes must be the last ones."""
     if len(axes) == 1:
         return softmax_along(x, axes[0])
     rows = build.reshape(x, (*x.shape[: axes[0]], dims.product(x.shape[axes[0] :])))

@@ -137,6 +137,10 @@ def average_pool(ctx: Context) -> Node:
     )
 
 
+def window_sums(ctx: Context, x: Node) -> Node:
+    return _pooling(ctx, x).pooled(Combine.SUM, x)
+
+
 def _divisors(ctx: Context, x: Node, pooling: _Pooling) -> Node:
     """The sum, over the same windows, of 1 wherever an element counts."""
     written, margins = pooling.written.window, pooling.window

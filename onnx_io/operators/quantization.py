@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
+from onnx import TensorProto
 
 from satura.ir import build, dims, ops
 from satura.ir.codes import sign_flipped, unflipped
@@ -16,6 +19,19 @@ from satura.onnx_io.operators.blocks import CODES, block_zeros, packed_codes
 from satura.onnx_io.operators.elementwise import widened
 from satura.onnx_io.operators.idioms import repeated
 from satura.onnx_io.registry import converter
+from satura.onnx_io.source import source_of
+from satura.onnx_io.tensors import OnnxType
+
+#: The limits of the integer types that the IR lacks.
+_SUB_BYTE_LIMITS: dict[int, tuple[int, int]] = {
+    TensorProto.INT4: (-8, 7),
+    TensorProto.UINT4: (0, 15),
+    TensorProto.INT2: (-2, 1),
+    TensorProto.UINT2: (0, 3),
+}
+
+QUANTIZE_LIMITS = "To 8- and 16-bit integers, or to narrower ones that only DequantizeLinear reads"
+DEQUANTIZE_LIMITS = "Float8 operands must be constants, and sub-byte ones that or just quantized"
 
 
 def is_zero(ctx: Context, zero_point: Node) -> bool:
@@ -48,18 +64,18 @@ def saturated(ctx: Context, steps: Node, zero_point: Node | None, dtype: DType) 
     return build.cast(build.where(build.less(value, greatest), value, greatest), dtype)
 
 
-@converter("QuantizeLinear", limits="To 8- and 16-bit integers")
-def quantize_linear(ctx: Context) -> Node:
+@converter("QuantizeLinear", limits=QUANTIZE_LIMITS)
+def quantize_linear(ctx: Context, dtype: DType | None = None) -> Node:
+    """`dtype` stands in for the node's own type."""
     x, scale, zero_point = _linear_operands(ctx)
-    dtype = zero_point.dtype if zero_point else ctx.dtype_attribute("output_dtype", DType.U8)
+    if dtype is None:
+        dtype = zero_point.dtype if zero_point else ctx.dtype_attribute("output_dtype", DType.U8)
     precision = ctx.dtype_attribute("precision", scale.dtype if scale.dtype.is_float else DType.F64)
     steps = build.div(build.cast(x, precision), build.cast(scale, precision))
     return saturated(ctx, steps, zero_point, dtype)
 
 
-@converter(
-    "DequantizeLinear", takes_any_type=True, limits="Sub-byte and float8 operands must be constants"
-)
+@converter("DequantizeLinear", takes_any_type=True, limits=DEQUANTIZE_LIMITS)
 def dequantize_linear(ctx: Context) -> Node:
     x, scale, zero_point = _linear_operands(ctx)
     value = _in_blocks(ctx) or dequantized(ctx, x, scale, zero_point)
@@ -106,10 +122,10 @@ def _in_blocks(ctx: Context) -> Node | None:
 
 def _linear_operands(ctx: Context) -> tuple[Node, Node, Node | None]:
     """The tensor, and its scale and zero point in shapes that broadcast to it."""
-    x, zero_point = _widened_weight(ctx, ctx.input(0)), ctx.optional(2)
+    x, zero_point = _in_known_type(ctx, ctx.input(0)), ctx.optional(2)
 
     def spread(parameter: Node) -> Node:
-        parameter = _widened_weight(ctx, parameter)
+        parameter = _in_known_type(ctx, parameter)
         size = dims.product(parameter.shape)
         if size == 1 or (not isinstance(size, int) and ctx.attribute("axis", 1) >= x.rank):
             return build.reshape(parameter, ())
@@ -126,10 +142,16 @@ def _linear_operands(ctx: Context) -> tuple[Node, Node, Node | None]:
     return x, spread(ctx.input(1)), zero_point and spread(zero_point)
 
 
-def _widened_weight(ctx: Context, x: Node) -> Node:
-    """A constant of a type that the IR lacks, such as int4 or float8, in one that holds it."""
+def _in_known_type(ctx: Context, x: Node) -> Node:
+    """A value of a type that the IR lacks, such as int4 or float8, in one that holds it."""
     if isinstance(x.type, TensorType):
         return x
+    is_quantized = isinstance(x.op, ops.Onnx) and x.op.op_type == "QuantizeLinear"
+    code = x.type.proto.tensor_type.elem_type if isinstance(x.type, OnnxType) else 0
+    if is_quantized and code in _SUB_BYTE_LIMITS:
+        assert isinstance(x.op, ops.Onnx)
+        producer = replace(ctx, proto=source_of(x.op).proto, inputs=x.inputs)
+        return build.clip(quantize_linear(producer, DType.I8), *_SUB_BYTE_LIMITS[code])
     try:
         values = ctx.array(x)
     except ValueNeeded:
@@ -139,7 +161,11 @@ def _widened_weight(ctx: Context, x: Node) -> Node:
 
 @converter("DynamicQuantizeLinear")
 def dynamic_quantize_linear(ctx: Context) -> list[Node]:
-    x = ctx.input(0)
+    return dynamically_quantized(ctx, ctx.input(0))
+
+
+def dynamically_quantized(ctx: Context, x: Node) -> list[Node]:
+    """uint8 that span the range of `x` and 0, then their scale and their zero point."""
     low = build.minimum(build.reduce(Combine.LEAST, x, range(x.rank)), 0)
     high = build.maximum(build.reduce(Combine.GREATEST, x, range(x.rank)), 0)
     scale = build.where(build.equal(low, high), 1, build.div(build.sub(high, low), 255))

@@ -10,7 +10,7 @@ from satura.ir import build
 from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
-from satura.ir.ops import UnaryFn
+from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.bodies import Iteration, repeat
@@ -19,6 +19,7 @@ from satura.onnx_io.operators.extents import (
     conformed,
     with_extent,
 )
+from satura.onnx_io.operators.gather_scatter import reversed_sequences
 from satura.onnx_io.operators.idioms import (
     chosen,
     element,
@@ -28,6 +29,9 @@ from satura.onnx_io.operators.idioms import (
 from satura.onnx_io.registry import converter
 
 Activation = Callable[[Node], Node]
+#: Multiplies rows by one direction's matrix of bytes, with one scale for all the rows. It is also
+#: given the position of the weights among the node's inputs, and the direction's number.
+QuantizedProduct = Callable[[Node, Node, int, int], Node]
 
 #: For each direction that the node runs, whether it goes backward in time.
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -39,6 +43,8 @@ class _Direction:
 
     #: [hidden, gates * hidden]
     recurrence: Node
+    #: Multiplies hidden states by all of that.
+    recall: Callable[[Node], Node]
     input_bias: Node
     recurrent_bias: Node
     peepholes: Node | None
@@ -66,15 +72,17 @@ def gru(ctx: Context) -> list[Node]:
 
 
 @converter("LSTM")
-def lstm(ctx: Context) -> list[Node]:
-    return _layer(ctx, _lstm_cell, gates=4, states=2, activations=("Sigmoid", "Tanh", "Tanh"))
+def lstm(ctx: Context, quantized: QuantizedProduct | None = None) -> list[Node]:
+    """If `quantized`, W and R are bytes that have their gates on the last axis."""
+    activations = ("Sigmoid", "Tanh", "Tanh")
+    return _layer(ctx, _lstm_cell, gates=4, states=2, activations=activations, quantized=quantized)
 
 
 def _rnn_cell(ctx: Context, weights: _Direction) -> tuple[Node, Cell]:
     (activate,) = weights.activations
 
     def cell(x: Node, state: Sequence[Node]) -> list[Node]:
-        return [activate(_clipped(ctx, build.add(build.matmul(state[0], weights.recurrence), x)))]
+        return [activate(_clipped(ctx, build.add(weights.recall(state[0]), x)))]
 
     return weights.bias, cell
 
@@ -88,7 +96,7 @@ def _gru_cell(ctx: Context, weights: _Direction) -> tuple[Node, Cell]:
         (hidden,) = state
         x_gates, x_new = build.split(x, 1, [2 * size, size])
         if linear_first:
-            product = build.add(build.matmul(hidden, weights.recurrence), weights.recurrent_bias)
+            product = build.add(weights.recall(hidden), weights.recurrent_bias)
             h_gates, h_new = build.split(product, 1, [2 * size, size])
         else:
             r_gates, r_new = build.split(weights.recurrence, 1, [2 * size, size])
@@ -117,7 +125,7 @@ def _lstm_cell(ctx: Context, weights: _Direction) -> tuple[Node, Cell]:
     def cell(x: Node, state: Sequence[Node]) -> list[Node]:
         hidden, memory = state
         # ONNX orders the gates as input, output, forget, cell.
-        sums = _gates(build.add(build.matmul(hidden, weights.recurrence), x), 4)
+        sums = _gates(build.add(weights.recall(hidden), x), 4)
         admit = gate(sums, 0, memory)
         keep = build.sub(1, admit) if ctx.attribute("input_forget") else gate(sums, 2, memory)
         new = activate_new(_clipped(ctx, sums[3]))
@@ -137,10 +145,15 @@ def _clipped(ctx: Context, x: Node) -> Node:
 
 
 def _layer(
-    ctx: Context, make_cell: CellMaker, gates: int, states: int, activations: tuple[str, ...]
+    ctx: Context,
+    make_cell: CellMaker,
+    gates: int,
+    states: int,
+    activations: tuple[str, ...],
+    quantized: QuantizedProduct | None = None,
 ) -> list[Node]:
     """The hidden state of every step, then the last value of each state."""
-    backward = chosen(ctx, "direction", _DIRECTIONS)
+    backward = chosen(ctx, "direction", _DIRECTIONS, "forward")
     batch_first = ctx.attribute("layout", 0)
 
     def time_major(x: Node) -> Node:
@@ -153,7 +166,7 @@ def _layer(
             x, 1, agreed(x.shape[1], require_rank(given, "a state", 3).shape[1 - batch_first])
         )
     count, batch = len(backward), x.shape[1]
-    size = require_rank(ctx.input(2), "R", 3).shape[2]
+    size = require_rank(ctx.input(2), "R", 3).shape[1 if quantized else 2]
     size = agreed(size, ctx.attribute("hidden_size", size))
 
     def operand(index: int, role: str, *shape: Dim) -> Node:
@@ -162,9 +175,26 @@ def _layer(
             return build.full(shape, 0, x.dtype)
         return widened(conformed(given, shape, role))
 
-    projections = operand(1, "W", count, gates * size, x.shape[2])
-    x = with_extent(x, 2, projections.shape[2])
-    recurrences = operand(2, "R", count, gates * size, size)
+    def matrices(index: int, role: str, depth: Dim) -> list[Node]:
+        """For each direction, [depth, gates * size]."""
+        if quantized:
+            given = conformed(ctx.input(index), (count, depth, gates * size), role)
+            return [element(given, 0, i) for i in range(count)]
+        given = operand(index, role, count, gates * size, depth)
+        return [build.transpose(element(given, 0, i), (1, 0)) for i in range(count)]
+
+    def times(matrix: Node, index: int, direction: int, rows: Node) -> Node:
+        return (
+            quantized(rows, matrix, index, direction) if quantized else build.matmul(rows, matrix)
+        )
+
+    projections, recurrences = matrices(1, "W", x.shape[2]), matrices(2, "R", size)
+    x = with_extent(x, 2, projections[0].shape[0])
+    lengths = ctx.optional(4)
+    lengths = lengths and build.cast(conformed(lengths, [batch], "sequence_lens"), DType.I64)
+    if quantized and lengths:  # steps that no sequence reaches do not count toward the scale
+        longest = build.reduce(Combine.GREATEST, lengths, [0])
+        x = build.where(build.less(build.iota(x.shape[0], 0, 3), longest), x, 0)
     biases = operand(3, "B", count, 2 * gates * size)
     peepholes = ctx.optional(7) and operand(7, "P", count, 3 * size)
     state_shape = (batch, count, size) if batch_first else (count, batch, size)
@@ -175,7 +205,8 @@ def _layer(
     for index, is_backward in enumerate(backward):
         input_bias, recurrent_bias = _gates(element(biases, 0, index), 2)
         weights = _Direction(
-            build.transpose(element(recurrences, 0, index), (1, 0)),
+            recurrences[index],
+            partial(times, recurrences[index], 2, index),
             input_bias,
             recurrent_bias,
             peepholes and element(peepholes, 0, index),
@@ -183,10 +214,13 @@ def _layer(
         )
         bias, cell = make_cell(ctx, weights)
         rows = build.reshape(x, (x.shape[0] * batch, x.shape[2]))
-        product = build.matmul(rows, build.transpose(element(projections, 0, index), (1, 0)))
+        product = times(projections[index], 1, index, rows)
         projected = build.reshape(build.add(product, bias), (x.shape[0], batch, gates * size))
         state = [element(value, 0, index) for value in initial]
-        runs.append(_run(cell, projected, state, ctx.optional(4), is_backward))
+        if quantized and lengths:
+            runs.append(_run_together(ctx, cell, projected, state, lengths, is_backward))
+        else:
+            runs.append(_run(cell, projected, state, lengths, is_backward))
 
     *finals, histories = zip(*runs)
     history = build.stack(histories, 1)
@@ -198,17 +232,25 @@ def _layer(
 
 
 def _run(
-    cell: Cell, inputs: Node, state: Sequence[Node], lengths: Node | None, backward: bool
+    cell: Cell,
+    inputs: Node,
+    state: Sequence[Node],
+    lengths: Node | None,
+    backward: bool,
+    hides_ended: bool = False,
 ) -> list[Node]:
-    """The last states, then the hidden state of every step. Steps past a length give zeros."""
-    steps = inputs.shape[0]
-    if lengths is not None:
-        lengths = conformed(lengths, [inputs.shape[1]], "sequence_lens")
-        lengths = build.along(build.cast(lengths, DType.I64), 0, 2)
+    """The last states, then the hidden state of every step. Steps past a length give zeros.
+
+    With `hides_ended`, the cell sees those zeros too.
+    """
+    steps, lengths = inputs.shape[0], lengths and build.along(lengths, 0, 2)
 
     def step(index: Node, before: Sequence[Node]) -> Iteration:
         time = build.sub(steps - 1, index) if backward else index
-        after = cell(build.gather(inputs, time), before)
+        hidden, *others = before
+        if lengths and hides_ended:
+            hidden = build.where(build.less_or_equal(time, lengths), hidden, 0)
+        after = cell(build.gather(inputs, time), [hidden, *others])
         if lengths is None:
             return Iteration(after, [after[0]])
         running = build.less(time, lengths)
@@ -219,6 +261,21 @@ def _run(
     if lengths is not None:
         finals = [build.where(build.less(0, lengths), value, 0) for value in finals]
     return [*finals, flipped(history, 0) if backward else history]
+
+
+def _run_together(
+    ctx: Context, cell: Cell, inputs: Node, state: Sequence[Node], lengths: Node, backward: bool
+) -> list[Node]:
+    """`_run` for sequences that share a scale, so that it matters which states meet in a step.
+
+    In ONNX Runtime all start together, also backward. One that has ended leaves its output.
+    """
+
+    def ordered(x: Node) -> Node:
+        return reversed_sequences(x, lengths, 0, 1) if backward else x
+
+    *finals, history = _run(cell, ordered(inputs), state, lengths, False, ctx.wants(0))
+    return [*finals, ordered(history)]
 
 
 def _elu(x: Node, alpha: float) -> Node:

@@ -72,7 +72,7 @@ def test_narrow_inputs_weights_and_outputs(name, tmp_path):
         session.run(None, {"q": np.zeros((0, 3), np.uint8), "x": x})
 
 
-@pytest.mark.parametrize("name", [*FLOATS[1:], "int4", "uint4"])
+@pytest.mark.parametrize("name", FLOATS[1:])
 def test_a_narrow_value_is_read_again_after_native_code(name):
     model = model_of(
         f"""g (float[3, 3] x) => (float[3, 3] y) <float scale = {{0.25}}> {{
