@@ -16,6 +16,7 @@ from satura.onnx_io.portable.exporter import import_missing_opsets, port_of
 from satura.onnx_io.portable.names import Names, rebind_subgraphs
 from satura.onnx_io.saving import to_proto
 from satura.onnx_io.source import source_of
+from satura.onnx_io.unsigned import with_unsigned_products
 
 #: Every ONNX Runtime that satura supports reads this version, and parts need nothing newer.
 _NEWEST_IR_VERSION = 10
@@ -51,7 +52,8 @@ def foreign_model(graph: Graph, model: Model) -> bytes:
         declared = tensors.type_to_proto(node.type, lambda _: None)
         proto.input.append(helper.make_value_info(labels[node, 0], declared))
     proto.output.extend(ValueInfoProto(name=x) for x in graph.output_names)
-    return to_proto(Model(_around(proto, model.proto), weights)).SerializeToString()
+    part = with_unsigned_products(Model(_around(proto, model.proto), weights))
+    return to_proto(part).SerializeToString()
 
 
 def lone_model(node: Node, model: Model) -> bytes | None:

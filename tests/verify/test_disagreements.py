@@ -4,12 +4,9 @@ import numpy as np
 import pytest
 
 import satura
-from satura._verify import departures
 from satura.onnx_io.operators import elementwise
-from satura.runtime.onnx_runtime import OnnxRuntime
 from support.expansions import normal
 from support.results import model_of
-from support.verifiers import check_function
 
 ATTENTION = "float[1, 2, 3, 8] q, float[1, 2, 5, 8] k, float[1, 2, 5, 8] v"
 MODELS = {
@@ -95,25 +92,6 @@ def test_a_power_that_overflows_proves_nothing():
     text = "g (int32[99] x, int32[99] n) => (int32[99] y) { m = Add(n, n)  y = Pow(x, m) }"
     found = satura.optimize(model_of(text)).report["verification"]
     assert found["passed"] is not False and found["proven"] < found["samples"]
-
-
-@pytest.mark.parametrize("depth", [32, 40_000])
-def test_an_oracle_whose_product_of_bytes_saturates_is_overruled(monkeypatch, depth):
-    """As ONNX Runtime's does under `qemu-x86_64 -cpu Haswell`, which is too slow for a test."""
-    w = np.where(normal(depth, 32) < 0, -127, 127).astype(np.int8)
-
-    def saturating(self, feeds):
-        a, b = feeds.values() if len(feeds) == 2 else (feeds["x"], w)
-        products = a[:, :, None].astype(np.int32) * b
-        pairs = np.clip(products[:, 0::2] + products[:, 1::2], -(2**15), 2**15 - 1)
-        return [pairs.sum(1, np.int32)]
-
-    monkeypatch.setattr(OnnxRuntime, "__call__", saturating)
-    monkeypatch.setattr(departures, "saturates", departures.saturates.__wrapped__)
-    text = f"g (uint8[2, {depth}] x) => (int32[2, 32] y) {{ y = MatMulInteger(x, w) }}"
-    found = check_function(model_of(text, w=w), lambda x: x.astype(np.int32) @ w)
-    assert found.passed is True and "saturates" in found.disagreements[0]
-    assert check_function(model_of(text, w=w), lambda x: x.astype(np.int32) @ w + 1).passed is False
 
 
 def test_a_product_that_quantizes_inside_is_run_as_its_users_run_it():

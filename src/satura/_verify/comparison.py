@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from satura.ir import ops
+from satura._verify.quantizers import quantizes
 from satura.ir.dtypes import Array, DType
-from satura.ir.graph import Graph, Node
+from satura.ir.graph import Graph
 from satura.ir.queries import nested_nodes
 from satura.ir.types import TensorType
 
@@ -52,27 +52,9 @@ def tolerance_for(graph: Graph, precision: str = "f32", limit: float | None = No
         tolerance = FLOAT16
     else:
         tolerance = FLOAT64 if DType.F64 in dtypes and DType.F32 not in dtypes else FLOAT32
-    if any(map(_requantizes, computed)):
+    if any(map(quantizes, computed)):
         tolerance = replace(tolerance, metric="l2", is_quantized=True)
     return tolerance if limit is None else replace(tolerance, limit=limit)
-
-
-def _requantizes(node: Node) -> bool:
-    """Whether the node ends a rounding of floats to bytes."""
-    if isinstance(node.op, ops.Onnx):
-        return "Quantize" in node.op.op_type or node.op.op_type.startswith("QLinear")
-    if isinstance(node.op, ops.Saturate) or (
-        isinstance(node.op, ops.BlockMatMul) and node.op.rounds
-    ):
-        return True
-    if not isinstance(node.op, ops.Cast) or not node.dtype.is_integer or node.dtype.bytes > 2:
-        return False
-    recent = [node]
-    for _ in range(6):  # clipping and adding the zero point come between
-        recent = [x for reader in recent for x in reader.inputs]
-        if any(x.op == ops.Unary(ops.UnaryFn.ROUND) for x in recent):
-            return True
-    return False
 
 
 @dataclass(frozen=True)

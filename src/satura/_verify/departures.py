@@ -4,18 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 
-import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto
 
-from satura.ir.errors import Error
 from satura.onnx_io import Model
 from satura.onnx_io.functions import called_by, local_functions
 from satura.onnx_io.subgraphs import all_nodes, captured_names, label
-from satura.runtime.onnx_runtime import OnnxRuntime
-
-_BYTE_PRODUCTS = ("MatMulInteger", "QLinearMatMul", "ConvInteger", "QLinearConv")
 
 
 @dataclass(frozen=True)
@@ -57,25 +51,4 @@ def _departure(node: NodeProto, opset: int, is_empty: bool) -> Departure | None:
             return Departure("ONNX Runtime writes the least float for a hidden score")
         case "Attention" if "is_causal" in attributes and any(node.input[4:]):
             return Departure("ONNX Runtime may align the causal mask differently")
-        case op_type if op_type in _BYTE_PRODUCTS and saturates():
-            return Departure("on this CPU, ONNX Runtime's product of bytes saturates")
     return None
-
-
-@cache
-def saturates() -> bool:
-    """Without VNNI, ONNX Runtime adds pairs of uint8 by int8 products in 16 bits.
-
-    Its `session.x64quantprecision` avoids that by rewriting the graph, so only with optimization
-    on, and only for constant weights.
-    """
-    types = {"a": TensorProto.UINT8, "b": TensorProto.INT8, "y": TensorProto.INT32}
-    a, b, y = (helper.make_tensor_value_info(name, type, None) for name, type in types.items())
-    graph = helper.make_graph([helper.make_node("MatMulInteger", "ab", "y")], "probe", [a, b], [y])
-    model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
-    feeds = {"a": np.full((4, 16), 255, np.uint8), "b": np.full((16, 16), 127, np.int8)}
-    try:
-        (sums,) = OnnxRuntime(model.SerializeToString(), optimize=False, threads=1)(feeds)
-    except Error:
-        return False
-    return bool((sums != 16 * 255 * 127).any())

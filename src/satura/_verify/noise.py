@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,16 @@ _ERRORS = {DType.F64: 1e-12, DType.F32: 3e-5, DType.F16: 2e-3, DType.BF16: 1.6e-
 _PAIRS = 8
 #: A fine trial has this share of those errors, which is still above what kernels usually make.
 _FINE = 1 / 64
+#: A value this near to the middle between two steps is a tie: one rounding of a byte in float32.
+_TIE = 2e-5
+#: From the step below a tie, the one that it may go to. A quarter of the averages of four bytes are
+#: ties, and they move together: with a reciprocal of the scale, or with an odd zero point that is
+#: added before the rounding, as ONNX Runtime's QLinear operators do.
+_TIE_BREAKS: tuple[Callable[[Array], Array], ...] = (
+    lambda below: below + 1 - below % 2,
+    lambda below: below,
+    lambda below: below + 1,
+)
 #: Whole numbers up to this are taken for counts, sizes or masks, which have no rounding error.
 _LARGEST_COUNT = 1 << 16
 
@@ -54,6 +65,8 @@ class Evaluation:
     overflows: bool
     #: Whether an integer operator got operands for which the standard defines no result.
     is_undefined: bool
+    #: Whether a value lay halfway between two steps of a quantizer.
+    has_ties: bool
 
 
 class Noise:
@@ -75,7 +88,9 @@ class Noise:
             except Error as error:
                 self._plain[sample.label] = error
             else:
-                found = Evaluation(outputs, watcher.overflows, watcher.is_undefined)
+                found = Evaluation(
+                    outputs, watcher.overflows, watcher.is_undefined, watcher.has_ties
+                )
                 self._plain[sample.label] = found
         return self._plain[sample.label]
 
@@ -83,16 +98,21 @@ class Noise:
         """Each runs only when it is asked for. None is one in which the noise caused an error."""
         if sample.label != self._label:
             self._label, self._trials = sample.label, []
-        for number in range(2 * _PAIRS):
+        steps: list[Step] = [
+            _Trial(seed, sign, self._coarse_products) for seed in range(_PAIRS) for sign in (1, -1)
+        ]
+        if isinstance(plain := self.plain(sample), Evaluation) and plain.has_ties:
+            steps += [partial(_with_ties_broken, rule) for rule in _TIE_BREAKS]
+        for number, step in enumerate(steps):
             if number == len(self._trials):
-                self._trials.append(self._trial(sample, number // 2, (-1) ** number))
+                self._trials.append(self._trial(sample, step))
             yield self._trials[number]
 
     def fine_trial(self, sample: Sample) -> list[Any] | None:
-        return self._trial(sample, 0, _FINE)
+        return self._trial(sample, _Trial(0, _FINE, self._coarse_products))
 
-    def _trial(self, sample: Sample, seed: int, strength: float) -> list[Any] | None:
-        self._step = _Trial(seed, strength, self._coarse_products)
+    def _trial(self, sample: Sample, step: Step) -> list[Any] | None:
+        self._step = step
         try:
             return self._run(sample.feeds)
         except Error:
@@ -100,12 +120,13 @@ class Noise:
 
 
 class _Watcher:
-    overflows = is_undefined = False
+    overflows = is_undefined = has_ties = False
 
     def __call__(self, node: Node, operands: Sequence[Any], apply: Apply) -> Any:
         result = with_pinned_draws(node, operands, apply)
         if node.is_constant or not operands or not isinstance(result, np.ndarray):
             return result
+        self.has_ties = self.has_ties or (_quantizes(node) and bool(_ties(operands[0]).any()))
         if _is_float(result) and np.isinf(result).any():
             self.overflows |= not any(_is_float(x) and np.isinf(x).any() for x in operands)
         elif result.dtype.kind in "iu":
@@ -124,6 +145,26 @@ def _is_undefined(node: Node, operands: Sequence[Array]) -> bool:
             powers = np.power(operands[0].astype(np.float64), operands[1])
             return bool((np.abs(powers) > node.dtype.limits[1]).any())
     return False
+
+
+def _quantizes(node: Node) -> bool:
+    return isinstance(node.op, ops.Saturate) or node.op == ops.Unary(UnaryFn.ROUND)
+
+
+def _ties(x: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.abs(x - np.floor(x) - 0.5) <= _TIE
+
+
+def _with_ties_broken(
+    rule: Callable[[Array], Array], node: Node, operands: Sequence[Any], apply: Apply
+) -> Any:
+    """A step of the interpreter."""
+    if _quantizes(node) and not node.is_constant:
+        (x,) = operands
+        with np.errstate(invalid="ignore"):
+            operands = [np.where(_ties(x), rule(np.floor(x)), x).astype(x.dtype)]
+    return with_pinned_draws(node, operands, apply)
 
 
 class _Trial:

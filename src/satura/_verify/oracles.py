@@ -15,6 +15,7 @@ from satura.onnx_io import Model, needs_external_data, save_model
 from satura.onnx_io.functions import FunctionKey, callee, local_functions
 from satura.onnx_io.loader import ModelSource
 from satura.onnx_io.subgraphs import all_nodes, graphs_of
+from satura.onnx_io.unsigned import with_unsigned_products
 from satura.runtime.onnx_runtime import OnnxRuntime
 
 #: A loop that data ends may never end on a sample.
@@ -32,11 +33,15 @@ def in_onnx_runtime(model: Model, source: ModelSource | None = None) -> Runner:
     depth = _loop_depth(model)
     is_deep = depth > _USUAL_LOOP_DEPTH and source is not None
     seconds = _DEEP_LOOP_SECONDS if is_deep else _LOOP_SECONDS if depth else None
+    operators = {node.op_type for node in all_nodes(model.proto.graph.node)}
     # Without packed weights it ignores its `accuracy_level`, and so is not what users get.
-    prepack = any(node.op_type == "MatMulNBits" for node in all_nodes(model.proto.graph.node))
+    prepack = "MatMulNBits" in operators
+    # Each thread would find a scale for its own part of the batch.
+    threads = 1 if "DynamicQuantizeLSTM" in operators else host.usable_cores()
+    if (exact := with_unsigned_products(model)) is not model:
+        model, source = exact, None
 
     def load(file: Path | bytes) -> Runner:
-        threads = host.usable_cores()
         return OnnxRuntime(file, optimize=False, threads=threads, seconds=seconds, prepack=prepack)
 
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):
