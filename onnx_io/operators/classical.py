@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from satura.ir import build, dims, ops
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
-from satura.ir.ops import Combine, UnaryFn
+from satura.ir.ops import BinaryFn, Combine, UnaryFn
 from satura.ir.types import require
 from satura.onnx_io.context import Context, Declined
-from satura.onnx_io.operators.idioms import one_of, require_rank
+from satura.onnx_io.operators.idioms import all_of, between, checked_indices, one_of, require_rank
 from satura.onnx_io.operators.positions import arg_extreme, flattened
 from satura.onnx_io.registry import converter
 
@@ -36,6 +38,51 @@ def binarizer(ctx: Context) -> Node:
     x = ctx.input(0)
     compared = x if x.dtype.is_float else build.cast(x, DType.F64)
     return build.cast(build.less(ctx.attribute("threshold"), compared), x.dtype)
+
+
+@converter("Imputer", domain=_DOMAIN)
+def imputer(ctx: Context) -> Node:
+    x = ctx.input(0)
+    kind = "float" if x.dtype.is_float else "int64"
+    values, missing = (
+        ctx.attribute(f"imputed_value_{kind}s"),
+        ctx.attribute(f"replaced_value_{kind}"),
+    )
+    require(values and x.rank, f"it needs imputed_value_{kind}s, and an input with an axis")
+    # As in ONNX Runtime, the features are counted on the second axis, and run through the last.
+    features, imputed = x.shape[min(x.rank - 1, 1)], build.constant(values[:1], x.dtype)
+    if len(values) > 1 and not dims.differ(features, len(values)):
+        count = build.scalar(len(values), DType.I64)
+        period = build.where(build.equal(count, features), count, 1)
+        position = build.binary(
+            BinaryFn.MOD, build.iota(dims.product(x.shape[x.rank > 1 :])), period
+        )
+        imputed = build.gather(build.constant(values, x.dtype), position)
+        imputed = build.reshape(imputed, x.shape[x.rank > 1 :])
+    is_missing = build.unary(UnaryFn.IS_NAN, x) if math.isnan(missing) else build.equal(x, missing)
+    return build.where(is_missing, imputed, x)
+
+
+@converter("OneHotEncoder", domain=_DOMAIN, limits="Integer categories")
+def one_hot_encoder(ctx: Context) -> Node:
+    x, listed = ctx.input(0), ctx.attribute("cats_int64s")
+    if not listed:
+        raise Declined("its categories are strings")
+    # Of equal categories, the last gets the one.
+    last = {category: index for index, category in enumerate(listed)}
+    counts = build.constant([last[category] == index for index, category in enumerate(listed)])
+    ids = build.unsqueeze(build.cast(x, DType.I64), [x.rank])
+    is_hot = build.equal(ids, build.constant(listed, DType.I64))
+    if len(last) < len(listed):
+        is_hot = all_of(is_hot, counts)
+    if x.dtype.is_float:  # whatever the cast makes of NaN or of a huge number
+        is_hot = all_of(is_hot, build.unsqueeze(between(x, -(2.0**62), 2.0**62), [x.rank]))
+    hot = build.cast(is_hot, DType.F32)
+    if ctx.attribute("zeros"):
+        return hot
+    is_known = build.less(0, build.reduce(Combine.SUM, hot, [-1]))
+    zero = checked_indices(build.full(is_known.shape, 0, DType.I64), 1, is_known)
+    return build.add(hot, build.cast(zero, DType.F32))
 
 
 @converter("Scaler", domain=_DOMAIN)

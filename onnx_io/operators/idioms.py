@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import TypeVar
 
-from satura.ir import build
+from satura.ir import build, ops
 from satura.ir.dims import Dim
+from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, UnaryFn
 from satura.ir.types import Ints, require
@@ -92,3 +93,10 @@ def negated(condition: Node) -> Node:
 def between(x: Node, low: build.Operand, high: build.Operand) -> Node:
     """Whether low <= x <= high."""
     return all_of(build.less_or_equal(low, x), build.less_or_equal(x, high))
+
+
+def checked_indices(indices: Node, size: Dim, *conditions: Node) -> Node:
+    """As int64. It is an error at run time unless each is in [0, size) and meets `conditions`."""
+    indices = build.cast(indices, DType.I64)
+    is_valid = all_of(build.less_or_equal(0, indices), *conditions)
+    return build.apply(ops.WrapIndex(size), build.where(is_valid, indices, size))

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 
 from satura.ir import build, dims, ops
 from satura.ir.dtypes import DType
-from satura.ir.graph import Node
+from satura.ir.graph import Node, Op
 from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import require
 from satura.onnx_io.context import Context, Declined
 from satura.onnx_io.operators.elementwise import log_of_one_plus, widened
 from satura.onnx_io.registry import converter
+from satura.onnx_io.signatures import Signature
 
 _GREATEST_FLOAT16 = 65504
+NORM_ATTRIBUTES = {"axis": int, "epsilon": float, "stash_type": int}
 
 
 def _softmax_axes(ctx: Context) -> range:
@@ -58,30 +60,48 @@ def log_softmax(ctx: Context) -> Node:
     return build.cast(build.sub(shifted, logarithm), ctx.input(0).dtype)
 
 
-@converter("LayerNormalization")
+@converter(
+    "LayerNormalization",
+    limits="Also before opset 17, as ONNX Runtime defines it",
+    signature=Signature("X:T Scale:V B:V?", 3, NORM_ATTRIBUTES),
+)
 def layer_normalization(ctx: Context) -> list[Node]:
-    x, epsilon = ctx.input(0), ctx.attribute("epsilon")
-    axis = build.axis_of(ctx.attribute("axis"), x.rank)
+    x, epsilon = ctx.input(0), ctx.attribute("epsilon", 1e-5)
+    axis = build.axis_of(ctx.attribute("axis", -1), x.rank)
     scale = build.with_rank(ctx.input(1), x.rank)
-    bias = build.with_rank(ctx.optional(2) or ops.Fill(0.0, x.dtype, scale.shape)(), x.rank)
-    result = build.apply(ops.LayerNorm(axis, epsilon), x, scale, bias)
+    bias = build.with_rank(ctx.optional(2) or ops.Fill(0.0, scale.dtype, scale.shape)(), x.rank)
+    result = _normalized(ops.LayerNorm(axis, epsilon), x, scale, bias)
     if ctx.output_count == 1:
         return [result]
-    mean, variance = _moments(widened(x), range(axis, x.rank))
-    inverse = build.unary(UnaryFn.RECIPROCAL, _deviation(variance, epsilon))
-    stash = ctx.dtype_attribute("stash_type")
-    return [result, build.cast(mean, stash), build.cast(inverse, stash)]
+    stash = ctx.dtype_attribute("stash_type", DType.F32)
+    return [result, *(build.cast(value, stash) for value in statistics(x, axis, epsilon))]
 
 
 @converter("RMSNormalization")
 def rms_normalization(ctx: Context) -> Node:
     x, scale = build.aligned(ctx.input(0), ctx.input(1))
-    op = ops.RMSNorm(build.axis_of(ctx.attribute("axis"), x.rank), ctx.attribute("epsilon"))
-    if x.dtype is scale.dtype:
-        return build.apply(op, x, scale)
-    common = DType.F64 if DType.F64 in (x.dtype, scale.dtype) else DType.F32
-    result = build.apply(op, build.cast(x, common), build.cast(scale, common))
-    return build.cast(result, scale.dtype)
+    axis = build.axis_of(ctx.attribute("axis", -1), x.rank)
+    return _normalized(ops.RMSNorm(axis, ctx.attribute("epsilon", 1e-5)), x, scale)
+
+
+def _normalized(op: Op, x: Node, *parameters: Node) -> Node:
+    """The result has the type of the parameters, which need not be that of `x`."""
+    dtype = parameters[0].dtype
+    if x.dtype is dtype:
+        return build.apply(op, x, *parameters)
+    common = DType.F64 if DType.F64 in (x.dtype, dtype) else DType.F32
+    return build.cast(build.apply(op, *(build.cast(y, common) for y in (x, *parameters))), dtype)
+
+
+def statistics(x: Node, axis: int, epsilon: float, centred: bool = True) -> tuple[Node, Node]:
+    """What a norm over `axis` and all later ones subtracts, and what it then multiplies by."""
+    x, axes = widened(x), range(build.axis_of(axis, x.rank), x.rank)
+    if centred:
+        mean, variance = _moments(x, axes)
+    else:
+        variance = build.reduce(Combine.MEAN, build.mul(x, x), axes)
+        mean = build.full(variance.shape, 0, x.dtype)
+    return mean, build.unary(UnaryFn.RECIPROCAL, _deviation(variance, epsilon))
 
 
 @converter("BatchNormalization", limits="Training outputs from opset 14")

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from support.dynamic import check_sizes
 from support.expansions import check, integers, normal
 
 X = np.vstack([normal(4, 3), np.zeros((1, 3), np.float32)])
@@ -44,3 +45,30 @@ def test_tf_idf(mode, skip):
     }
     lengths = {"min_gram_length": 1, "max_gram_length": 3, "max_skip_count": skip}
     check("TfIdfVectorizer", integers(0, 3, 2, 12), mode=mode, **pool, **lengths)
+
+
+@pytest.mark.parametrize("missing", [np.nan, 0.0])
+@pytest.mark.parametrize("values", [[7.0], [7.0, 8.0, 9.0], [7.0, 8.0]])
+def test_imputer(missing, values):
+    x = np.where(normal(5, 3, seed=1) > 0.5, np.nan, X).astype(np.float32)
+    attributes = {"imputed_value_floats": values, "replaced_value_float": missing, **ML}
+    for operand in x, x[4], np.stack([x, x], 2):
+        check("Imputer", operand, **attributes)
+    check_sizes("Imputer", [(x,), (x[:1, :2],), (x[:0],)], **attributes)
+
+
+def test_imputer_of_integers():
+    attributes = {"imputed_value_int64s": [2**60 + 1, 5, 6], "replaced_value_int64": -1, **ML}
+    check("Imputer", integers(-1, 2, 4, 3), **attributes)
+
+
+@pytest.mark.parametrize("categories", [[1, 5, -2], [1, 0, 2, 1]])
+def test_one_hot_encoder(categories):
+    floats = np.float32([[1.7, -0.5], [np.nan, 2], [-2.5, 1e30]])
+    for x in integers(-2, 6, 4, 2), floats, floats.astype(np.float64), np.int64(1):
+        check("OneHotEncoder", x, cats_int64s=categories, **ML)
+
+
+def test_one_hot_encoder_may_refuse_unknown_categories():
+    calls = [(np.array([5, 1]),), (np.array([1, 4, 5]),), (np.array([], np.int64),)]
+    check_sizes("OneHotEncoder", calls, refused=1, cats_int64s=[1, 5], zeros=0, **ML)
