@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from satura.ir import build, ops
 from satura.ir.codes import unpacked_codes
-from satura.ir.dims import Dim
+from satura.ir.dims import Dim, minimum
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
-from satura.ir.ops import BinaryFn, UnaryFn
+from satura.ir.ops import BinaryFn, Combine, UnaryFn
 from satura.ir.types import require
 from satura.onnx_io.context import Context, Declined
 from satura.onnx_io.operators.elementwise import widened
@@ -17,19 +17,24 @@ from satura.onnx_io.operators.extents import lengthened, listed
 from satura.onnx_io.operators.idioms import all_of, element, one_of
 
 
-def appended(past: Node, new: Node, kept: Node, added: build.Operand, size: Dim) -> Node:
+def appended(
+    ctx: Context, past: Node, new: Node, kept: Node, added: build.Operand, size: Dim
+) -> Node:
     """`size` positions by head: `kept` of the past, then `added` of the new ones, then zeros.
 
-    `new` is [batch, positions, heads, size], and the counts are [batch, 1]. It is all one stream,
-    so the cache is copied once.
+    `new` is [batch, positions, heads, size], and the counts are [batch, 1]. What every row keeps is
+    a plain copy, so that only the few positions after it are chosen one by one.
     """
-    offset = build.sub(build.iota(size, 1, 2), kept)
-    is_old = build.less(offset, 0)
-    result = build.where(_by_position(is_old), lengthened(past, 2, size - past.shape[2]), 0)
-    if new.shape[1] == 0:
-        return result
-    is_new = all_of(build.less_or_equal(0, offset), build.less(offset, added))
-    return build.where(_by_position(is_new), _picked(new, offset), result)
+    common = minimum(ctx.size(build.reduce(Combine.LEAST, kept, [0])), size)
+    offset = build.sub(build.add(build.iota(size - common, 1, 2), common), kept)
+    held = minimum(past.shape[2], size)
+    old = lengthened(build.slice_axis(past, 2, 0, held), 2, size - held)
+    old = build.slice_axis(old, 2, common, size - common)
+    rest = build.where(_by_position(build.less(offset, 0)), old, 0)
+    if new.shape[1] != 0:
+        is_new = all_of(build.less_or_equal(0, offset), build.less(offset, added))
+        rest = build.where(_by_position(is_new), _picked(new, offset), rest)
+    return build.concat([build.slice_axis(past, 2, 0, common), rest], 2)
 
 
 def resident(length: Node, window: int, capacity: Dim) -> Node:

@@ -13,7 +13,7 @@ from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import agreed, require, require_at_most
 from satura.onnx_io.context import Context, Declined
 from satura.onnx_io.operators.elementwise import widened
-from satura.onnx_io.operators.extents import conformed, count_of, listed, with_extent
+from satura.onnx_io.operators.extents import conformed, count_of, lengthened, listed, with_extent
 from satura.onnx_io.operators.idioms import all_of, between, checked_indices, require_rank
 from satura.onnx_io.operators.microsoft import DOMAIN
 from satura.onnx_io.operators.microsoft.caches import Storage, appended, resident, shifted
@@ -114,12 +114,16 @@ def _step(ctx: Context, q: Node, added: Dim, room: Dim) -> _Step:
 
     last, fits = by_row(ctx.input(5), "seqlens_k"), []
     count = most = build.minimum(build.add(last, 1), queries)
+    is_sliding = ctx.attribute("sliding_window_cache")
+    if not is_sliding:
+        require_at_most(added, total, "total_sequence_length is less than the number of new keys")
     if given := ctx.optional(16):
         count = by_row(given, "query_seqlens")
         fits.append(between(count, 0, most))
-    if not ctx.attribute("sliding_window_cache"):
-        require_at_most(added, total, "total_sequence_length is less than the number of new keys")
-        fits.append(build.less(build.sub(last, count) if added != 0 else last, room))
+        if not is_sliding:
+            fits.append(build.less(build.sub(last, count), room))
+    elif not is_sliding:
+        require_at_most(total, room + added, "total_sequence_length exceeds the past and the new keys")
     end = build.add(checked_indices(last, total, *fits), 1)
     return _Step(queries, total, build.sub(end, count), end)
 
@@ -167,7 +171,9 @@ def _cached(ctx: Context, step: _Step, new: Node, past: Node | None) -> tuple[No
     room, kept = past.shape[2], step.start if added != 0 else step.end
     count = build.sub(step.end, step.start) if ctx.optional(16) else added
     if not ctx.attribute("sliding_window_cache"):
-        present = appended(past, new, kept, count, maximum(room, step.total))
+        # The places follow from `total` and not from this cache, so that all layers share them.
+        used = appended(ctx, past, new, kept, count, step.total)
+        present = lengthened(used, 2, maximum(room, step.total) - step.total)
         return present, build.slice_axis(present, 2, 0, step.total), origin
 
     if ctx.optional(10) or ctx.wants(3):
@@ -176,7 +182,7 @@ def _cached(ctx: Context, step: _Step, new: Node, past: Node | None) -> tuple[No
     require(window > 0, "sliding_window_cache needs a local_window_size")
     require_at_most(window, room, "the cache is shorter than local_window_size")
     old = resident(kept, window, room)
-    both, first = appended(past, new, old, count, room + added), build.sub(kept, old)
+    both, first = appended(ctx, past, new, old, count, room + added), build.sub(kept, old)
     dropped = build.sub(build.sub(step.end, resident(step.end, window, room)), first)
     return shifted(both, dropped, room), both, first
 
@@ -221,7 +227,7 @@ def _attend(
         return build.reshape(x, (batch, heads, *x.shape[3:]))
 
     (q, scale), mask, cap = with_scale(ctx, grouped(q)), grouped(mask), ctx.attribute("softcap", 0)
-    keys, values = build.unsqueeze(build.move_axis(keys, 2, 3), [2]), build.unsqueeze(values, [2])
+    keys, values = build.move_axis(build.unsqueeze(keys, [2]), 3, 4), build.unsqueeze(values, [2])
     scores = build.mul(build.matmul(q, keys), scale / cap if cap > 0 else scale)
     if cap > 0:
         scores = build.mul(build.unary(UnaryFn.TANH, scores), cap)

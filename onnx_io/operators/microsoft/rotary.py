@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from satura.ir import build, dims
 from satura.ir.graph import Node
+from satura.ir.ops import UnaryFn
 from satura.ir.types import require, require_at_most
 from satura.onnx_io.context import Context, Declined
 from satura.onnx_io.operators.elementwise import widened
@@ -59,15 +60,17 @@ def rotated(x: Node, positions: Node, cos: Node, sin: Node, interleaved: bool) -
     tables = cos, with_extent(require_rank(sin, "sin_cache", 2), 1, pairs)
     at = build.unsqueeze(checked_indices(positions, rows), [2])
     cos, sin = (widened(build.gather(table, at)) for table in tables)
+
+    def paired(first: Node, second: Node) -> Node:
+        shape = (*first.shape[:3], 2 * pairs)
+        return build.reshape(build.stack([first, second], 4), shape) if interleaved else build.concat([first, second], 3)
+
+    turning, rest = build.split(x, 3, (2 * pairs, x.shape[3] - 2 * pairs))
     if interleaved:
         real, imaginary = (build.slice_axis(x, 3, start, pairs, 2) for start in (0, 1))
     else:
         real, imaginary = build.split(x, 3, (pairs, pairs))
-    parts = [
-        build.sub(build.mul(real, cos), build.mul(imaginary, sin)),
-        build.add(build.mul(imaginary, cos), build.mul(real, sin)),
-    ]
-    if interleaved:
-        parts = [build.reshape(build.stack(parts, 4), (*x.shape[:3], 2 * pairs))]
-    rest = build.slice_axis(x, 3, 2 * pairs, x.shape[3] - 2 * pairs)
-    return build.reshape(build.concat([*parts, rest], 3), x.shape)
+    # With whole rows of cosines and sines, each part of x is read once, and need not be stored.
+    across = build.mul(paired(imaginary, real), paired(build.unary(UnaryFn.NEG, sin), sin))
+    turned = build.add(build.mul(turning, paired(cos, cos)), across)
+    return build.reshape(build.concat([turned, rest], 3), x.shape)
