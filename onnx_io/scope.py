@@ -17,7 +17,7 @@ from satura.ir.types import TensorType, TupleType, Type, require, symbols_of
 from satura.onnx_io import functions, inference, literals, schemas, tensors
 from satura.onnx_io.context import Context, Declined, ValueNeeded
 from satura.onnx_io.registry import converters
-from satura.onnx_io.source import TOO_MUCH_WORK, Source, source_of
+from satura.onnx_io.source import TOO_MUCH_WORK, Source, expanded_nodes, source_of
 from satura.onnx_io.state import ImportState
 from satura.onnx_io.structure import InlinedSizes
 from satura.onnx_io.subgraphs import captured_names, label
@@ -175,13 +175,13 @@ class Scope:
     def _kept(self, context: Context) -> list[Node]:
         """The node as written, with the types of its expansion and what that needs of sizes."""
         with self.state.aside():
-            expansion = self._expand(replace(context, scope=replace(self, spellings=None)))
-            given = set(context.operands)
-            for node in postorder(
-                filter(None, expansion), lambda x: () if x in given else x.inputs
-            ):
+            unspelled = replace(context, scope=replace(self, spellings=None))
+            results = _by_output(context, self._expand(unspelled))
+            named = tuple(x for x, name in zip(results, context.proto.output) if x and name)
+            written = self._as_written(context, _types(results), _KEPT, expansion=named)
+            for node in expanded_nodes(written[0] if len(written) == 1 else written[0].inputs[0]):
                 self.state.frame.require(conditions_of(node))
-        return self._as_written(context, _types(_by_output(context, expansion)), _KEPT)
+        return written
 
     def _standard_body(self, schema: defs.OpSchema, context: Context) -> Sequence[Node | None]:
         types = [tensors.type_to_proto(x.type, str) if x else TypeProto() for x in context.inputs]
@@ -253,11 +253,19 @@ class Scope:
         reason: str | None = None,
         needs: tuple[Node, ...] = (),
         fresh: frozenset[str] = frozenset(),
+        expansion: tuple[Node, ...] = (),
     ) -> list[Node]:
         proto, state = context.proto, self.state
         definition, captured = proto.SerializeToString(), tuple(context.outer)
         source = Source(
-            state.index, state.serial(), label(proto), definition, captured, reason, needs
+            state.index,
+            state.serial(),
+            label(proto),
+            definition,
+            captured,
+            reason,
+            needs,
+            expansion,
         )
         operands = [self.values[name] for name in (*proto.input, *captured) if name]
         type = types[0] if len(types) == 1 else TupleType(tuple(types))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnx import NodeProto
 
 from satura.ir import ops
-from satura.ir.graph import Node
+from satura.ir.graph import Node, postorder
 
 #: The reason of a node whose conversion was given up.
 TOO_MUCH_WORK = "its nested bodies take too long to compile"
@@ -31,6 +31,12 @@ class Source:
     reason: str | None = None
     #: Nodes whose values would allow an expansion.
     needs: tuple[Node, ...] = ()
+    #: Of a node that a portable model keeps, what it computes from the operands it had on import.
+    expansion: tuple[Node, ...] = field(default=(), compare=False, repr=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Only verification reads the expansion, so a process that rewrites is not sent it."""
+        return vars(self) | {"expansion": ()}
 
     @property
     def is_spelling(self) -> bool:
@@ -49,3 +55,10 @@ class Source:
 def source_of(op: ops.Onnx) -> Source:
     assert isinstance(op.source, Source)
     return op.source
+
+
+def expanded_nodes(node: Node) -> list[Node]:
+    """The primitives that a kept node stands for, operands first. Any other node has none."""
+    roots = source_of(node.op).expansion if isinstance(node.op, ops.Onnx) else ()
+    found = postorder(roots, lambda x: () if x in node.inputs else x.inputs)
+    return [x for x in found if x not in node.inputs]

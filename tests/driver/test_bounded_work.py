@@ -40,9 +40,7 @@ def test_nesting_does_not_multiply_the_work(kind):
     assert lasting_obstacles(import_graph(model), model) == []
 
 
-@pytest.mark.parametrize(
-    "innermost", ["com.microsoft.QuickGelu({v})", "Concat <axis = 0> ({v}, x)"]
-)
+@pytest.mark.parametrize("innermost", ["com.microsoft.SampleOp({v})", "Concat <axis = 0> ({v}, x)"])
 def test_nested_loops_that_take_many_attempts_are_left_to_onnx_runtime(innermost):
     model = load_model(nested("Loop", 22, innermost), Limits(nodes=20_000))
     assert [x.name for x in lasting_obstacles(import_graph(model), model)] == ["r0"]

@@ -126,7 +126,7 @@ def test_no_cut_is_made_at_a_value_of_unknown_type():
     model = model_of(
         """g (float[2, 4] x) => (float[2, 4] y) <float[2, 4] known> {
             total = ReduceSum <keepdims = 0> (x)
-            untyped = com.microsoft.QuickGelu(total)
+            untyped = com.microsoft.SampleOp(total)
             known = Add(untyped, x)
             native = Sin(known)
             y = Mul(native, untyped)
@@ -158,10 +158,10 @@ def test_float4_weights_are_native_and_float4_values_run_nowhere():
 @pytest.mark.parametrize(
     "nodes",
     [
-        "a = com.microsoft.QuickGelu(x)  [odd] b = acme.Mystery(a)  y = Neg(b)",
-        "s = ReduceSum <keepdims=0> (x) a = com.microsoft.QuickGelu(s) [odd] y = acme.Mystery(a)",
+        "a = com.microsoft.SampleOp(x)  [odd] b = acme.Mystery(a)  y = Neg(b)",
+        "s = ReduceSum <keepdims=0> (x) a = com.microsoft.SampleOp(s) [odd] y = acme.Mystery(a)",
         """y = If(c) <
-            then_branch = t () => (float[3] a) { a = com.microsoft.QuickGelu(x) },
+            then_branch = t () => (float[3] a) { a = com.microsoft.SampleOp(x) },
             else_branch = e () => (float[3] b) { [odd] b = acme.Mystery(x) }>""",
     ],
 )

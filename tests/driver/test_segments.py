@@ -139,7 +139,7 @@ def test_fallback_inside_a_branch_leaves_the_rest_of_it_native():
             y = If(c) <
                 then_branch = a () => (float[2, 4] t) {
                     p = Mul(x, w)
-                    [vendor] t = com.microsoft.QuickGelu(p)
+                    [vendor] t = com.microsoft.SampleOp(p)
                 },
                 else_branch = b () => (float[2, 4] e) { e = Neg(x) }>
         }""",

@@ -135,8 +135,8 @@ def test_an_opaque_node_defines_the_symbols_of_its_results():
 
 
 def test_onnx_runtime_gives_the_rank_of_its_own_operators():
-    text = "g (float[n,4] x) => (y) { g = com.microsoft.BiasGelu(x, b)  y = Neg(g) }"
-    model = model_of(text, b=normal(4))
+    text = "g (float[n,4] x) => (y) { g = com.microsoft.SampleOp(x)  y = Neg(g) }"
+    model = model_of(text)
     model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     graph = import_graph(load_model(model))
     assert isinstance(graph.outputs[0].op, ops.Unary)

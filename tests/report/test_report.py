@@ -104,7 +104,7 @@ def test_segments_around_a_fallback_and_a_loop(page, tmp_path):
                     next = Add (s, row)
                     out = Tanh (next)
                 }> (zero, x)
-            q = com.microsoft.QuickGelu (all)
+            q = com.microsoft.SampleOp (all)
             y = Exp (q)
         }""",
         '"": 18, "com.microsoft": 1',
@@ -113,7 +113,7 @@ def test_segments_around_a_fallback_and_a_loop(page, tmp_path):
     open_result(page, tmp_path, model, shapes={"x": (64, 4)})
     programs = read(tmp_path / "details.json")["programs"]
     assert len(programs) == 2
-    expect(open_tab(page, "Missed")).to_contain_text("QuickGelu")
+    expect(open_tab(page, "Missed")).to_contain_text("SampleOp")
     columns = open_tab(page, "Kernels").locator(".column")
     assert columns.count() == sum(len(program["calls"]) for program in programs)
     open_tab(page, "Memory").get_by_label("Segment").select_option(index=1)

@@ -240,12 +240,8 @@ def test_a_frame_of_sound_is_found_beside_a_state():
 
 def test_indices_of_an_operator_that_is_not_understood_are_narrowed():
     model = model_of(
-        """g (int32[2, 5] ids) => (float[2, 5, 4] y) {
-            y, m = com.microsoft.EmbedLayerNormalization(ids, , words, places, , scale, scale)
-        }""",
+        "g (int32[10, 1] ids) => (float[10, 4] y) { y = com.microsoft.GatherND(words, ids) }",
         '"": 18, "com.microsoft": 1',
         words=normal(2, 4),
-        places=normal(5, 4),
-        scale=normal(4),
     )
     assert verdict(model, native=False)["passed"] is True

@@ -123,7 +123,9 @@ def _step(ctx: Context, q: Node, added: Dim, room: Dim) -> _Step:
         if not is_sliding:
             fits.append(build.less(build.sub(last, count), room))
     elif not is_sliding:
-        require_at_most(total, room + added, "total_sequence_length exceeds the past and the new keys")
+        require_at_most(
+            total, room + added, "total_sequence_length exceeds the past and the new keys"
+        )
     end = build.add(checked_indices(last, total, *fits), 1)
     return _Step(queries, total, build.sub(end, count), end)
 

@@ -63,7 +63,11 @@ def rotated(x: Node, positions: Node, cos: Node, sin: Node, interleaved: bool) -
 
     def paired(first: Node, second: Node) -> Node:
         shape = (*first.shape[:3], 2 * pairs)
-        return build.reshape(build.stack([first, second], 4), shape) if interleaved else build.concat([first, second], 3)
+        return (
+            build.reshape(build.stack([first, second], 4), shape)
+            if interleaved
+            else build.concat([first, second], 3)
+        )
 
     turning, rest = build.split(x, 3, (2 * pairs, x.shape[3] - 2 * pairs))
     if interleaved:

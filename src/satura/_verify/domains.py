@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from satura.ir.interpreter import evaluate
 from satura.ir.queries import bodies, consumers
 from satura.ir.types import TensorType
 from satura.onnx_io import source_of
+from satura.onnx_io.source import expanded_nodes
 from satura.onnx_io.subgraphs import all_nodes
 
 _SIZED_BY_FLOATS = {"Loop", "Range", "Resize", "Upsample"}
@@ -143,6 +145,11 @@ def _counts(node: Node, operand: Node) -> bool:
 class _Readers:
     def __init__(self, graph: Graph) -> None:
         self._readers = consumers(graph)
+        #: Those within the nodes that a portable model keeps as written.
+        self._inner: dict[Node, list[Node]] = defaultdict(list)
+        for node in (x for kept in graph.nodes() for x in expanded_nodes(kept)):
+            for operand in dict.fromkeys(node.inputs):
+                self._inner[operand].append(node)
 
     def counts(self, source: Node) -> bool:
         """Whether floats that are computed from `source` become a count."""
@@ -164,7 +171,7 @@ class _Readers:
         pending, seen = [source], {source}
         while pending:
             value = pending.pop()
-            for reader in self._readers[value]:
+            for reader in self._readers[value] + self._inner[value]:
                 for position in (i for i, x in enumerate(reader.inputs) if x is value):
                     yield reader, position
                     yield from _uses_in_bodies(reader, position)

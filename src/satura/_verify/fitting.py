@@ -26,11 +26,14 @@ def with_size(sizes: Sizes, group: Group, size: int) -> Sizes:
 
 
 class Fitter:
-    def __init__(self, graph: Graph, groups: Sequence[Group]) -> None:
+    def __init__(
+        self, graph: Graph, groups: Sequence[Group], wanted: Sequence[Condition] = ()
+    ) -> None:
+        """`wanted` are further conditions, which are met first."""
         self._groups = groups
         self._group_of = {name: group for group in groups for name in group}
         known = self._group_of.keys()
-        self._conditions = [x for x in all_conditions(graph) if x.symbols <= known]
+        self._conditions = [x for x in (*wanted, *all_conditions(graph)) if x.symbols <= known]
         types = {x.type for x in graph.nodes() if isinstance(x.type, TensorType)}
         extents = {dim for type in types for dim in type.shape if dims.symbols(dim) <= known}
         self._sums = sorted({pair for dim in extents if (pair := self._summands(dim))})
@@ -77,7 +80,8 @@ class Fitter:
         guesses = {solved - 1, solved, solved + 1, *others}
         guesses.update(map(sum, itertools.combinations(others, 2)))
         guesses.update(-(-size // unit) * unit for unit in _UNITS)
-        return sorted(n for n in guesses if n > 0 or n in others)
+        must_be_empty = failing.right == 0 and dims.symbol_name(failing.left)
+        return [0] if must_be_empty else sorted(n for n in guesses if n > 0 or n in others)
 
     def _summands(self, dim: Dim) -> tuple[Group, Group] | None:
         names = sorted(dims.symbols(dim))

@@ -13,9 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from satura._verify.decoders import Decoder
 from satura._verify.domains import Domain, input_domains
+from satura._verify.operands import Canvas, Operands, calls_of
 from satura._verify.values import Draw, draw_values
 from satura.ir import dims, ops
+from satura.ir.conditions import Condition
 from satura.ir.dtypes import Array
 from satura.ir.errors import LimitError, OptionError
 from satura.ir.graph import Graph
@@ -86,10 +89,17 @@ class Sampler:
                 raise OptionError(f"sample shape {list(shape)} does not fit {name!r}: {value}")
         self._interface, self._graph = interface, graph
         self._defaults, self._given = defaults, given
+        calls = calls_of(graph)
+        self._operands, self.decoder = Operands(calls), Decoder(calls)
 
     @cached_property
     def _domains(self) -> dict[str, Domain]:
         return input_domains(self._graph)
+
+    @property
+    def conditions(self) -> list[Condition]:
+        """What sizes should meet, beyond what the graph checks."""
+        return self._operands.conditions() + self.decoder.conditions()
 
     def narrowed(self) -> Sampler:
         """With only zeros and ones for the integers of which nothing is known."""
@@ -150,6 +160,9 @@ class Sampler:
                 raise LimitError(f"samples of {name!r} in shape {list(shape)} do not fit in memory")
             domain = self._domain(value)
             feeds[name] = draw_values(random, draw, dtype, shape, domain, sizes, masked)
+        canvas = Canvas(feeds, sizes, random, draw)
+        self._operands.fill(canvas)
+        self.decoder.fill(canvas)
         return Sample(str(draw), feeds, draw=draw)
 
     def _domain(self, value: NodeArg) -> Domain:

@@ -59,12 +59,20 @@ class FurtherSamples:
             g for g in self._groups if self._axes[g[0]][1] == 0 and self._typical[g[0]] == 1
         ]
         self._lengths = [g for g in self._groups if g not in self._batches]
-        self._fitter, self._workload = Fitter(graph, self._groups), Workload(graph)
+        self._fitter = Fitter(graph, self._groups, sampler.conditions)
+        self._regimes = [Fitter(graph, self._groups, x) for x in sampler.decoder.regimes()]
+        self._workload = Workload(graph)
 
-    def solved(self, like: Shapes) -> list[Shapes]:
-        """Small shapes that fit each other, for a model that refuses all the usual first ones."""
-        sizes = self._fitter.fitted(self._with_lengths(dict.fromkeys(self._axes, 2), _ODD))
-        return [self._shapes(x, like) for x in self._variants(sizes)] if sizes else []
+    def solved(self, like: Shapes, given: Shapes) -> list[Shapes]:
+        """Small shapes that fit each other and the `given` ones, which the usual ones may not."""
+        wanted = self._with_lengths(dict.fromkeys(self._axes, 2), _ODD)
+        shown = {x: given[name][axis] for x, (name, axis) in self._axes.items() if name in given}
+        kept = {group: shown[x] for group in self._groups for x in group if x in shown}
+        for group, size in kept.items():
+            wanted = dict(with_size(wanted, group, size))
+        sizes = self._fitter.fitted(wanted, list(kept))
+        found = (self._shapes(x, like) for x in (self._variants(sizes) if sizes else ()))
+        return [x for x in found if all(x[name] == tuple(given[name]) for name in x.keys() & given)]
 
     def accepted(self, first: Sample, ask: Callable[[Sample], T | None]) -> Iterator[T]:
         """The answers of `ask`, which has taken `first` and gives None for what it refuses."""
@@ -97,12 +105,14 @@ class FurtherSamples:
         odd = self._with_lengths(ones, _ODD)
         yield fitted(ones)
         yield fitted(self._typical)
+        several = odd | {name: 3 for group in self._batches for name in group}
+        for regime in self._regimes:
+            yield regime.fitted(several, self._batches)
         for group in varied:
             yield self._exactly(with_size(odd, group, 0), group)
         for rows in _FEW_ROWS:
             found = self._with_rows(rows, self._lengths[:_MOST_VARIED] + self._batches[:1])
             yield found or fitted(dict.fromkeys(self._axes, rows))
-        several = odd | {name: 3 for group in self._batches for name in group}
         if usual := fitted(several):
             yield usual
             for group in varied:

@@ -48,7 +48,7 @@ def draw_values(
     if dtype.kind == "O":
         return np.asarray(random.choice(["a", "b", "one two", "3"], shape)).astype(object)
     if dtype.kind == "b" or domain.is_mask:
-        values = _mask(random, draw, shape)
+        values = draw_mask(random, draw, shape)
     elif dtype.kind in "iu":
         values = _integers(random, draw, dtype, shape, domain, sizes)
     elif not draw.is_harsh:
@@ -60,7 +60,7 @@ def draw_values(
     return np.asarray(values).astype(dtype)
 
 
-def _mask(random: np.random.Generator, draw: Draw, shape: tuple[int, ...]) -> Array:
+def draw_mask(random: np.random.Generator, draw: Draw, shape: tuple[int, ...]) -> Array:
     """Rows start with a one, since what attention makes of a row masked whole is arbitrary."""
     if np.prod(shape) <= 1:
         return np.full(shape, draw not in (Draw.ZERO, Draw.NEGATIVE, Draw.SCALED))

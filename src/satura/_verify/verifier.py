@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Protocol
 
 from satura._verify.arbiter import Arbiter
@@ -175,9 +176,14 @@ class Verifier:
             yield self._given
             return
         candidates = self._sampler.candidates()
-        yield from map(self._sampler.samples, candidates)
-        if not self._criteria.sample_shapes and (sizes := self._further(self._sampler)):
-            yield from map(self._sampler.samples, sizes.solved(candidates[0]))
+
+        def solved() -> Iterator[Shapes]:
+            if sizes := self._further(self._sampler):
+                yield from sizes.solved(candidates[0], self._criteria.sample_shapes)
+
+        # Of the usual sizes, a decoder would accept only those that show nothing.
+        order = (solved(), candidates) if self._sampler.conditions else (candidates, solved())
+        yield from map(self._sampler.samples, chain(*order))
 
     def _further(self, sampler: Sampler) -> FurtherSamples | None:
         if self._given or self._interface.is_static:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import Counter
 
 from satura._verify.fitting import Group, Sizes
+from satura._verify.operands import caches_of
 from satura.ir import dims, ops
 from satura.ir.dims import Dim
 from satura.ir.graph import Graph, Node, Trait
 from satura.ir.queries import bodies, nested_nodes
 from satura.ir.types import TensorType
+from satura.onnx_io.source import expanded_nodes
 
 # Work is counted in multiply-adds of a large product. These are rough ratios of time to that, for
 # an element of a weight, of an intermediate tensor, and of a tensor that is drawn or compared.
@@ -22,7 +24,9 @@ class Workload:
     """A size that data decides counts as the inputs' largest, and a body as running once."""
 
     def __init__(self, graph: Graph) -> None:
-        nodes = [x for x in nested_nodes(graph) if not x.is_constant]
+        written = [x for x in nested_nodes(graph) if not x.is_constant]
+        expansions = (expanded_nodes(node) or [node] for node in written)
+        nodes = list(dict.fromkeys(x for found in expansions for x in found if not x.is_constant))
         weights = {x for node in nodes for x in node.inputs if x.is_constant}
         #: How many elements the weights have.
         self.weights = sum(n for n in map(_elements, weights) if isinstance(n, int))
@@ -35,8 +39,8 @@ class Workload:
         for node in (*graph.inputs, *graph.outputs):
             self._terms[_elements(node)] += _COMPARED
         self._rows = {x for node in nodes if not isinstance(x := _rows(node), int)}
-        self._extents = {x for node in nodes for x in _shape(node) if not isinstance(x, int)}
-        self._readers = [x for x in nodes if not x.op.has(_MOVING)]
+        self._extents = {x for node in written for x in _shape(node) if not isinstance(x, int)}
+        self._readers = [x for x in written if not x.op.has(_MOVING)]
 
     def work(self, sizes: Sizes) -> int:
         terms = (count * max(0, _value(dim, sizes)) for dim, count in self._terms.items())
@@ -65,7 +69,8 @@ class Workload:
             return bool(shape) and shape[0] in empty and empty.isdisjoint(shape[1:])
 
         for node in self._readers:
-            if found := [x for x in node.inputs if not x.is_constant and empty & {*_shape(x)}]:
+            read = (x for x in node.inputs if not x.is_constant and x not in caches_of(node))
+            if found := [x for x in read if empty & {*_shape(x)}]:
                 is_opaque = isinstance(node.op, ops.Onnx) or bodies(node.op)
                 if is_opaque or not all(map(is_empty_batch, (node, *found))):
                     return True

@@ -105,7 +105,7 @@ def test_errors_appear_in_place(home, service):
     optimize(home)
     expect(alert).to_contain_text("The model is not valid")
 
-    custom = "g (float[n, m] x) => (float[n, m] y) { y = com.microsoft.QuickGelu (x) }"
+    custom = "g (float[n, m] x) => (float[n, m] y) { y = com.microsoft.SampleOp (x) }"
     drop(home, "custom.onnx", model_of(custom, '"": 18, "com.microsoft": 1'))
     for n, m, message in [("2", "", "Fill in m too"), ("2", "-3", "m must be a whole number")]:
         home.get_by_label("n", exact=True).fill(n)
@@ -116,7 +116,7 @@ def test_errors_appear_in_place(home, service):
     home.get_by_label("m", exact=True).fill(" 3 ")
     home.get_by_label("Allow ONNX Runtime fallback").uncheck()
     optimize(home)
-    expect(alert).to_contain_text("QuickGelu")
+    expect(alert).to_contain_text("SampleOp")
 
     home.goto(f"{service.url}/#job=0123")
     expect(alert).to_contain_text("Not found")
