@@ -38,6 +38,7 @@ _ATTENTION = {
 }
 #: Where an operator has its position ids, and the table of which they choose rows.
 _POSITIONS = {"RotaryEmbedding": (1, 2), "GroupQueryAttention": (9, 7)}
+_OPERATORS = {*_ATTENTION, *_POSITIONS, "EmbedLayerNormalization", "OneHotEncoder"}
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,8 @@ class Call:
 
     @staticmethod
     def of(node: Node) -> Call | None:
-        """None unless it is a node of com.microsoft or of ai.onnx.ml that has an expansion."""
-        if not isinstance(node.op, ops.Onnx):
+        """None unless it is one of the operators here, and has an expansion."""
+        if not isinstance(node.op, ops.Onnx) or node.op.op_type not in _OPERATORS:
             return None
         source = source_of(node.op)
         if not (source.expansion or source.is_spelling):

@@ -40,7 +40,7 @@ class Workload:
             self._terms[_elements(node)] += _COMPARED
         self._rows = {x for node in nodes if not isinstance(x := _rows(node), int)}
         self._extents = {x for node in written for x in _shape(node) if not isinstance(x, int)}
-        self._readers = [x for x in written if not x.op.has(_MOVING)]
+        self._readers = {x: caches_of(x) for x in written if not x.op.has(_MOVING)}
 
     def work(self, sizes: Sizes) -> int:
         terms = (count * max(0, _value(dim, sizes)) for dim, count in self._terms.items())
@@ -68,8 +68,8 @@ class Workload:
             shape = _shape(node)
             return bool(shape) and shape[0] in empty and empty.isdisjoint(shape[1:])
 
-        for node in self._readers:
-            read = (x for x in node.inputs if not x.is_constant and x not in caches_of(node))
+        for node, caches in self._readers.items():
+            read = (x for x in node.inputs if not x.is_constant and x not in caches)
             if found := [x for x in read if empty & {*_shape(x)}]:
                 is_opaque = isinstance(node.op, ops.Onnx) or bodies(node.op)
                 if is_opaque or not all(map(is_empty_batch, (node, *found))):
