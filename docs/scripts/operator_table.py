@@ -15,6 +15,7 @@ from onnx import defs
 from satura.onnx_io.registry import converters
 
 MARKER = "<!-- The rest is written by `python docs/scripts/operator_table.py`. -->"
+_OTHERS = "These are native. Its other operators fall back."
 _OLDEST_OPSET = 7
 
 
@@ -28,6 +29,11 @@ def with_tables(page: str) -> str:
         lines += ["", f"### {domain or 'ai.onnx'}", ""]
         lines += ["| Operator | Versions | Runs as | Limits |", "|---|---|---|---|"]
         lines += [_row(by_name[name]) for name in sorted(by_name)]
+    lines += ["", "### ONNX Runtime's operators", "", _OTHERS, ""]
+    lines += ["| Operator | Domain | Limits |", "|---|---|---|"]
+    for (domain, name), converter in sorted(converters().items()):
+        if name not in operators.get(domain, ()):
+            lines.append(f"| {name} | {domain or 'ai.onnx'} | {converter.limits} |")
     return page.partition(MARKER)[0] + "\n".join(lines) + "\n"
 
 

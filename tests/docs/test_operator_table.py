@@ -20,9 +20,10 @@ def test_the_page_is_current():
 
 def test_each_kind_of_support_is_told_apart():
     lines = with_tables(f"Kept.\n{MARKER}\nStale.").splitlines()
-    rows = {line.split(" | ")[0][2:]: line for line in lines}
+    rows = {line.split(" | ")[0][2:]: line for line in reversed(lines)}
     assert lines[0] == "Kept." and "Stale." not in lines
     assert "| 7, 14, 22" in rows["LSTM"] and "| native |" in rows["LSTM"]
     assert "by its function" in rows["RotaryEmbedding"]
+    assert "| com.microsoft |" in rows["SkipLayerNormalization"]
     assert "fallback" in rows["StringSplit"]
     assert "`seed` is ignored" in rows["RandomNormal"]

@@ -110,3 +110,21 @@ def test_categories_that_an_encoder_insists_on():
         OPSETS,
     )
     assert np.unique(accepted(model)[0]["x"]).tolist() == [20, 35]
+
+
+def test_sizes_that_must_add_up_to_a_fixed_mask():
+    model = model_of(
+        """g (float[b, n, 8] x, int32[b, 5] m, float[b, 2, past, 4] p) => (y, k, v) {
+            y, k, v = com.microsoft.MultiHeadAttention <num_heads = 2> (x, x, x, , m, , p, p) }""",
+        OPSETS,
+    )
+    assert all(x["x"].shape[1] + x["p"].shape[2] == 5 for x in accepted(model))
+
+
+def test_onnx_runtime_is_not_asked_about_a_past_with_no_present():
+    model = model_of(
+        """g (float[1, 2, 8] x, float[1, 2, 3, 4] p) => (y) {
+            y = com.microsoft.MultiHeadAttention <num_heads = 2> (x, x, x, , , , p, p) }""",
+        OPSETS,
+    )
+    assert verifier_of(model).reference.oracle.name == "the NumPy interpreter"

@@ -25,6 +25,7 @@ from satura.onnx_io.operators.microsoft.heads import (
     with_scale,
 )
 from satura.onnx_io.operators.microsoft.rotary import rotated
+from satura.onnx_io.operators.positions import flattened
 from satura.onnx_io.registry import converter
 from satura.onnx_io.signatures import Signature
 
@@ -152,7 +153,9 @@ def _positions(ctx: Context, step: _Step) -> Node:
         return build.minimum(positions, step.total - 1) if ctx.optional(16) else positions
     ids = with_extent(require_rank(ids, "position_ids", 2), 0, step.start.shape[0])
     require_at_most(step.queries, ids.shape[1], "position_ids is shorter than the query")
-    ids = build.slice_axis(ids, 1, 0, step.queries)
+    # Longer rows are read as if they had the query's length.
+    shape = ids.shape[0], step.queries
+    ids = build.reshape(build.slice_axis(flattened(ids), 0, 0, shape[0] * shape[1]), shape)
     if ctx.optional(16):
         return ids
     # A prompt counts on from the very first id, in all its rows.

@@ -80,7 +80,9 @@ class _Layer:
         """The new tokens can follow the whole past, if the model leaves a choice."""
         if self.total is None:
             is_fixed = isinstance(self.batch, int)
-            return [] if is_fixed else [_equal((self.batch - 1) * (self.queries - 1) * self.room, 0)]
+            return (
+                [] if is_fixed else [_equal((self.batch - 1) * (self.queries - 1) * self.room, 0)]
+            )
         is_fixed = any(isinstance(x, int) for x in (self.total, self.room, self.total - self.room))
         return [] if is_fixed or self.is_sliding else [_equal(self.total, self.room + self.added)]
 

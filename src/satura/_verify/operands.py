@@ -48,6 +48,8 @@ class Call:
     op_type: str
     inputs: Mapping[int, Node]
     attributes: Mapping[str, Any]
+    #: Whether it has more outputs than its first.
+    gives_more: bool
 
     @staticmethod
     def of(node: Node) -> Call | None:
@@ -61,9 +63,8 @@ class Call:
         if proto.domain not in (DOMAIN, "ai.onnx.ml") or not are_tensors:
             return None
         inputs = dict(zip((i for i, name in enumerate(proto.input) if name), node.inputs))
-        return Call(
-            proto.op_type, inputs, {x.name: schemas.plain_value(x) for x in proto.attribute}
-        )
+        attributes = {x.name: schemas.plain_value(x) for x in proto.attribute}
+        return Call(proto.op_type, inputs, attributes, any(proto.output[1:]))
 
     @property
     def queries(self) -> Dim:
@@ -100,6 +101,11 @@ class Call:
 
 def calls_of(graph: Graph) -> list[Call]:
     return list(filter(None, map(Call.of, graph.nodes_with_spellings())))
+
+
+def loses_a_past(graph: Graph) -> bool:
+    """ONNX Runtime joins past and new keys in the present, and without one reads stray memory."""
+    return any(x.room != 0 and x.new_keys != 0 and not x.gives_more for x in calls_of(graph))
 
 
 def caches_of(node: Node) -> list[Node]:

@@ -33,6 +33,8 @@ def _quantizes_as_written(node: NodeProto) -> bool:
     match node.op_type:
         case "QGemm":
             return any(node.input[8:])  # with no zero point, its result is a float
+        case "GroupQueryAttention":
+            return any(node.input[12:14])  # the scales of its cache
         case "MatMulNBits":
             return any(x.name == "accuracy_level" and x.i == _INT8_LEVEL for x in node.attribute)
     return node.op_type.startswith(("Quantize", "DynamicQuantize", "QLinear"))

@@ -65,12 +65,14 @@ class FurtherSamples:
 
     def solved(self, like: Shapes, given: Shapes) -> list[Shapes]:
         """Small shapes that fit each other and the `given` ones, which the usual ones may not."""
-        wanted = self._with_lengths(dict.fromkeys(self._axes, 2), _ODD)
         shown = {x: given[name][axis] for x, (name, axis) in self._axes.items() if name in given}
         kept = {group: shown[x] for group in self._groups for x in group if x in shown}
-        for group, size in kept.items():
-            wanted = dict(with_size(wanted, group, size))
-        sizes = self._fitter.fitted(wanted, list(kept))
+        fixed = {x: size for group, size in kept.items() for x in group}
+        twos, ones = (dict.fromkeys(self._axes, n) for n in (2, 1))
+        starts = self._with_lengths(twos, _ODD), twos, ones
+        sizes = next(
+            filter(None, (self._fitter.fitted(x | fixed, list(kept)) for x in starts)), None
+        )
         found = (self._shapes(x, like) for x in (self._variants(sizes) if sizes else ()))
         return [x for x in found if all(x[name] == tuple(given[name]) for name in x.keys() & given)]
 

@@ -14,6 +14,7 @@ from satura._verify.comparison import tolerance_for
 from satura._verify.extra import ExtraSamples
 from satura._verify.judge import Judge
 from satura._verify.noise import Noise
+from satura._verify.operands import loses_a_past
 from satura._verify.oracles import in_onnx_runtime
 from satura._verify.randomness import (
     has_random_nodes,
@@ -26,7 +27,7 @@ from satura._verify.reference import Case, NoReference, Oracle, Reference, consu
 from satura._verify.samples import Sample, Sampler, Shapes
 from satura._verify.sizes import FurtherSamples
 from satura._verify.verdicts import Check, Verification
-from satura.ir.errors import Error
+from satura.ir.errors import Error, UnsupportedError
 from satura.ir.estimates import Estimate
 from satura.ir.graph import Graph
 from satura.ir.interface import Feeds, Interface, Runner
@@ -150,6 +151,8 @@ class Verifier:
         )
 
     def _original_in_onnx_runtime(self) -> Runner:
+        if loses_a_past(self._graph):
+            raise UnsupportedError("it cannot attend to a past without an output for the present")
         pinned = _pinned(self._model)
         return in_onnx_runtime(pinned, self._source if pinned is self._model else None)
 

@@ -92,6 +92,10 @@ def test_a_query_that_sees_nothing_gives_zeros():
     check(OP, *operands(*CHUNK, bias=np.full((1, 1, 3, 7), -np.inf, np.float32)), **NODE)
 
 
+def test_position_ids_may_be_longer_than_the_query():
+    check(OP, *operands(*STEP, "cos", "sin", ids=integers(0, 12, 3, 4)), do_rotary=1, **NODE)
+
+
 def test_heads_that_turn_in_part():
     tables = {"cos": normal(20, 8), "sin": normal(20, 8, seed=1)}
     wide = {"past_key": normal(1, 1, 4, 32), "past_value": normal(1, 1, 4, 32, seed=1)}
