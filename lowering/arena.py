@@ -6,7 +6,6 @@ those below it ends, which keeps them apart at any size.
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -107,7 +106,11 @@ class _Layout:
 def _highest(ends: Iterable[Dim]) -> Dim:
     """Ends are never negative, though their terms need not show it."""
     distinct = sorted(set(ends), key=str)
-    return functools.reduce(dims.maximum, distinct) if distinct else 0
+    if len(distinct) < 2:
+        return distinct[0] if distinct else 0
+    # A chain would nest as deep as there are ends, and each layer's cache may bring several.
+    half = len(distinct) // 2
+    return dims.maximum(_highest(distinct[:half]), _highest(distinct[half:]))
 
 
 def _lifetimes(steps: Sequence[Step]) -> Spans:
