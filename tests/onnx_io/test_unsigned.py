@@ -37,6 +37,7 @@ def test_each_product(wrap, left, right):
     w, r = (wrap(extreme(right, 1, depth, 16)) for depth in (32, 4))
     parameters = Fixed(np.float32([0.001])), wrap(right([3]))
     steps = normal(3, 2, 32), w, r, *[None] * 5, *parameters, *parameters
+    projection = wrap(extreme(right, 32, 12)), normal(12), ONE, Fixed(np.float32(1e-5))
     for model, feeds in (
         one_node("MatMulInteger", a, b),
         one_node("MatMulInteger", a, b, za, wrap(integers(0, 99, 16, dtype=right))),
@@ -47,6 +48,7 @@ def test_each_product(wrap, left, right):
         one_node("QGemm", *matrices, **MICROSOFT),
         one_node("MatMulIntegerToFloat", a, b, ONE, ONE, **MICROSOFT),
         one_node("DynamicQuantizeMatMul", normal(5, 32), b, ONE, **MICROSOFT),
+        one_node("QAttention", a[None].view(np.uint8), *projection, num_heads=2, **MICROSOFT),
         one_node("DynamicQuantizeLSTM", *steps, hidden_size=4, **MICROSOFT),
     ):
         assert_exact(model, feeds)

@@ -36,15 +36,18 @@ def convolutional():
     )
 
 
-def attending():
+def fused_encoder():
     return model_of(
-        """g (float[n, t, 32] x) => (float[n, t, 32] y) <float zero = {0}> {
-            q = MatMul(x, wq)  k = MatMul(x, wk)  kt = Transpose <perm = [0, 2, 1]> (k)
-            scores = MatMul(q, kt)  p = Softmax(scores)  mixed = MatMul(p, x)
-            h = MatMul(mixed, wo)  shifted = Add(h, b)
-            is_low = Less(x, zero)  picked = Where(is_low, shifted, q)  y = Add(picked, x)
+        """g (int32[n, t] ids, int32[n, t] types, int32[n, t] mask) => (float[n, t, 32] y) {
+            x, ends = com.microsoft.EmbedLayerNormalization(
+                ids, types, words, places, segments, gamma, beta, mask)
+            a = com.microsoft.Attention <num_heads = 2> (x, wqkv, bqkv, ends)
+            h = MatMul(a, w)
+            y = com.microsoft.SkipLayerNormalization(h, x, k, k)
         }""",
-        **_weights(wq=(32, 32), wk=(32, 32), wo=(32, 32), b=[32]),
+        '"": 18, "com.microsoft": 1',
+        **_weights(words=(50, 32), places=(200, 32), segments=(2, 32), gamma=[32], beta=[32]),
+        **_weights(wqkv=(32, 96), bqkv=[96], w=(32, 32), k=[32]),
     )
 
 
@@ -87,7 +90,7 @@ def dynamically_quantized(model, folder, weights="QInt8", **options):
         folder / "float.onnx",
         folder / "dynamic.onnx",
         weight_type=quantization.QuantType[weights],
-        extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT, **options.pop("extra", {})},
+        extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
         **options,
     )
     return onnx.load(folder / "dynamic.onnx")

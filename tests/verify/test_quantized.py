@@ -13,6 +13,7 @@ from support.expansions import integers, normal
 from support.quantized_models import (
     convolutional,
     dynamically_quantized,
+    fused_encoder,
     recurrent,
     saved_by_runtime,
     statically_quantized,
@@ -41,12 +42,18 @@ def test_a_dynamic_model_with_an_lstm(tmp_path):
     assert_verified(model, "DynamicQuantizeLSTM", "DynamicQuantizeMatMul")
 
 
+def test_a_dynamic_model_with_fused_attention(tmp_path):
+    model = dynamically_quantized(fused_encoder(), tmp_path, per_channel=True)
+    assert_verified(model, "QEmbedLayerNormalization", "QAttention")
+
+
 @pytest.mark.parametrize(
     ("make", "scale"),
     [
         (lambda at: statically_quantized(convolutional(), at, "QOperator"), "w3_scale"),
         (lambda at: statically_quantized(convolutional(), at, "QOperator", "QInt8"), "w4_scale"),
         (lambda at: dynamically_quantized(recurrent(), at), "r_scale"),
+        (lambda at: dynamically_quantized(fused_encoder(), at), "wqkv_scale"),
     ],
 )
 def test_a_wrong_scale_fails(make, scale, tmp_path):

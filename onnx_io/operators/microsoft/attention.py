@@ -1,4 +1,4 @@
-"""Attention and MultiHeadAttention. The first includes the projection of its input."""
+"""Attention, QAttention and MultiHeadAttention. The first two project their input themselves."""
 
 from __future__ import annotations
 
@@ -24,6 +24,13 @@ from satura.onnx_io.operators.microsoft.heads import (
     score_bias,
     with_scale,
 )
+from satura.onnx_io.operators.microsoft.integer_products import (
+    left_operand,
+    per_column,
+    right_operand,
+    scaled_product,
+)
+from satura.onnx_io.operators.microsoft.quantization import single
 from satura.onnx_io.registry import converter
 from satura.onnx_io.signatures import Signature
 
@@ -46,37 +53,80 @@ _HIDDEN = float(np.finfo(np.float32).min)
     ),
 )
 def attention(ctx: Context) -> list[Node | None]:
-    mask, past, dtype = ctx.optional(3), ctx.optional(4), ctx.input(0).dtype
+    x, weights = _projected(ctx)
+    y = build.matmul(widened(x), widened(weights))
+    if bias := ctx.optional(2):
+        y = build.add(y, widened(conformed(bias, y.shape[2:], "the bias")))
+    mask, past = ctx.optional(3), ctx.optional(4)
+    length = ctx.input(6) if past and ctx.attribute("past_present_share_buffer") else None
+    return _self_attention(ctx, y, x.dtype, mask, past, ctx.optional(5), length)
+
+
+@converter(
+    "QAttention",
+    domain=DOMAIN,
+    limits="Not with `do_rotary`, a mask of rank 4 or a past that is a buffer",
+    signature=Signature(
+        "input weight bias:T input_scale:T weight_scale:T mask_index:i32? input_zero_point? "
+        "weight_zero_point? past:T?",
+        2,
+        _ATTRIBUTES | dict.fromkeys(("do_rotary", "past_present_share_buffer"), int),
+    ),
+)
+def quantized_attention(ctx: Context) -> list[Node | None]:
+    (x, weights), bias, past = _projected(ctx), ctx.input(2), ctx.optional(8)
+    if past and ctx.attribute("past_present_share_buffer"):
+        raise Declined("it has no input that says how much of the past is in use")
+    scale = build.mul(
+        widened(single(ctx.input(3), "input_scale")),
+        widened(per_column(ctx.input(4), weights.shape[1], "weight_scale")),
+    )
+    operands = left_operand(x, ctx.optional(6)), right_operand(weights, ctx.optional(7))
+    y = scaled_product(ctx, *operands, scale, bias)
+    return _self_attention(ctx, y, bias.dtype, ctx.optional(5), past)
+
+
+def _self_attention(
+    ctx: Context,
+    projection: Node,
+    dtype: DType,
+    mask: Node | None,
+    past: Node | None,
+    bias: Node | None = None,
+    length: Node | None = None,
+) -> list[Node | None]:
+    """`projection` has queries, keys and values side by side."""
     if ctx.attribute("do_rotary") or (mask and mask.rank == 4):
         raise Declined("do_rotary and masks of rank 4 are defined only by kernels for GPUs")
-    q, *new = (by_head(x, head_count(ctx, "num_heads")) for x in _projections(ctx))
+    parts = build.split(projection, 2, _widths(ctx))
+    q, *new = (by_head(x, head_count(ctx, "num_heads")) for x in parts)
     pasts = []
     if past:
         past = with_extent(require_rank(past, "past", 5), 0, 2)
         pasts = [element(past, 0, index) for index in (0, 1)]
-    is_shared = past and ctx.attribute("past_present_share_buffer")
-    presents, used = _cached(ctx, new, pasts, ctx.input(6) if is_shared else None)
+    presents, used = _cached(ctx, new, pasts, length)
     keys, values = (build.slice_axis(x, 2, 0, used + new[0].shape[2]) for x in presents)
-    y, _ = _attend(ctx, q, keys, values, used, mask, ctx.optional(5))
+    y, _ = _attend(ctx, q, keys, values, used, mask, bias)
     present = build.cast(build.stack(presents, 0), dtype) if ctx.wants(1) else None
     return [build.cast(y, dtype), present]
 
 
-def _projections(ctx: Context) -> list[Node]:
-    x, weights = (
-        require_rank(ctx.input(0), "the input", 3),
-        require_rank(ctx.input(1), "weights", 2),
+def _projected(ctx: Context) -> tuple[Node, Node]:
+    """The input and the weights that it is multiplied by."""
+    x = require_rank(ctx.input(0), "the input", 3)
+    weights = with_extent(ctx.input(1), 1, sum(_widths(ctx)))
+    return with_extent(x, 2, weights.shape[0]), weights
+
+
+def _widths(ctx: Context) -> Shape:
+    """Those of the queries, the keys and the values."""
+    weights = require_rank(ctx.input(1), "weights", 2)
+    sizes = ctx.attribute("qkv_hidden_sizes") or (weights.shape[1] // 3,) * 3
+    fits = (
+        len(sizes) == 3 and sizes[0] == sizes[1] and not dims.differ(sum(sizes), weights.shape[1])
     )
-    depth, columns = weights.shape
-    sizes = ctx.attribute("qkv_hidden_sizes") or (columns // 3,) * 3
-    fits = len(sizes) == 3 and sizes[0] == sizes[1] and not dims.differ(sum(sizes), columns)
     require(fits, f"{weights.type} does not hold queries, keys and values of sizes {list(sizes)}")
-    y = build.matmul(
-        widened(with_extent(x, 2, depth)), widened(with_extent(weights, 1, sum(sizes)))
-    )
-    if bias := ctx.optional(2):
-        y = build.add(y, widened(conformed(bias, y.shape[2:], "the bias")))
-    return build.split(y, 2, sizes)
+    return sizes
 
 
 @converter(
@@ -202,7 +252,7 @@ def _unpadded(ctx: Context, mask: Node, scores: Shape) -> Node:
         return build.less(
             0, build.unsqueeze(conformed(mask, (batch, queries, keys), "the mask"), [1])
         )
-    if ctx.op_type == "Attention" and mask.shape[1] != keys:  # one of a single column hides nothing
+    if ctx.op_type != "MultiHeadAttention" and mask.shape[1] != keys:  # one column hides nothing
         is_single = build.equal(build.scalar(mask.shape[1], DType.I64), 1)
         counts = build.broadcast_to(any_of(build.less(0, mask), is_single), (batch, keys))
     else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from satura.ir import build, ops
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node
@@ -12,6 +14,7 @@ from satura.onnx_io.operators.elementwise import widened
 from satura.onnx_io.operators.extents import conformed, with_extent
 from satura.onnx_io.operators.idioms import checked_indices, require_rank, total
 from satura.onnx_io.operators.microsoft import DOMAIN
+from satura.onnx_io.operators.microsoft.quantization import Encoding
 from satura.onnx_io.operators.norms import NORM_ATTRIBUTES, rms_normalization, statistics
 from satura.onnx_io.registry import converter
 from satura.onnx_io.signatures import Signature
@@ -67,6 +70,36 @@ def skip_layer_normalization(ctx: Context) -> list[Node]:
     ),
 )
 def embed_layer_normalization(ctx: Context) -> list[Node]:
+    y, counts, x = _embedded(ctx, lambda _, values: widened(values), ctx.optional(8))
+    return [build.cast(y, ctx.input(2).dtype), counts, build.cast(x, ctx.input(2).dtype)]
+
+
+@converter(
+    "QEmbedLayerNormalization",
+    domain=DOMAIN,
+    signature=Signature(
+        "input_ids:i32 segment_ids:i32? word_embedding position_embedding segment_embedding? "
+        "gamma beta mask:i32? word_scale position_scale segment_scale? gamma_scale beta_scale "
+        "word_zero_point position_zero_point segment_zero_point? gamma_zero_point beta_zero_point",
+        2,
+        {"epsilon": float},
+    ),
+)
+def quantized_embed_layer_normalization(ctx: Context) -> list[Node]:
+    def decoded(index: int, values: Node) -> Node:
+        encoding = Encoding.of(ctx.input(index + 6), ctx.input(index + 11), values.dtype)
+        return encoding.decoded(ctx, values)
+
+    return _embedded(ctx, decoded, None)[:2]
+
+
+def _embedded(
+    ctx: Context, decoded: Callable[[int, Node], Node], positions: Node | None
+) -> list[Node]:
+    """The norm, the length of each row, and the sum that was normalized.
+
+    `decoded` makes floats of values from the input of some index, so a table stays as it is.
+    """
     ids, words = require_rank(ctx.input(0), "input_ids", 2), ctx.input(2)
     (batch, length), width = ids.shape, require_rank(words, "word_embedding", 2).shape[1]
 
@@ -74,27 +107,30 @@ def embed_layer_normalization(ctx: Context) -> list[Node]:
         return with_extent(require_rank(ctx.input(index), "each embedding", 2), 1, width)
 
     def rows(index: int, indices: Node) -> Node:
-        return widened(build.gather(table(index), checked_indices(indices, table(index).shape[0])))
+        return decoded(
+            index, build.gather(table(index), checked_indices(indices, table(index).shape[0]))
+        )
 
-    if positions := ctx.optional(8):
+    if positions:
         positions = with_extent(require_rank(positions, "position_ids", 2), 1, length)
         places = rows(3, build.broadcast_to(positions, ids.shape))
     else:
         require_at_most(length, table(3).shape[0], "there are more tokens than position embeddings")
-        places = widened(build.slice_axis(table(3), 0, 0, length))
+        places = decoded(3, build.slice_axis(table(3), 0, 0, length))
     terms = [rows(2, ids), places]
     segments = ctx.optional(1)
     require(bool(segments) == bool(ctx.optional(4)), "segment_ids and its embedding go together")
     if segments:
         terms.append(rows(4, conformed(segments, ids.shape, "segment_ids")))
     x = with_extent(total(terms), 2, agreed(width, require_rank(ctx.input(5), "gamma", 1).shape[0]))
-    y = _layer_norm(x, ctx.input(5), ctx.input(6), ctx.attribute("epsilon", _EPSILON))
+    gamma, beta = (decoded(index, ctx.input(index)) for index in (5, 6))
+    y = _layer_norm(x, gamma, beta, ctx.attribute("epsilon", _EPSILON))
 
     counts = build.full((batch,), 0, DType.I32)
     if mask := ctx.optional(7):
         ones = build.cast(build.equal(conformed(mask, ids.shape, "the mask"), 1), DType.I32)
         counts = build.reduce(Combine.SUM, ones, [1], keepdims=False)
-    return [build.cast(y, words.dtype), counts, build.cast(x, words.dtype)]
+    return [y, counts, x]
 
 
 def _per_feature(operand: Node, x: Node, role: str) -> Node:

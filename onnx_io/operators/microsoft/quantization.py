@@ -32,8 +32,12 @@ class Encoding:
     @staticmethod
     def at(ctx: Context, index: int, dtype: DType) -> Encoding:
         """From input `index` and the next, which may be left out."""
+        return Encoding.of(ctx.input(index), ctx.optional(index + 1), dtype)
+
+    @staticmethod
+    def of(scale: Node, zero_point: Node | None, dtype: DType) -> Encoding:
         require(dtype in (DType.U8, DType.I8), f"expected bytes, found {dtype}")
-        scale, zero_point = ctx.input(index), ctx.optional(index + 1) or build.scalar(0, dtype)
+        zero_point = zero_point or build.scalar(0, dtype)
         require(scale.dtype is DType.F32, f"a scale must be float32, not {scale.dtype}")
         require(zero_point.dtype is dtype, f"a zero point must be {dtype}, not {zero_point.dtype}")
         return Encoding(single(scale, "scale for a tensor"), single(zero_point, "zero point"))

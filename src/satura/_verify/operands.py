@@ -38,7 +38,8 @@ _ATTENTION = {
 }
 #: Where an operator has its position ids, and the table of which they choose rows.
 _POSITIONS = {"RotaryEmbedding": (1, 2), "GroupQueryAttention": (9, 7)}
-_OPERATORS = {*_ATTENTION, *_POSITIONS, "EmbedLayerNormalization", "OneHotEncoder"}
+_EMBEDDINGS = ("EmbedLayerNormalization", "QEmbedLayerNormalization")
+_OPERATORS = {*_ATTENTION, *_POSITIONS, *_EMBEDDINGS, "OneHotEncoder"}
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,7 @@ class Operands:
                 _fill_attention(canvas, call)
             if call.op_type in _POSITIONS:
                 _fill_positions(canvas, call)
-            if call.op_type == "EmbedLayerNormalization":
+            if call.op_type in _EMBEDDINGS:
                 _fill_mask(canvas, input_behind(call.inputs.get(7)))
             if call.op_type == "OneHotEncoder" and not call.attributes.get("zeros", 1):
                 name, known = input_behind(call.inputs[0]), set(call.attributes["cats_int64s"])

@@ -169,6 +169,65 @@ def test_lstm_that_gives_only_its_last_states():
     agree_at_all_sizes(model, feeds)
 
 
+@pytest.mark.parametrize(("dtype", "parameters"), [(np.uint8, ()), (np.int8, (24,))])
+@pytest.mark.parametrize(
+    ("mask", "has_past", "attributes"),
+    [
+        (None, False, {}),
+        ("ends", False, {"scale": 0.7}),
+        ("ends and starts", True, {}),
+        ("one column", False, {}),
+        ("keys", True, {"unidirectional": 1}),
+        ("scores", False, {"mask_filter_value": -1.5}),
+        (None, True, {"unidirectional": 1}),
+    ],
+)
+def test_attention(dtype, parameters, mask, has_past, attributes):
+    w, scale, zero_point = weights(dtype, (6, 24), parameters)
+
+    def call(batch, length, past):
+        keys = length + past * has_past
+        ends = integers(1, keys + 1, batch, dtype=np.int32)
+        seen = integers(0, 2, batch, length, keys, dtype=np.int32) | (np.arange(keys) == 0)
+        masks = {"ends": ends, "ends and starts": np.concatenate([ends, ends // 2])}
+        masks |= {"one column": seen[:, 0, :1] * 0, "keys": seen[:, 0], "scores": seen}
+        return (
+            *(codes(np.uint8, batch, length, 6), w, Fixed(normal(24)), scales() * 2, scale),
+            masks.get(mask),
+            *((np.uint8(131), zero_point) if mask else (None, None)),
+            normal(2, batch, 2, past, 4) if has_past else None,
+        )
+
+    options = {"num_heads": 2, "outputs": 1 + has_past, "tolerance": 1e-4, **MICROSOFT}
+    calls = [call(2, 3, 4), call(1, 1, 2), call(3, 5, 0)]
+    check("QAttention", *calls[0], **attributes, **options)
+    check_sizes("QAttention", calls, **attributes, **options)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("has_options", [False, True])
+def test_embeddings(dtype, has_options):
+    shapes = (9, 8), (5, 8), (2, 8), (8,), (8,)
+    operands = [
+        (codes(dtype, *shape, seed=i), scales() * (i + 1), codes(dtype, seed=i))
+        for i, shape in enumerate(shapes)
+    ]
+    fixed = [
+        [Fixed(x) if has_options or i != 2 else None for x in y] for i, y in enumerate(operands)
+    ]
+    tables, factors, zero_points = zip(*fixed)
+
+    def call(batch, length, words=9):
+        ids, segments, mask = (integers(0, n, batch, length, dtype=np.int32) for n in (words, 2, 2))
+        segments, mask = (segments, mask) if has_options else (None, None)
+        return ids, segments, *tables, mask, *factors, *zero_points
+
+    options = {"outputs": 2, **MICROSOFT}
+    check("QEmbedLayerNormalization", *call(2, 4), epsilon=0.1, **options)
+    calls = [call(2, 5), call(3, 1), call(1, 6), call(1, 4, 999)]
+    check_sizes("QEmbedLayerNormalization", calls, refused=2, **options)
+
+
 A, B, ONE, ZERO = codes(np.uint8, 5, 4), codes(np.uint8, 4, 9), np.float32(1), np.uint8(0)
 
 
@@ -184,6 +243,8 @@ A, B, ONE, ZERO = codes(np.uint8, 5, 4), codes(np.uint8, 4, 9), np.float32(1), n
         ("MatMulIntegerToFloat", (A, B, ONE, ONE, None, None, normal(5)), "9 biases"),
         ("DynamicQuantizeMatMul", (A, B, ONE), "'A' must be f32"),
         ("DynamicQuantizeMatMul", (normal(5, 4), B, scales(5)), "scales must broadcast"),
+        ("QAttention", (A[None], B[:, :8], normal(8), ONE, ONE), "does not hold queries"),
+        ("QAttention", (A[None], B, normal(9), ONE, scales(3)), "weight_scale must have shape"),
         ("MatMulInteger16", (A, B), "16-bit"),
         ("DynamicQuantizeLSTM", (*lstm(np.int8, 2, 1)[:-1], np.int8([0, 0])), "R_zero_point must"),
         ("DynamicQuantizeLSTM", lstm(np.int8, 2, 1, count=2), "W must have shape"),
