@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from satura.ir import ops
@@ -47,10 +48,14 @@ class NativeCost:
         if not all(isinstance(x.type, TensorType) for x in values):
             return math.inf
         total = 0.0
-        for estimate in self.estimates:
+        for estimate, share in self._shares:
             *sized, last = (_sized(x, estimate) for x in values)
-            total += _price(self.target, op, tuple(sized), last)
-        return total / len(self.estimates)
+            total += share * _price(self.target, op, tuple(sized), last)
+        return total
+
+    @functools.cached_property
+    def _shares(self) -> list[tuple[Estimate, float]]:
+        return [(x, count / len(self.estimates)) for x, count in Counter(self.estimates).items()]
 
     def constant(self, type: TensorType) -> float:
         return _KEEPING * self._from_memory(type.bytes)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from satura.ir import dims, ops
 from satura.ir.dims import Dim, Shape, ceil_div
@@ -16,6 +16,7 @@ from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, unflatten
 from satura.ir.loops.syntax import Expr
 from satura.ir.ops.native.packed import dot_group
+from satura.ir.ops.native.split import TABLE_UNIT
 from satura.ir.ops.native.subpixel import phase_kernel
 from satura.ir.target import Target
 from satura.ir.types import Ints, TensorType
@@ -27,7 +28,7 @@ from satura.lowering.scheduling.maps import copy_box
 from satura.lowering.scheduling.microkernel import RowTiles
 from satura.lowering.scheduling.pairs import Remainder, tile_for
 from satura.lowering.scheduling.products import Left, Output, multiply
-from satura.lowering.scheduling.rates import density, dot_slowdown, slowdown, temporaries
+from satura.lowering.scheduling.rates import dot_slowdown, rate
 from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.streams import Reader, contiguous_axis, padded
 from satura.lowering.scheduling.vectors import Coordinates, provided
@@ -93,13 +94,14 @@ def describe(target: Target, op: Op, operands: Sequence[TensorType], result: Ten
         panels.bytes,
         per_pixel * x.dtype.bytes,
         _STAGING_CYCLES_PER_VECTOR * per_pixel * x.dtype.bytes / target.vector_bytes,
-        slowdown=slowdown(target, panels.dtype),
-        density=density(panels.dtype),
-        temporaries=temporaries(target, panels.dtype),
+        **asdict(rate(target, x.dtype, panels.dtype)),
     )
     if not isinstance(op, ops.SplitConv):
         return product
-    entries = remainder[0].size / (1 + lanes) / (matrices * op.vectors * steps)
+    # Half a unit of the table's size is unused, on average.
+    entries = max(
+        remainder[0].size / (1 + lanes) / (matrices * op.vectors * steps) - TABLE_UNIT / 2, 0
+    )
     each = dot_slowdown(target, op.run) + entries * _SPARSE_SLOWDOWN * dot_slowdown(target, 1)
     return replace(
         product,

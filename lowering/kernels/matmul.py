@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import asdict
 from typing import TypeVar
 
 from satura.ir import dims, ops
@@ -20,8 +21,9 @@ from satura.lowering.scheduling.blocking import choose, parallel_tasks
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.maps import materialize
+from satura.lowering.scheduling.microkernel import BfloatTile, Tile
 from satura.lowering.scheduling.products import Left, Output, multiply
-from satura.lowering.scheduling.rates import density, slowdown, temporaries
+from satura.lowering.scheduling.rates import rate
 from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.streams import Reader, cast, padded
 from satura.lowering.scheduling.tasks import parallel_microseconds
@@ -30,22 +32,18 @@ from satura.lowering.scheduling.vectors import Coordinates
 D = TypeVar("D", int, Dim)
 
 
-def describe(target: Target, panels: TensorType, result: TensorType) -> Product:
+def describe(target: Target, left: DType, panels: TensorType, result: TensorType) -> Product:
     batch, rows = _split_rows(panels, result.extents)
     count, steps, width, group = panels.extents[-4:]
-    row_bytes = steps * group * panels.dtype.bytes / density(panels.dtype)
-    vectors = width // lanes_of(target)
     return Product(
         math.prod(batch),
         math.prod(rows),
         steps,
         count,
-        vectors,
+        width // lanes_of(target),
         panels.bytes,
-        row_bytes,
-        slowdown=slowdown(target, panels.dtype),
-        density=density(panels.dtype),
-        temporaries=temporaries(target, panels.dtype),
+        steps * group * left.bytes,
+        **asdict(rate(target, left, panels.dtype)),
     )
 
 
@@ -54,7 +52,9 @@ def panels_for(target: Target, right: TensorType, result: TensorType) -> TensorT
     right = TensorType(_factor_type(right.dtype, result.dtype), right.shape)
     widest = 4 if target.vector_registers >= 32 and right.dtype.bytes <= 4 else 2
     options = [ops.Panels(n * lanes_of(target)).infer(right) for n in range(widest, 0, -1)]
-    return min(options, key=lambda p: best_microseconds(target, describe(target, p, result)))
+    return min(
+        options, key=lambda p: best_microseconds(target, describe(target, p.dtype, p, result))
+    )
 
 
 def _build_packing(b: KernelBuilder, node: Node, op: Op, epilogue: Epilogue) -> None:
@@ -71,11 +71,11 @@ def _build_packed(b: KernelBuilder, node: Node, op: Op, epilogue: Epilogue) -> N
 
 
 def _build(b: KernelBuilder, node: Node, a: Node, panels: Node, epilogue: Epilogue) -> None:
-    group = dot_group(panels.dtype)
-    if a.shape[-1] % group:
-        a = materialize(b, _rounded_up(a, (group,)), "padded")
+    if a.shape[-1] % dot_group(panels.dtype):
+        a = materialize(b, _rounded_up(a, (dot_group(panels.dtype),)), "padded")
+    group = dot_group(a.dtype)
     batch, rows = _split_rows(panels.tensor, node.shape)
-    product = describe(b.target, *map(b.typical.type, (panels.tensor, node.tensor)))
+    product = describe(b.target, a.dtype, *map(b.typical.type, (panels.tensor, node.tensor)))
     count, steps = panels.shape[-4:-2]
     blocking = choose(b, product, dims.product(rows), dims.product(batch), steps, count)
     with parallel_tasks(b, blocking) as task:
@@ -94,8 +94,9 @@ def _build(b: KernelBuilder, node: Node, a: Node, panels: Node, epilogue: Epilog
         sums = (
             DType.I32 if node.dtype.bytes < 4 and not node.dtype.is_float else node.dtype.arithmetic
         )
+        kind = BfloatTile if (a.dtype, panels.dtype) == (DType.F32, DType.BF16) else Tile
         out = Output(node.shape[-1], sums, place, epilogue)
-        multiply(b, blocking, task, Left(1, read), b.buffers[panels], matrix, out)
+        multiply(b, blocking, task, Left(1, read), b.buffers[panels], matrix, out, kind)
 
 
 def _split_rows(panels: TensorType, result: tuple[D, ...]) -> tuple[tuple[D, ...], tuple[D, ...]]:
@@ -137,11 +138,12 @@ def _packing_microseconds(target: Target, work: Workload[Op]) -> float:
     right, result = work.operands[1], work.result
     packing = parallel_microseconds(target, 200 + 6 * (right.size / lanes_of(target)))
     panels = panels_for(target, right, result)
-    return packing + best_microseconds(target, describe(target, panels, result))
+    return packing + best_microseconds(target, describe(target, panels.dtype, panels, result))
 
 
 def _packed_microseconds(target: Target, work: Workload[Op]) -> float:
-    return best_microseconds(target, describe(target, work.operands[1], work.result))
+    a, panels = work.operands
+    return best_microseconds(target, describe(target, a.dtype, panels, work.result))
 
 
 MATMUL = KernelRecord(

@@ -15,7 +15,7 @@ from satura.ir.dtypes import DType
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.builder import Registers
 from satura.ir.loops.index import Index, IndexLike
-from satura.ir.loops.syntax import Buffer, Expr, Literal, Register
+from satura.ir.loops.syntax import Buffer, Expr, Fn, Literal, Register
 from satura.ir.ops.native.packed import dot_group
 from satura.ir.target import Target
 from satura.lowering.scheduling.context import KernelBuilder
@@ -106,6 +106,11 @@ class Tile:
         self.b, self.rows, self.vectors = b, rows, vectors
         self._sums: Registers = b.local("acc", literal(0, dtype, b.lanes), rows * vectors)
 
+    @classmethod
+    def depth(cls, panel: DType) -> int:
+        """The elements of each of a panel's columns that one step takes."""
+        return cls.parts * dot_group(panel)
+
     def cells(self) -> Iterator[tuple[Index, Index, Register]]:
         """Emits the caller's body for each row, column within the panel, and sum."""
         with self.b.unroll("i", self.rows) as row, self.b.unroll("j", self.vectors) as vector:
@@ -190,6 +195,31 @@ class Tile:
         with b.unroll("j", self.vectors) as vector:
             address = base + (row * self.vectors + vector) * lanes + Index.lane(lanes)
             b.assign(right[vector], ex.convert(ex.read(panel, address, lanes), dtype))
+        return right
+
+
+class BfloatTile(Tile):
+    """float32 by bfloat16, which is stored in pairs. Each is the upper half of a float32."""
+
+    parts = 2
+
+    @classmethod
+    def depth(cls, panel: DType) -> int:
+        return cls.parts
+
+    def _step(
+        self, left: Callable[[Index, Index], Expr], panel: Buffer, base: Index, step: Index
+    ) -> None:
+        for part in range(self.parts):
+            super()._step(left, panel, base, step * self.parts + part)
+
+    def _panel_row(self, panel: Buffer, base: Index, row: Index) -> Registers:
+        b, pairs = self.b, super()._panel_row(panel, base, row // 2)
+        right = b.local("w", literal(0, DType.F32, b.lanes), self.vectors)
+        fn, operand = (Fn.AND, 0xFFFF0000) if (row % 2).offset else (Fn.SHL, 16)
+        with b.unroll("j", self.vectors) as vector:
+            bits = ex.apply(fn, ex.bitcast(pairs[vector], DType.U32), operand)
+            b.assign(right[vector], ex.bitcast(bits, DType.F32))
         return right
 
 

@@ -89,7 +89,7 @@ class Remainder:
             at = self.matrix * op.vectors + minimum(vector, op.vectors)
             return b.index(ex.convert(ex.read(self.table, at), DType.I64), 0, count, "start")
 
-        starts = [start(panel * tile.vectors + j) for j in range(tile.vectors + 1 if count else 0)]
+        starts = [start(panel * tile.vectors + j) for j in range(tile.vectors + 1)]
         for vector, (first, last) in enumerate(itertools.pairwise(starts)):
             with b.loop("entry", last, first) as entry:
                 at = head + entry * (1 + op.lanes)

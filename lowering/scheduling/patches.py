@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from satura.ir import dims, ops
 from satura.ir.dims import Dim, Shape, ceil_div
@@ -22,7 +22,7 @@ from satura.lowering.scheduling.blocking import Blocking, Task, choose, parallel
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.microkernel import Lookahead, Tile
-from satura.lowering.scheduling.rates import slowdown, temporaries
+from satura.lowering.scheduling.rates import rate
 from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.vectors import (
     Coordinates,
@@ -59,8 +59,7 @@ def _describe(target: Target, op: Winograd, panels: TensorType, result: TensorTy
         points * (steps + width) * result.dtype.bytes,
         _TRANSFORM_CYCLES * points * math.ceil(steps / lanes),
         passes=points * 2,
-        slowdown=slowdown(target, panels.dtype),
-        temporaries=temporaries(target, panels.dtype),
+        **asdict(rate(target, panels.dtype, panels.dtype)),
     )
 
 

@@ -13,7 +13,6 @@ from satura.ir.dtypes import DType
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, unflatten
 from satura.ir.loops.syntax import Buffer, Expr
-from satura.ir.ops.native.packed import dot_group
 from satura.lowering.scheduling.blocking import Blocking, Task
 from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.epilogue import Epilogue
@@ -65,7 +64,7 @@ def multiply(
     """One task's share of left @ the matrix of this number in `panels`."""
     tiles, steps = blocking.tiles, blocking.steps
     width = blocking.vectors * b.lanes
-    pitch = width * dot_group(panels.dtype) * kind.parts
+    pitch = width * kind.depth(panels.dtype)
     slabs, segments, run = _slabs(b, steps, left.segments, pitch * panels.dtype.bytes)
     pieces = slabs * segments // left.segments
     slab_size, panel_size = segments * run * pitch, dims.product(panels.extents[-3:])

@@ -15,7 +15,14 @@ from satura.ir.types import TensorType
 from satura.rewrites.engine.terms import Terms
 from satura.rewrites.extraction.problem import Choice, Option, Problem
 from satura.rewrites.extraction.pruning import pruned
-from satura.rewrites.extraction.weights import NOTHING_STORED, SECOND_PACKING, Stored
+from satura.rewrites.extraction.weights import (
+    DECODING,
+    NOTHING_STORED,
+    SECOND_PACKING,
+    Stored,
+    decodes,
+    packed_codes,
+)
 from satura.rewrites.language.declarations import Fused
 
 #: Added to every price, twice for what the input did not have: ties go to the smaller graph, and
@@ -89,6 +96,7 @@ class PricedGraph:
             self._enodes[c].setdefault((node.op, operands), term)
         self._fused = [node in terms.fused for node in self._classes]
         self._constants = self._constant_expressions()
+        self._codes = packed_codes(self._classes)
         #: With every option, before any is pruned.
         self.whole = self._problem()
         self.problem = pruned(self.whole)
@@ -146,6 +154,7 @@ class PricedGraph:
             is_given = isinstance(expression.op, ops.Const | ops.Folded)
             op = expression.op if is_given else ops.Folded(expression)
             factor = SECOND_PACKING if prices.stored.would_repeat(expression) else 1
+            factor = DECODING if decodes(expression, self._codes) else factor
             candidates.append(Candidate(op, (), prices.constant(result) * factor, c))
         for (op, operands), term in self._enodes[c].items():
             if isinstance(op, ops.Input):

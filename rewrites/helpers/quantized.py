@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -14,11 +15,10 @@ from satura.ir.graph import Node, Trait
 from satura.ir.interpreter import evaluate
 from satura.ir.ops import BinaryFn, Window
 from satura.ir.ops.blocks import Levels
-from satura.ir.ops.native.split import remainder_table
+from satura.ir.ops.native.split import TABLE_UNIT, remainder_table
 from satura.ir.ops.native.winograd import is_exact
 from satura.ir.target import ByteDot
 from satura.ir.types import Ints
-from satura.ir.widening import is_widened
 from satura.rewrites.helpers.builders import converted
 from satura.rewrites.helpers.registry import Context, helper
 from satura.rewrites.helpers.values import all_zeros
@@ -27,6 +27,7 @@ from satura.rewrites.helpers.values import all_zeros
 _MOST_ENTRIES = 0.35
 #: So many vectors of columns show whether the remainder is worth working out.
 _SAMPLED_VECTORS = 2
+_SAMPLED_WEIGHTS = 256
 
 helper("flip-sign")(sign_flipped)
 
@@ -71,7 +72,11 @@ def remainder(matrices: Node, run: int, lanes: int) -> Node | None:
     entries = len(remainder_table(sample, run, lanes)) // (1 + lanes)
     if entries > _MOST_ENTRIES * _SAMPLED_VECTORS * (values.shape[1] // 4) + _SAMPLED_VECTORS:
         return None
-    return ops.constant(remainder_table(np.ascontiguousarray(values), run, lanes))
+    table = remainder_table(np.ascontiguousarray(values), run, lanes)
+    groups, depth, columns = values.shape
+    vectors = groups * dims.ceil_div(columns, lanes)
+    unit = (1 + lanes) * math.ceil(TABLE_UNIT * vectors * depth / 4)
+    return ops.constant(np.pad(table, (0, unit - (len(table) - vectors - 1) % unit)))
 
 
 @helper("centred", context=True)
@@ -101,24 +106,48 @@ def extended(x: Node, axis: int, unit: int) -> Node:
     return build.pad(x, [0] * x.rank, after)
 
 
-@helper("as-half")
-def as_half(w: Node) -> Node | None:
-    if w.is_constant and is_widened(w):
-        return w.inputs[0]
-    if not w.is_constant or (not w.op.has(Trait.REINDEXING) and not isinstance(w.op, ops.Concat)):
-        return None
-    halves = [half for x in w.inputs if (half := as_half(x))]
-    return w.op(*halves) if len(halves) == len(w.inputs) else None
+@helper("narrows-exactly", context=True)
+def narrows_exactly(context: Context, w: Node, half: DType) -> bool:
+    """Judged by the constants that `w` is put together from, since it may be large."""
+    if not w.is_constant or w.dtype is not DType.F32:
+        return False
+    if isinstance(w.op, ops.Cast):
+        return w.inputs[0].dtype is half
+    if isinstance(w.op, ops.Const):
+        return context.constants.holds(_fits(half), w)
+    is_view = w.op.has(Trait.REINDEXING) or isinstance(w.op, ops.Concat)
+    return is_view and all(narrows_exactly(context, x, half) for x in w.inputs)
 
 
-@helper("block-panels")
-def block_panels(x: Node, width: int) -> Node:
-    return ops.Panels(width)(ops.Transpose((1, 0))(as_half(x) or x))
+@functools.cache
+def _fits(half: DType) -> Callable[[Array], bool]:
+    def fits(values: Array) -> bool:
+        with np.errstate(all="ignore"):
+            parts = values.flat[:_SAMPLED_WEIGHTS], values
+            return all((x.astype(half.numpy).astype(x.dtype) == x).all() for x in parts)
+
+    return fits
+
+
+@helper("narrowed", context=True)
+def narrowed(context: Context, w: Node) -> Node:
+    return ops.Cast(DType.F16)(w) if narrows_exactly(context, w, DType.F16) else w
+
+
+@helper("rows-of-panels")
+def rows_of_panels(panels: Node, indices: Node, table: Node) -> Node:
+    (_, steps, width, group), (rows, depth) = panels.tensor.extents, table.tensor.extents
+    row = build.unsqueeze(ops.WrapIndex(rows)(indices), [indices.rank])
+    first = build.add(build.mul(build.div(row, width), (steps - 1) * width), row)
+    places = build.add(first, build.constant(np.arange(steps) * width))
+    groups = ops.Gather(0)(ops.Reshape((panels.tensor.size // group, group))(panels), places)
+    whole = build.reshape(groups, (*indices.shape, steps * group))
+    return converted(build.slice_axis(whole, indices.rank, 0, depth), table.dtype)
 
 
 @helper("zero-panels")
 def zero_panels(zeros: Node, width: int) -> Node:
-    return zeros if zeros.shape == (1, 1) else block_panels(zeros, width)
+    return zeros if zeros.shape == (1, 1) else ops.Panels(width)(ops.Transpose((1, 0))(zeros))
 
 
 @helper("stacked-zeros")

@@ -27,7 +27,7 @@ def sum_type(left: DType, right: DType) -> DType:
     """The type in which the products of two operands are summed."""
     if (left, right) in ((DType.U8, DType.I8), (DType.I8, DType.I8), (DType.I16, DType.I16)):
         return DType.I32
-    if (left, right) == (DType.F32, DType.F16):
+    if left is DType.F32 and right.arithmetic is left:
         return DType.F32
     require(left is right and left.bytes >= 2, f"no kernel multiplies {left} by {right}")
     return left.arithmetic
@@ -119,7 +119,7 @@ class PanelConv(Op):
 
     def infer(self, x: TensorType, panels: TensorType) -> TensorType:
         inner = x.extent(-1) // self.groups
-        require(inner % dot_group(x.dtype) == 0, "a dot product would span two pixels")
+        require(inner % dot_group(panels.dtype) == 0, "a dot product would span two pixels")
         depth = math.prod(self.window.kernel) * inner
         require_panels(panels, (self.groups,), depth, self.channels // self.groups)
         w = x.with_shape((self.channels, inner, *self.window.kernel))

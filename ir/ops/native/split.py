@@ -20,6 +20,8 @@ from satura.ir.types import TensorType, require
 
 #: 255 times this fits an int16.
 _MOST = 128
+#: A remainder has room for a multiple of this share of the steps, so that layers share kernels.
+TABLE_UNIT = 1 / 24
 
 
 def _excess(matrices: Array, run: int) -> Array:
@@ -78,7 +80,10 @@ class DensePart(Op):
 
 @dataclass(frozen=True)
 class SplitConv(Op):
-    """`PanelConv` of bytes, given `Panels` of the `DensePart` and the `remainder_table`."""
+    """`PanelConv` of bytes, given `Panels` of the `DensePart` and the `remainder_table`.
+
+    The table may end in entries that no vector owns.
+    """
 
     window: Window
     groups: int
@@ -95,7 +100,7 @@ class SplitConv(Op):
     def evaluate(self, x: Array, panels: Array, remainder: Array) -> Array:
         steps, columns = panels.shape[2], self.channels // self.groups
         starts, entries = np.split(remainder, [self.groups * self.vectors + 1])
-        entries = entries.reshape(-1, 1 + self.lanes)
+        entries = entries.reshape(-1, 1 + self.lanes)[: starts[-1]]
         owners = np.repeat(range(len(starts) - 1), np.diff(starts))
         weights = np.ascontiguousarray(entries[:, 1:]).view(np.int8).reshape(-1, self.lanes, 4)
         rest = np.zeros((self.groups, self.vectors, steps, self.lanes, 4), np.int8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 
 from satura.ir import dims, ops
@@ -10,15 +11,19 @@ from satura.ir.estimates import DEFAULT_SIZE, NO_ESTIMATE, Estimate
 from satura.ir.graph import Graph, Node
 from satura.ir.queries import nested_nodes
 from satura.ir.sizes import all_conditions, input_symbols
+from satura.ir.types import TensorType
 
 _IMAGE_SIDE = 224
+#: How many steps of generation a prompt is expected to be followed by, at least.
+_STEPS = 16
 
 
 def estimates_for(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> tuple[Estimate, ...]:
     """The typical sizes, which `shapes` give where they can, and then the smallest likely ones.
 
     A length may be 1, as in each step of generation, and time then goes to reading the weights. So
-    a form that makes them larger must gain more on long inputs than it loses on short ones.
+    a form that makes them larger must gain more on long inputs than it loses on short ones. With a
+    cache the short ones are many, and are listed as often.
     """
     symbols = input_symbols(graph)
     if not symbols:
@@ -45,7 +50,25 @@ def estimates_for(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> tuple[Es
         size = size or min(guesses[x] for x in group if x in guesses)
         typical |= dict.fromkeys(group, size)
         least |= dict.fromkeys(group, 1 if sides.isdisjoint(group) else size)
-    return tuple(dict.fromkeys(map(Estimate.of, (typical | given, least))))
+    estimates = tuple(dict.fromkeys(map(Estimate.of, (typical | given, least))))
+    return estimates + estimates[1:] * (_STEPS - 1) * _has_cache(graph)
+
+
+def _has_cache(graph: Graph) -> bool:
+    """Whether an output extends an input, as in a model that is run for one token after another."""
+    inputs, outputs = (
+        {x.shape for x in nodes if isinstance(x.type, TensorType) and x.rank > 2}
+        for nodes in (graph.inputs, graph.outputs)
+    )
+    alike = (pair for pair in itertools.product(inputs, outputs) if len(pair[0]) == len(pair[1]))
+    return any(
+        dims.symbols(past)
+        and dims.symbols(past) < dims.symbols(new)
+        and dims.at_least(new, past)
+        and not dims.symbols(past) & dims.symbols(new - past)
+        for pair in alike
+        for past, new in zip(*pair)
+    )
 
 
 def _alike(graph: Graph, symbols: Collection[str]) -> list[set[str]]:
