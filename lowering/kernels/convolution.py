@@ -25,7 +25,7 @@ from satura.lowering.scheduling.blocking import Blocking, Task, choose, parallel
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Dense, Epilogue
 from satura.lowering.scheduling.maps import copy_box
-from satura.lowering.scheduling.microkernel import RowTiles
+from satura.lowering.scheduling.microkernel import CACHE_LINE, RowTiles
 from satura.lowering.scheduling.pairs import Remainder, tile_for
 from satura.lowering.scheduling.products import Left, Output, multiply
 from satura.lowering.scheduling.rates import dot_slowdown, rate
@@ -94,6 +94,7 @@ def describe(target: Target, op: Op, operands: Sequence[TensorType], result: Ten
         panels.bytes,
         per_pixel * x.dtype.bytes,
         _STAGING_CYCLES_PER_VECTOR * per_pixel * x.dtype.bytes / target.vector_bytes,
+        least_panels=1 if panels.dtype.is_float else math.ceil(CACHE_LINE / width),
         **asdict(rate(target, x.dtype, panels.dtype)),
     )
     if not isinstance(op, ops.SplitConv):

@@ -96,10 +96,11 @@ def cast(b: Builder, x: Expr, dtype: DType) -> Expr:
     return convert(x, dtype)
 
 
-def saturated(b: Builder, x: Expr, dtype: DType) -> Expr:
+def saturated(b: Builder, x: Expr, dtype: DType, is_whole: bool) -> Expr:
     """The integer of `dtype` that `x` saturates to, as a float."""
     (least, greatest), x = dtype.limits, b.let(x)
-    rounded = apply(Fn.ROUND, smaller(select(less(least, x), x, least), greatest))
+    clamped = smaller(select(less(least, x), x, least), greatest)
+    rounded = clamped if is_whole else apply(Fn.ROUND, clamped)
     return add(rounded, 0) if least else rounded  # no integer is a negative zero
 
 

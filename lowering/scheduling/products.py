@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +13,7 @@ from satura.ir.dtypes import DType
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, unflatten
 from satura.ir.loops.syntax import Buffer, Expr
+from satura.ir.target import Target
 from satura.lowering.scheduling.blocking import Blocking, Task
 from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.epilogue import Epilogue
@@ -68,7 +69,8 @@ def multiply(
     slabs, segments, run = _slabs(b, steps, left.segments, pitch * panels.dtype.bytes)
     pieces = slabs * segments // left.segments
     slab_size, panel_size = segments * run * pitch, dims.product(panels.extents[-3:])
-    pace = blocking.pace(b, pitch)
+    by_rows = slabs == 1 and goes_by_rows(b.target, panels.dtype, b.typical(panels.bytes))
+    pace = 0 if by_rows else blocking.pace(b, pitch)
     direct = slabs == 1 and dims.at_least(_SHORT_STEPS, steps) and out.epilogue.is_light
     sums = None
     if not direct or left.is_plain:
@@ -108,11 +110,13 @@ def multiply(
     def kept(tile: Index) -> Index:
         return (tile - task.first_tile) * (tiles.tallest * width if slabs > 1 else 0)
 
-    with (
-        b.loop("panel", task.last_panel, task.first_panel) as panel,
-        b.loop("slab", slabs) as slab,
-        b.loop("tile", task.last_tile, task.first_tile) as tile,
-    ):
+    with ExitStack() as loops:
+        if by_rows:
+            tile = loops.enter_context(b.loop("tile", task.last_tile, task.first_tile))
+        panel = loops.enter_context(b.loop("panel", task.last_panel, task.first_panel))
+        slab = loops.enter_context(b.loop("slab", slabs))
+        if not by_rows:
+            tile = loops.enter_context(b.loop("tile", task.last_tile, task.first_tile))
         first, finishing = tiles.start(tile), below(slabs - 2, slab) if slabs > 1 else None
         with provided(b, finishing), b.loop("i", tiles.start(tile + 1), first) as row:
             with b.unroll("j", blocking.vectors) as vector:
@@ -132,6 +136,16 @@ def multiply(
                     column = vector * b.lanes + Index.lane(b.lanes)
                     total = ex.read(sums, kept(tile) + (row - first) * width + column, b.lanes)
                     _put(b, out, row, panel * width + column, total)
+
+
+def goes_by_rows(target: Target, dtype: DType, weight_bytes: int) -> bool:
+    """Whether a tile's rows meet every panel before the next rows are read.
+
+    Bytes leave a tile as a part of a cache line, which should be filled while it is near.
+    """
+    return dtype.is_integer and weight_bytes <= target.l2_bytes // int(
+        __import__("os").environ.get("BR", 4)
+    )
 
 
 def _anywhere(left: Left, steps: Dim, first: Index, row: Index, step: Index) -> Expr:

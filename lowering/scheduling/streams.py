@@ -93,7 +93,9 @@ class Reader:
             return ex.saturate(self._contracted(node.inputs[0], position), op.dtype)
         if op == ops.Cast(DType.F32) and isinstance((x := node.inputs[0]).op, ops.Saturate):
             # Bytes that are widened at once need not be made.
-            return scalar.saturated(self.b, self._contracted(x.inputs[0], position), x.dtype)
+            steps = x.inputs[0]
+            value = self._contracted(steps, position)
+            return scalar.saturated(self.b, value, x.dtype, _is_whole(steps))
         if op.has(Trait.ELEMENTWISE):
             return self._elementwise(
                 node, [self.broadcast(x, position, extents) for x in node.inputs]
@@ -125,12 +127,14 @@ class Reader:
         raise InvalidIRError(f"{op.name} cannot be computed inside another operator's kernel")
 
     def _contracted(self, node: Node, position: Coordinates) -> Expr:
-        """The value of a node that is about to be rounded, by one multiply-add if it is one."""
-        if node.op == ops.Binary(ops.BinaryFn.ADD) and node not in self.given:
-            product, shift = node.inputs
+        """The value of a node that is about to be rounded, by multiply-adds where it is such."""
+        if node.op == ops.Binary(ops.BinaryFn.ADD):
+            product, rest = node.inputs
             if product.op == ops.Binary(ops.BinaryFn.MUL) and product.shape == node.shape:
-                operands = (*product.inputs, shift)
-                return ex.fma(*(self.broadcast(x, position, node.shape) for x in operands))
+                factors = [self.broadcast(x, position, node.shape) for x in product.inputs]
+                if rest.shape == node.shape:
+                    return ex.fma(*factors, self._contracted(rest, position))
+                return ex.fma(*factors, self.broadcast(rest, position, node.shape))
         return self.value(node, position)
 
     def _read(self, node: Node, address: Index) -> Expr:
@@ -240,6 +244,15 @@ class Reader:
         mask = ex.both(self.mask, condition)
         mask = mask and self.b.let(mask, "mask")
         return Reader(self.b, self.lanes, mask, self.given, self.footprint, dict(self._values))
+
+
+def _is_whole(x: Node) -> bool:
+    match x.op:
+        case ops.Binary(ops.BinaryFn.ADD):
+            return all(map(_is_whole, x.inputs))
+        case ops.Const(value):
+            return bool((value % 1 == 0).all())
+    return x.op == ops.Unary(ops.UnaryFn.ROUND)
 
 
 def prefetch(

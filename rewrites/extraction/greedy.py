@@ -67,7 +67,9 @@ class Greedy:
         c, cost = option.owner, self.estimate(option)
         self.choice[c], self._costs[c], self._charges[c] = option, cost, cost
         group = self._problem.groups[c]
-        if (readers := self._readers.get(group, 0)) > 1 and not self._problem.fused[c]:
+        if self._problem.fused[c]:  # loading a shared tensor is no reason to pay for it again
+            self._charges[c] = option.cost + sum(self._charges[k] for k in option.operands)
+        elif (readers := self._readers.get(group, 0)) > 1:
             cheapest = self._cheapest[group] = min(cost, self._cheapest.get(group, math.inf))
             self._charges[c] = (cost - cheapest) / readers
 
@@ -94,3 +96,23 @@ class Greedy:
                 for reader in waiting[option.owner]:
                     if choice[reader.owner] is None and all(choice[k] for k in reader.operands):
                         offer(reader)
+
+
+class Marginal(Greedy):
+    """Keeps a whole choice, and gives each other class the option that adds least to it.
+
+    What several of the chosen options read stays whatever one of them does, and so is free.
+    """
+
+    def __init__(self, problem: Problem, options: list[Option]) -> None:
+        uses = Counter(problem.roots)
+        for option in reversed(options):
+            times = uses[option.owner] if problem.fused[option.owner] else 1
+            uses.update(option.operands * times)
+        self._free = {c for c, count in uses.items() if count > 1 and not problem.fused[c]}
+        super().__init__(problem, {}, options)
+
+    def _settle(self, option: Option) -> None:
+        c = option.owner
+        self.choice[c] = option
+        self._costs[c] = self._charges[c] = 0.0 if c in self._free else self.estimate(option)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from satura.rewrites.extraction.greedy import Greedy
+from satura.rewrites.extraction.greedy import Marginal
 from satura.rewrites.extraction.problem import Choice, Option, Problem, chosen
 
 _SWEEPS = 4
 #: A change that brings in more classes than this is given up, which keeps a sweep linear.
-_REACH = 48
+_REACH = 128
 #: Smaller gains are rounding.
 _GAIN = 1e-9
 
@@ -18,7 +18,7 @@ def improved(problem: Problem, choice: Choice) -> Choice:
     """A choice that costs no more."""
     for _ in range(_SWEEPS):
         needed = problem.needed(choice)
-        choice = Greedy.around(problem, needed).choice
+        choice = Marginal(problem, needed).choice
         search = _Search(problem, choice)
         if not sum(search.improve(option.owner) for option in reversed(needed)):
             break

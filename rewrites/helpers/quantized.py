@@ -28,6 +28,9 @@ _MOST_ENTRIES = 0.35
 #: So many vectors of columns show whether the remainder is worth working out.
 _SAMPLED_VECTORS = 2
 _SAMPLED_WEIGHTS = 256
+#: Bytes times this factor round by a thousandth of a step.
+_MOST_STEPS = 64
+_WIDEST_STEP = 1e30
 
 helper("flip-sign")(sign_flipped)
 
@@ -52,6 +55,22 @@ def may_be_nonzero(context: Context, x: Node) -> bool:
 def holds_values(context: Context, dtype: DType, x: Node) -> bool:
     values, (least, greatest) = context.constants.elements(x), dtype.limits
     return values is not None and np.array_equal(values, np.clip(np.rint(values), least, greatest))
+
+
+@helper("steps-safely", context=True)
+def steps_safely(context: Context, scale: Node, step: Node) -> bool:
+    scales, steps = context.constants.elements(scale), context.constants.elements(step)
+    if scales is None or steps is None:
+        return False
+    least, greatest = float(np.abs(steps).min()), float(np.abs(steps).max())
+    is_ordinary = least > 1 / _WIDEST_STEP and greatest < _WIDEST_STEP
+    return is_ordinary and float(np.abs(scales).max()) <= _MOST_STEPS * least
+
+
+@helper("at-least", context=True)
+def at_least(context: Context, x: Node, bound: Node) -> Node:
+    is_idle = context.constants.uniform(bound) == x.dtype.limits[0]
+    return x if is_idle else ops.Binary(BinaryFn.MAX)(x, bound)
 
 
 @helper("winograd-is-exact", context=True)
