@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from satura.codegen import intrinsics
 from satura.codegen.conversions import convert, from_bytes, llvm_type, to_bytes
-from satura.codegen.dots import dot
+from satura.codegen.dots import dot, matrix_dot
 from satura.codegen.ssa import Function
 from satura.codegen.values import I1, Value, constant
 from satura.ir.dtypes import DType
@@ -81,6 +81,8 @@ def emit_apply(f: Function, expr: Apply, operands: Sequence[Value], target: Targ
             return intrinsics.scale(f, x, operands[1], target)
         case Fn.DOT:
             return dot(f, x, operands[1], operands[2], (dtype, expr.operands[1].type.dtype), target)
+        case Fn.MATRIX_DOT:
+            return matrix_dot(f, x, operands[1], operands[2], target.features)
         case Fn.SATURATE:
             return intrinsics.saturate(f, x, expr.type.dtype, target.features)
         case Fn.LOOKUP:

@@ -40,6 +40,8 @@ class _Widening:
         self._wide: dict[Node, Node] = {}
         #: The float16 values that their own type holds exactly.
         self._exact: set[Node] = set()
+        #: All but the constants that are taken as they are.
+        self._computed: set[Node] = set()
 
     def result(self) -> Graph:
         graph, own, wide = self._graph, self._own, self._wide
@@ -60,8 +62,14 @@ class _Widening:
     def _forms(self, node: Node) -> tuple[Node, Node]:
         op = node.op
         own, wide = ([form[x] for x in node.inputs] for form in (self._own, self._wide))
-        if node.is_constant:
+        # Dequantized weights are results too, and must stay in sight of the rules that pack them.
+        if (
+            node.is_constant
+            and node not in self._graph.implied_casts
+            and self._computed.isdisjoint(node.inputs)
+        ):
             return self._stored(node, node)
+        self._computed.add(node)
         if isinstance(op, ops.Cast):
             if node in self._graph.implied_casts:
                 return _converted(wide[0], node.dtype), _converted(wide[0], DType.F32)

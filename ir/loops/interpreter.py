@@ -311,4 +311,7 @@ _FUNCTIONS: dict[Fn, Callable[..., Any]] = {
     Fn.SELECT: np.where,
     Fn.LOOKUP: lambda table, codes: table[codes % 16],
     Fn.DOT: _dot,
+    Fn.MATRIX_DOT: lambda c, a, b: (
+        c + np.inner(*(np.int32(x).reshape(2, 8) for x in (a, b))).ravel()
+    ),
 }

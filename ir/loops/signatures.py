@@ -62,6 +62,9 @@ def _accepts(fn: Fn, operands: list[VectorType], result: VectorType) -> bool:
         case Fn.LOOKUP:
             wanted = [VectorType(DType.F32, 16), VectorType(DType.U32, result.lanes)]
             return result.dtype is DType.F32 and operands == wanted
+        case Fn.MATRIX_DOT:
+            factors = [VectorType(dtype, 16) for dtype in (DType.U8, DType.I8)]
+            return first == result == VectorType(DType.I32, 4) and rest == factors
         case Fn.DOT:
             widths = {x.lanes * x.dtype.bytes for x in operands}
             return (

@@ -73,6 +73,8 @@ class Fn(StrEnum):
     #: (sums, a, b), all of one width: adds to each sum the products of the narrower lanes under it.
     #: Integer sums wrap, but the two products that go to an int16 must fit one together.
     DOT = "dot"
+    #: (i32x4, u8x16, i8x16): adds the 2x2 products of two rows of eight with two columns of eight.
+    MATRIX_DOT = "matrix_dot"
 
 
 class Expr:

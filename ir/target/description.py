@@ -61,5 +61,10 @@ class Target:
         return next((x for name, x in _BYTE_DOTS.items() if name in self.features), ByteDot.NONE)
 
     @property
+    def has_matrix_dot(self) -> bool:
+        """Whether one instruction multiplies two rows of eight bytes by two columns."""
+        return "i8mm" in self.features and self.vector_bytes == 16
+
+    @property
     def has_byte_dot(self) -> bool:
         return self.byte_dot in (ByteDot.MIXED, ByteDot.SIGNED)

@@ -26,8 +26,8 @@ from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Dense, Epilogue
 from satura.lowering.scheduling.maps import copy_box
 from satura.lowering.scheduling.microkernel import CACHE_LINE, RowTiles
-from satura.lowering.scheduling.pairs import Remainder, tile_for
-from satura.lowering.scheduling.products import Left, Output, multiply
+from satura.lowering.scheduling.pairs import Remainder, run_tile
+from satura.lowering.scheduling.products import Left, Output, multiply, tile_for
 from satura.lowering.scheduling.rates import dot_slowdown, rate
 from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.streams import Reader, contiguous_axis, padded
@@ -129,11 +129,11 @@ def _multiply(
     out: Output,
 ) -> None:
     op, panels = node.op, node.inputs[1]
+    kind, rest = tile_for(b.target, node.inputs[0].dtype, panels.dtype), None
     if isinstance(op, ops.SplitConv):
-        rest = Remainder(op, b.buffers[node.inputs[2]], matrix, panels.tensor.extent(2))
-        multiply(b, blocking, task, left, b.buffers[panels], matrix, out, tile_for(op.run), rest)
-    else:
-        multiply(b, blocking, task, left, b.buffers[panels], matrix, out)
+        kind, table = run_tile(op.run), b.buffers[node.inputs[2]]
+        rest = Remainder(op, table, matrix, panels.tensor.extent(2))
+    multiply(b, blocking, task, left, b.buffers[panels], matrix, out, kind, rest)
 
 
 def _build(b: KernelBuilder, node: Node, op: Direct | ops.PhaseConv, epilogue: Epilogue) -> None:

@@ -21,8 +21,7 @@ from satura.lowering.scheduling.blocking import choose, parallel_tasks
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.maps import materialize
-from satura.lowering.scheduling.microkernel import BfloatTile, Tile
-from satura.lowering.scheduling.products import Left, Output, multiply
+from satura.lowering.scheduling.products import Left, Output, multiply, tile_for
 from satura.lowering.scheduling.rates import rate
 from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.streams import Reader, cast, padded
@@ -94,7 +93,7 @@ def _build(b: KernelBuilder, node: Node, a: Node, panels: Node, epilogue: Epilog
         sums = (
             DType.I32 if node.dtype.bytes < 4 and not node.dtype.is_float else node.dtype.arithmetic
         )
-        kind = BfloatTile if (a.dtype, panels.dtype) == (DType.F32, DType.BF16) else Tile
+        kind = tile_for(b.target, a.dtype, panels.dtype)
         out = Output(node.shape[-1], sums, place, epilogue)
         multiply(b, blocking, task, Left(1, read), b.buffers[panels], matrix, out, kind)
 

@@ -65,7 +65,7 @@ class _RunTile(Tile):
             b.write(self._wide, at, widened_pairs(ex.read(self._wide, at, b.lanes), pairs[cell]))
 
 
-def tile_for(run: int) -> type[Tile]:
+def run_tile(run: int) -> type[Tile]:
     return _WideningTile if run == 1 else type("RunTile", (_RunTile,), {"parts": run})
 
 

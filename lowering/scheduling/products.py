@@ -17,7 +17,8 @@ from satura.ir.target import Target
 from satura.lowering.scheduling.blocking import Blocking, Task
 from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.epilogue import Epilogue
-from satura.lowering.scheduling.microkernel import Lookahead, Tile
+from satura.lowering.scheduling.matrix_tile import MatrixTile
+from satura.lowering.scheduling.microkernel import BfloatTile, Lookahead, Tile
 from satura.lowering.scheduling.pairs import Remainder
 from satura.lowering.scheduling.vectors import Coordinates, below, inside, lanes_below, provided
 
@@ -49,6 +50,12 @@ class Output:
     overhangs: bool = False
     #: (row, column, sum) to the result, where that is not the sum itself.
     adjust: Callable[[Index, Index, Expr], Expr] | None = None
+
+
+def tile_for(target: Target, left: DType, panels: DType) -> type[Tile]:
+    if (left, panels) == (DType.F32, DType.BF16):
+        return BfloatTile
+    return MatrixTile if left is DType.U8 and target.has_matrix_dot else Tile
 
 
 def multiply(
@@ -143,9 +150,7 @@ def goes_by_rows(target: Target, dtype: DType, weight_bytes: int) -> bool:
 
     Bytes leave a tile as a part of a cache line, which should be filled while it is near.
     """
-    return dtype.is_integer and weight_bytes <= target.l2_bytes // int(
-        __import__("os").environ.get("BR", 4)
-    )
+    return dtype.is_integer and weight_bytes <= target.l2_bytes // 4
 
 
 def _anywhere(left: Left, steps: Dim, first: Index, row: Index, step: Index) -> Expr:

@@ -10,6 +10,8 @@ from satura.lowering.scheduling.tasks import ISSUE_WIDTH
 
 #: A tile converts each vector of half weights that it loads, on Intel CPUs in a multiplier.
 _WIDENING = 1.04
+#: Half the multiplications, and the instructions that pair up their operands.
+_MATRIX_SLOWDOWN = 0.75
 #: Integer vector instructions that start in a cycle: on Intel's ports, and as measured on Zen 3.
 INTEGER_WIDTH = 3
 
@@ -35,6 +37,8 @@ def rate(target: Target, left: DType, panels: DType) -> Rate:
             return Rate(word_slowdown(target), temporaries=int(not target.has_byte_dot))
         case DType.I8 if left is DType.U8 and target.byte_dot is ByteDot.SIGNED:
             return Rate(3, temporaries=2)
+        case DType.I8 if left is DType.U8 and target.has_matrix_dot:
+            return Rate(_MATRIX_SLOWDOWN, temporaries=4)
         case DType.I8:
             return Rate(dot_slowdown(target), temporaries=0 if target.has_byte_dot else 4)
     return Rate(panels.bytes / 4 * (1 if panels.is_float else 2))

@@ -17,6 +17,8 @@ from satura.rewrites.checking.choices import Choices
 from satura.rewrites.checking.leaves import Leaves
 from satura.rewrites.checking.native_operands import NATIVE_PROPOSERS
 from satura.rewrites.checking.operands import PROPOSERS, Site
+from satura.rewrites.checking.quantized_operands import QUANTIZED_PROPOSERS
+from satura.rewrites.checking.quantized_rows import FACTS
 from satura.rewrites.checking.rows import HINTS, REQUESTS
 from satura.rewrites.helpers.registry import TENSOR, Context
 from satura.rewrites.helpers.uses import Uses
@@ -31,11 +33,13 @@ from satura.rewrites.language.syntax import Expr, Form, Literal, Name, Source, p
 _MAX_DERIVATION = 5
 #: Guards about the target see the one that offers the most.
 _TARGET = "x86-64-zen5"
+#: These ask for what it lacks.
+_OTHER_TARGETS = ("has-pair-dot", "has-signed-dot")
 #: Its vectors are narrowed, so that small tensors span several.
 _VECTOR_BYTES = 16
 #: A native rule that asks for a size of at least this much only judges what pays.
 _LARGE = 8
-_PROPOSERS = PROPOSERS | NATIVE_PROPOSERS
+_PROPOSERS = PROPOSERS | NATIVE_PROPOSERS | QUANTIZED_PROPOSERS
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class RowSources:
         builtin = builtin_language().names
         self.requests = {builtin[name]: propose for name, propose in REQUESTS.items()}
         self.hints = {builtin[name]: propose for name, propose in HINTS.items()}
+        self.facts = {builtin[name]: build for name, build in FACTS.items()}
         tables = {atom.table for rule in book.loaded for atom in rule.query.atoms}
         for relation in [table for table in tables if isinstance(table, Relation)]:
             for rule in book.loaded:
@@ -120,7 +125,7 @@ class _Attempt:
             [values[slot] for slot in range(len(names))], self._context(rule, prefix)
         )
         for guard in rule.guards:
-            if not guard.holds(match) and not _asks_for_large_size(rule, guard.form):
+            if not guard.holds(match) and not _only_judges_cost(rule, guard.form):
                 read = frozenset(prefix + x.text for x in _words(guard.form) if isinstance(x, Name))
                 raise Rejection(self.progress, read, f"{guard.text} never held")
             self.progress += 1
@@ -160,6 +165,9 @@ class _Attempt:
             return None if None in site.arguments else site.arguments
         if propose := self.sources.hints.get(atom.table):
             propose(site)
+        build = self.sources.facts.get(atom.table)
+        if build and site.pick(0, (True, True, True, False), "is built") and (row := build(site)):
+            return row
         if stated := self.sources.rows[atom.table]:
             fitting = [
                 row for row in stated if all(x in (None, y) for x, y in zip(site.arguments, row))
@@ -201,10 +209,14 @@ def _target() -> Target:
     return replace(resolve_target(_TARGET), vector_bytes=_VECTOR_BYTES)
 
 
-def _asks_for_large_size(rule: Rule, guard: Form) -> bool:
-    """Such a guard is waived: the rule must be as true of the small tensors that are built here."""
-    if not rule.is_builtin or PHASES[0] in rule.phases or guard.head not in (">", ">="):
+def _only_judges_cost(rule: Rule, guard: Form) -> bool:
+    """Such a guard is waived: the rule must be as true of small tensors, and on other CPUs."""
+    if not rule.is_builtin or PHASES[0] in rule.phases:
         return False
+    if guard.head == "or":
+        return all(isinstance(x, Form) and _only_judges_cost(rule, x) for x in guard.arguments)
+    if guard.head not in (">", ">="):
+        return guard.head in _OTHER_TARGETS
     bound = guard.arguments[1]
     return isinstance(bound, Literal) and isinstance(bound.value, int) and bound.value >= _LARGE
 

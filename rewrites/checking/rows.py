@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from satura.ir import ops
 from satura.ir.dtypes import DType
 from satura.ir.types import TensorType
 from satura.rewrites.checking.operands import PROPOSERS, Site
@@ -29,14 +28,6 @@ def _wanted_product(site: Site) -> None:
         site.tensor(3, DType.I8, (1,) * site.arguments[0].rank)
 
 
-def _wanted_patches(site: Site) -> None:
-    image, _, window, *_ = site.arguments
-    if image and window:
-        _, _, rows, columns = ops.Pool(ops.Combine.SUM, window).infer(image.tensor).shape
-        site.bind(3, rows)
-        site.bind(4, columns)
-
-
 #: These only ask for a form, and state no fact. A rule must be true whatever is asked of it, so
 #: such a row need not come from another rule.
 REQUESTS: dict[str, Callable[[Site], object]] = {
@@ -46,7 +37,6 @@ REQUESTS: dict[str, Callable[[Site], object]] = {
     "permuted": PROPOSERS["Transpose"],
     "wanted": _wanted,
     "wanted-copied": _wanted,
-    "wanted-patches": _wanted_patches,
     "wanted-product": _wanted_product,
     "wanted-strided": _wanted,
 }

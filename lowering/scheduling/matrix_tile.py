@@ -1,0 +1,77 @@
+"""The register tile for a CPU that multiplies two rows of eight bytes by two columns at once.
+
+Panels stay as dot products read them. Interleaving the words of two steps makes their columns, and
+while it multiplies, two registers hold a 2x2 square each in place of two rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from satura.ir.dims import Dim
+from satura.ir.dtypes import DType
+from satura.ir.loops import expressions as ex
+from satura.ir.loops.index import Index
+from satura.ir.loops.syntax import Apply, Buffer, Expr, Fn
+from satura.lowering.scheduling.microkernel import Lookahead, Tile, broadcast
+
+Element = Callable[[Index, Index], Expr]
+
+
+class MatrixTile(Tile):
+    def accumulate(
+        self,
+        left: Element,
+        panel: Buffer,
+        base: Index,
+        steps: Dim,
+        unroll: int | None = None,
+        ahead: Lookahead | None = None,
+        limit: Index | None = None,
+        plainly: bool = False,
+    ) -> None:
+        ahead = ahead and Lookahead(ahead.start, 2 * ahead.pace)
+        self._swap_halves()
+        super().accumulate(left, panel, base, steps // 2, 1, ahead)
+        self._swap_halves()
+        with self.b.loop("k", steps, steps // 2 * 2) as last:
+            super()._step(left, panel, base, last)
+
+    def _swap_halves(self) -> None:
+        """From pairs of rows to squares, or back."""
+        b = self.b
+        with b.unroll("i", self.rows // 2) as pair, b.unroll("j", self.vectors) as vector:
+            rows = [self.sum(2 * pair + i, vector) for i in (0, 1)]
+            swapped = [
+                b.let(ex.shuffle(rows[0], rows[1], (i, i + 1, i + 4, i + 5))) for i in (0, 2)
+            ]
+            for row, value in zip(rows, swapped):
+                b.assign(row, value)
+
+    def _step(self, left: Element, panel: Buffer, base: Index, step: Index) -> None:
+        """Two steps of the panel."""
+        b, steps = self.b, (2 * step, 2 * step + 1)
+        first, second = (self._panel_row(panel, base, k) for k in steps)
+        if self.rows % 2:
+            row = Index.of(self.rows - 1)
+            for k, right in zip(steps, (first, second)):
+                four = b.let(broadcast(left(row, k), b.lanes), "a")
+                with b.unroll("j", self.vectors) as j:
+                    b.assign(self.sum(row, j), ex.dot(self.sum(row, j), four, right[j]))
+        with b.unroll("j", self.vectors) as j:
+            words = [ex.bitcast(right[j], DType.I32) for right in (first, second)]
+            columns = [
+                b.let(ex.shuffle(words[0], words[1], (i, i + 4, i + 1, i + 5))) for i in (0, 2)
+            ]
+            for right, value in zip((first, second), columns):
+                b.assign(right[j], ex.bitcast(value, DType.I8))
+        with b.unroll("i", self.rows // 2) as pair:
+            upper, lower = (
+                ex.shuffle(left(2 * pair + i, steps[0]), left(2 * pair + i, steps[1]), range(8))
+                for i in (0, 1)
+            )
+            rows = b.let(ex.shuffle(upper, lower, range(16)), "a")
+            with b.unroll("j", self.vectors) as j:
+                for i, right in enumerate((first, second)):
+                    total = self.sum(2 * pair + i, j)
+                    b.assign(total, Apply(Fn.MATRIX_DOT, (total, rows, right[j]), total.type))
