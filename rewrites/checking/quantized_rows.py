@@ -35,7 +35,7 @@ def _parameter(site: Site, role: str, values: Sequence[float], like: Node, dtype
 
 
 def _scale(site: Site, like: Node) -> Node:
-    return _parameter(site, "scale", (0.3, 0.3, 0.07, 2.0), like, DType.F32)
+    return _parameter(site, "scale", (0.31, 0.31, 0.073, 2.9), like, DType.F32)
 
 
 def _zero(site: Site, like: Node, dtype: DType) -> Node:
@@ -55,7 +55,7 @@ def _dequantized(site: Site) -> Row:
 def _rescaled(site: Site) -> Row:
     if any(site.arguments):
         return None
-    x = _FLOAT(ops.Input(site.names[1], TensorType(DType.U8, site.leaves.shape("")))())
+    x = _FLOAT(ops.Input(site.names[0], TensorType(DType.U8, site.leaves.shape("")))())
     scale, bias = _scale(site, x), _zero(site, x, DType.F32)
     return _ADD(_MUL(x, scale), bias), x, scale, bias
 
@@ -101,6 +101,7 @@ def _split_filters(site: Site) -> Row:
 FACTS: dict[str, Callable[[Site], Row]] = {
     "dequantized": _dequantized,
     "integer-filtering": _integer_filtering,
+    "never-nan": lambda site: (row := _rescaled(site)) and row[:1],
     "quantized": _quantized,
     "requantized": _quantized,
     "rescaled": _rescaled,

@@ -67,6 +67,14 @@ def steps_safely(context: Context, scale: Node, step: Node) -> bool:
     return is_ordinary and float(np.abs(scales).max()) <= _MOST_STEPS * least
 
 
+@helper("keeps-ties", context=True)
+def keeps_ties(context: Context, step: Node, zero: Node) -> bool:
+    steps, zeros = context.constants.elements(step), context.constants.elements(zero)
+    if steps is None or zeros is None:
+        return False
+    return not (zeros % 2).any() or not (np.abs(np.frexp(steps)[0]) == 0.5).any()
+
+
 @helper("at-least", context=True)
 def at_least(context: Context, x: Node, bound: Node) -> Node:
     is_idle = context.constants.uniform(bound) == x.dtype.limits[0]

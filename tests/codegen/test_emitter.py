@@ -167,16 +167,36 @@ def test_dot_products_are_exact(agree, target):
     unsigned, signed = rng.integers(0, 256, 128, np.uint8), rng.integers(-128, 128, 128, np.int8)
     unsigned[:8], signed[:4], signed[4:8] = 255, -128, 127  # these saturate 16-bit sums
     halves = [rng.standard_normal(64).astype(DType.BF16.numpy) for _ in range(2)]
-    inputs = [unsigned, signed, *halves]
-    buffers = [parameter_like(b, "x", x) for x in inputs]
+    words = rng.integers(-(2**15) + 1, 2**15, (2, 64), np.int16)
+    inputs = [unsigned, signed, *halves, *words, unsigned // 2, signed[::-1].copy()]
+    u8, i8, *buffers, u7, other = (parameter_like(b, "x", x) for x in inputs)
+    forms = [(DType.F32, buffers[:2]), (DType.I32, buffers[2:]), (DType.I16, (u7, i8))]
     for lanes in 1, 3, 4, 8, 16, 32:
-        for dtype, pair in (DType.I32, buffers[:2]), (DType.F32, buffers[2:]):
-            width, type = 4 * lanes // pair[0].dtype.bytes, VectorType(dtype, lanes)
+        for dtype, pair in *forms, (DType.I32, (other, i8)), (DType.I32, (u8, i8)):
+            width, count = 4 * lanes // pair[0].dtype.bytes, 4 * lanes // dtype.bytes
             factors = [ex.read(x, Index.lane(width), width) for x in pair]
-            total = Apply(Fn.DOT, (Literal(3, type), *factors), type)
-            b.write(b.parameter("y", dtype, (lanes,)), Index.lane(lanes), total)
-    sums = agree(b.finish("dots"), inputs, target)[-2]
+            total = ex.dot(Literal(3, VectorType(dtype, count)), *factors)
+            b.write(b.parameter("y", dtype, (count,)), Index.lane(count), total)
+    type, factors = VectorType(DType.I32, 4), [ex.read(x, Index.lane(16), 16) for x in (u8, i8)]
+    square = Apply(Fn.MATRIX_DOT, (Literal(3, type), *factors), type)
+    b.write(b.parameter("y", DType.I32, (4,)), Index.lane(4), square)
+    *_, sums, square = agree(b.finish("dots"), inputs, target)
     assert sums.tolist() == (3 + (unsigned.astype(int) * signed).reshape(-1, 4).sum(1)).tolist()
+    assert square[1] == 3 + unsigned[:8].astype(int) @ signed[8:16]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("lanes", [1, 4, 8, 16])
+def test_saturation_and_lookup(agree, target, lanes):
+    x = np.concatenate([edge_values(DType.F32), np.arange(-130, 260, 17) + 0.5], dtype=np.float32)
+
+    def functions(b, x):
+        table = ex.convert(ex.position(3 * Index.lane(16), 16, DType.I32), DType.F32)
+        codes = ex.convert(ex.saturate(x, DType.U8), DType.U32)
+        narrow = [ex.saturate(x, dtype) for dtype in (DType.U8, DType.I8, DType.U16, DType.I16)]
+        return [*narrow, Apply(Fn.LOOKUP, (table, codes), x.type)]
+
+    agree(lanes_kernel(functions, [x], lanes), [x], target)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -294,3 +294,10 @@ def test_a_row_that_is_not_finite_spoils_no_other(form, special, target):
     (got,) = run_program(lower(graph, runnable(target)), [a], target)
     assert not np.isfinite(got[2]).any()
     np.testing.assert_allclose(np.delete(got, 2, 0), np.delete(a, 2, 0) @ w.op.value, atol=1e-4)
+
+
+@pytest.mark.parametrize("half", [DType.F16, DType.BF16])
+def test_half_weights_are_widened_in_the_tile(target, half):
+    panels = ops.Panels(width(target, 2))(weights(70, 45, dtype=half))
+    product = ops.PanelMatMul(45)(tensor("a", "m", 70), panels)
+    check(product, target=target, sizes=[{"m": m} for m in (1, 7, 40)])
