@@ -94,8 +94,8 @@ class Reader:
         if op == ops.Cast(DType.F32) and isinstance((x := node.inputs[0]).op, ops.Saturate):
             # Bytes that are widened at once need not be made.
             steps = x.inputs[0]
-            value = self._contracted(steps, position)
-            return scalar.saturated(self.b, value, x.dtype, _is_whole(steps))
+            unrounded = self._contracted(steps, position)
+            return scalar.saturated(self.b, unrounded, x.dtype, _is_whole(steps))
         if op.has(Trait.ELEMENTWISE):
             return self._elementwise(
                 node, [self.broadcast(x, position, extents) for x in node.inputs]
