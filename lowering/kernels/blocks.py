@@ -15,7 +15,7 @@ from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.builder import Registers
-from satura.ir.loops.index import Index, minimum, unflatten
+from satura.ir.loops.index import Index, maximum, minimum, unflatten
 from satura.ir.loops.syntax import Buffer, Expr
 from satura.ir.ops.blocks import BLOCK_UNIT
 from satura.ir.target import Target
@@ -75,14 +75,16 @@ class _Floats:
         self, panel: Panel, slab: Buffer, groups: tuple[Index, Index], first: Index, height: int
     ) -> None:
         b, width = self.b, self.layout.vectors * self.b.lanes
-        tile, start = Tile(b, height, self.layout.vectors, DType.F32), groups[0] * self.steps
+        tile = Tile(b, height, self.layout.vectors, DType.F32)
         tile.restore(self.sums, first * width, width)
-        limit = groups[1] * self.steps - start
+        # A loop that may be empty makes LLVM spill a sum on every step.
+        with b.loop("group", maximum(groups[1] - groups[0], 1)) as nth:
+            start = first * self.layout.depth + (groups[0] + nth) * self.steps
 
-        def left(row: Index, step: Index) -> Expr:
-            return ex.read(self.rows, (first + row) * self.layout.depth + start + step)
+            def left(row: Index, step: Index) -> Expr:
+                return ex.read(self.rows, start + row * self.layout.depth + step)
 
-        tile.accumulate(left, slab, Index(), slab.extents[0] * self.steps, limit=limit)
+            tile.accumulate(left, slab, nth * self.steps * width, self.steps)
         tile.save(self.sums, first * width, width)
 
     def multiply_group(self, panel: Panel, group: Index, height: int) -> None:

@@ -64,6 +64,8 @@ class _Band:
     channel: Index
     #: The pixel of a row of the product.
     pixel: Callable[[Index], Coordinates]
+    #: Whether its input can be read where it is, if it needs no padding.
+    in_place: bool
     #: Whether its input has yet to be copied. None: always.
     is_new: Expr | None = None
 
@@ -124,15 +126,17 @@ def _multiply(
     node: Node,
     blocking: Blocking,
     task: Task,
-    left: Left,
+    band: _Band,
     matrix: Index,
     out: Output,
 ) -> None:
-    op, panels = node.op, node.inputs[1]
-    kind, rest = tile_for(b.target, node.inputs[0].dtype, panels.dtype), None
+    op, (x, panels, *_) = node.op, node.inputs
+    geometry = _geometry(op, x.tensor, node.tensor)
+    kind, rest = tile_for(b.target, x.dtype, panels.dtype, geometry.inner), None
     if isinstance(op, ops.SplitConv):
         kind, table = run_tile(op.run), b.buffers[node.inputs[2]]
         rest = Remainder(op, table, matrix, panels.tensor.extent(2))
+    left = _patches(b, x, geometry, band, dot_group(x.dtype) * kind.span)
     multiply(b, blocking, task, left, b.buffers[panels], matrix, out, kind, rest)
 
 
@@ -167,11 +171,11 @@ def _build(b: KernelBuilder, node: Node, op: Direct | ops.PhaseConv, epilogue: E
             lines,
             group * geometry.inner,
             lambda row: unflatten(row, geometry.pixels),
+            in_place,
             task.is_new_block,
         )
-        left = _patches(b, x, geometry, band, in_place)
         out = Output(columns, node.dtype, place, epilogue, overhangs=transposed)
-        _multiply(b, node, blocking, task, left, matrix, out)
+        _multiply(b, node, blocking, task, band, matrix, out)
 
 
 def convolve_line(
@@ -191,16 +195,16 @@ def convolve_line(
         product.vectors, 1, product.steps, product.panels, tiles, block_tiles=tiles.count
     )
     task = Task(Index(), Index(), Index.of(tiles.count), Index(), Index.of(product.panels))
-    band = _Band(line[0], line[1], 1, Index(), lambda row: (line[1], row))
+    band = _Band(line[0], line[1], 1, Index(), lambda row: (line[1], row), in_place)
     out = Output(op.channels, node.dtype, lambda row, column: (*line, row, column), epilogue)
-    _multiply(b, node, blocking, task, _patches(b, x, geometry, band, in_place), Index(), out)
+    _multiply(b, node, blocking, task, band, Index(), out)
 
 
-def _patches(b: KernelBuilder, x: Node, geometry: _Geometry, band: _Band, in_place: bool) -> Left:
+def _patches(b: KernelBuilder, x: Node, geometry: _Geometry, band: _Band, group: int) -> Left:
     """The band's input as the matrix of its pixels' patches, copied unless it can stay in place."""
-    window, inner, group = geometry.window, geometry.inner, dot_group(x.dtype)
+    window, inner = geometry.window, geometry.inner
     staged = None
-    if any(window.before + window.after) or not in_place:
+    if any(window.before + window.after) or not band.in_place:
         counts = zip((band.lines, *geometry.pixels[1:]), window.strides, window.spans)
         box = (1, *((n - 1) * stride + span for n, stride, span in counts), inner)
         origin = (band.image, band.top * window.strides[0], *[Index()] * (x.rank - 3), band.channel)

@@ -72,7 +72,8 @@ def _build_packed(b: KernelBuilder, node: Node, op: Op, epilogue: Epilogue) -> N
 def _build(b: KernelBuilder, node: Node, a: Node, panels: Node, epilogue: Epilogue) -> None:
     if a.shape[-1] % dot_group(panels.dtype):
         a = materialize(b, _rounded_up(a, (dot_group(panels.dtype),)), "padded")
-    group = dot_group(a.dtype)
+    kind = tile_for(b.target, a.dtype, panels.dtype, a.shape[-1])
+    group = dot_group(a.dtype) * kind.span
     batch, rows = _split_rows(panels.tensor, node.shape)
     product = describe(b.target, a.dtype, *map(b.typical.type, (panels.tensor, node.tensor)))
     count, steps = panels.shape[-4:-2]
@@ -93,7 +94,6 @@ def _build(b: KernelBuilder, node: Node, a: Node, panels: Node, epilogue: Epilog
         sums = (
             DType.I32 if node.dtype.bytes < 4 and not node.dtype.is_float else node.dtype.arithmetic
         )
-        kind = tile_for(b.target, a.dtype, panels.dtype)
         out = Output(node.shape[-1], sums, place, epilogue)
         multiply(b, blocking, task, Left(1, read), b.buffers[panels], matrix, out, kind)
 

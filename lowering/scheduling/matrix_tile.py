@@ -19,6 +19,8 @@ Element = Callable[[Index, Index], Expr]
 
 
 class MatrixTile(Tile):
+    span = 2
+
     def accumulate(
         self,
         left: Element,
@@ -30,12 +32,9 @@ class MatrixTile(Tile):
         limit: Index | None = None,
         plainly: bool = False,
     ) -> None:
-        ahead = ahead and Lookahead(ahead.start, 2 * ahead.pace)
         self._swap_halves()
-        super().accumulate(left, panel, base, steps // 2, 1, ahead)
+        super().accumulate(left, panel, base, steps, 1, ahead)
         self._swap_halves()
-        with self.b.loop("k", steps, steps // 2 * 2) as last:
-            super()._step(left, panel, base, last)
 
     def _swap_halves(self) -> None:
         """From pairs of rows to squares, or back."""
@@ -49,13 +48,13 @@ class MatrixTile(Tile):
                 b.assign(row, value)
 
     def _step(self, left: Element, panel: Buffer, base: Index, step: Index) -> None:
-        """Two steps of the panel."""
-        b, steps = self.b, (2 * step, 2 * step + 1)
-        first, second = (self._panel_row(panel, base, k) for k in steps)
+        b = self.b
+        first, second = (self._panel_row(panel, base, 2 * step + half) for half in (0, 1))
         if self.rows % 2:
             row = Index.of(self.rows - 1)
-            for k, right in zip(steps, (first, second)):
-                four = b.let(broadcast(left(row, k), b.lanes), "a")
+            eight = b.let(left(row, step))
+            for start, right in (0, first), (4, second):
+                four = b.let(broadcast(ex.shuffle(eight, eight, range(start, start + 4)), b.lanes))
                 with b.unroll("j", self.vectors) as j:
                     b.assign(self.sum(row, j), ex.dot(self.sum(row, j), four, right[j]))
         with b.unroll("j", self.vectors) as j:
@@ -66,10 +65,7 @@ class MatrixTile(Tile):
             for right, value in zip((first, second), columns):
                 b.assign(right[j], ex.bitcast(value, DType.I8))
         with b.unroll("i", self.rows // 2) as pair:
-            upper, lower = (
-                ex.shuffle(left(2 * pair + i, steps[0]), left(2 * pair + i, steps[1]), range(8))
-                for i in (0, 1)
-            )
+            upper, lower = (left(2 * pair + i, step) for i in (0, 1))
             rows = b.let(ex.shuffle(upper, lower, range(16)), "a")
             with b.unroll("j", self.vectors) as j:
                 for i, right in enumerate((first, second)):

@@ -101,6 +101,8 @@ class Lookahead:
 class Tile:
     #: Rows of the panel, and elements of the left operand, that one step takes.
     parts = 1
+    #: How many neighbouring groups of a dot product make one of those.
+    span = 1
 
     def __init__(self, b: KernelBuilder, rows: int, vectors: int, dtype: DType) -> None:
         self.b, self.rows, self.vectors = b, rows, vectors
@@ -109,7 +111,7 @@ class Tile:
     @classmethod
     def depth(cls, panel: DType) -> int:
         """The elements of each of a panel's columns that one step takes."""
-        return cls.parts * dot_group(panel)
+        return cls.parts * cls.span * dot_group(panel)
 
     def cells(self) -> Iterator[tuple[Index, Index, Register]]:
         """Emits the caller's body for each row, column within the panel, and sum."""

@@ -52,10 +52,11 @@ class Output:
     adjust: Callable[[Index, Index, Expr], Expr] | None = None
 
 
-def tile_for(target: Target, left: DType, panels: DType) -> type[Tile]:
+def tile_for(target: Target, left: DType, panels: DType, depth: Dim) -> type[Tile]:
+    """`depth` is the length of the runs of the left operand that lie together."""
     if (left, panels) == (DType.F32, DType.BF16):
         return BfloatTile
-    return MatrixTile if left is DType.U8 and target.has_matrix_dot else Tile
+    return MatrixTile if left is DType.U8 and target.has_matrix_dot and depth % 8 == 0 else Tile
 
 
 def multiply(
@@ -70,7 +71,7 @@ def multiply(
     remainder: Remainder | None = None,
 ) -> None:
     """One task's share of left @ the matrix of this number in `panels`."""
-    tiles, steps = blocking.tiles, blocking.steps
+    tiles, steps = blocking.tiles, blocking.steps // kind.span
     width = blocking.vectors * b.lanes
     pitch = width * kind.depth(panels.dtype)
     slabs, segments, run = _slabs(b, steps, left.segments, pitch * panels.dtype.bytes)

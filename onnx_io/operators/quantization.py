@@ -86,7 +86,9 @@ def dequantized(ctx: Context, x: Node, scale: Node, zero_point: Node | None) -> 
     """In float32."""
     if x.dtype is DType.I8 and unflipped(x):
         x, zero_point = sign_flipped(x), sign_flipped(zero_point or build.scalar(0, x.dtype))
-    steps = build.cast(x, DType.F32)
+    # However few, weights are not folded here: rules look for their bytes.
+    is_weight = x.is_constant and x.rank >= 2 and x.dtype.bytes == 1
+    steps = ops.Cast(DType.F32)(x) if is_weight else build.cast(x, DType.F32)
     if zero_point is not None and not is_zero(ctx, zero_point):
         steps = build.sub(steps, build.cast(zero_point, DType.F32))
     return build.mul(steps, build.cast(scale, DType.F32))

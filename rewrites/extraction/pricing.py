@@ -96,7 +96,7 @@ class PricedGraph:
             self._enodes[c].setdefault((node.op, operands), term)
         self._fused = [node in terms.fused for node in self._classes]
         self._constants = self._constant_expressions()
-        self._codes = packed_codes(self._classes)
+        self._codes = packed_codes(terms.nodes)
         #: With every option, before any is pruned.
         self.whole = self._problem()
         self.problem = pruned(self.whole)

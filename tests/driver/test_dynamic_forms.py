@@ -28,7 +28,7 @@ def test_a_convolution_of_bytes():
         scale=np.float32(0.02),
         zero=np.uint8(7),
     )
-    assert_uses("gathered-patches", model, 64, lambda *shape: rng.integers(0, 256, shape, np.uint8))
+    assert_uses("quantized-conv", model, 64, lambda *shape: rng.integers(0, 256, shape, np.uint8))
 
 
 def test_a_transposed_convolution_whose_windows_tile_the_result():
