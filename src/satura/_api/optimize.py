@@ -44,6 +44,8 @@ def optimize(
     native: bool = True,
     verify: bool = True,
     *,
+    quantize: Literal["int8", "int4"] | None = None,
+    max_quantization_loss: float | None = None,
     tolerance: float | None = None,
     sample_inputs: Feeds | Sequence[Feeds] | None = None,
     sample_shapes: Mapping[str, Sequence[int]] | None = None,
@@ -69,8 +71,12 @@ def optimize(
         fallback: If false, an operator with no native code is an error.
         native: If false, only the portable model is made.
         verify: Whether to compare the results with the original model.
+        quantize: Quantizes a float model first, and verifies against the quantized one. "int8" is
+            static if `sample_inputs` are given, and otherwise dynamic; "int4" is for weights.
+        max_quantization_loss: The largest relative error that quantizing may cause in an output.
+            The layers that lose most stay float.
         tolerance: The largest error that verification accepts.
-        sample_inputs: Inputs to verify with, in place of generated ones.
+        sample_inputs: Inputs to verify with, in place of generated ones, and to calibrate with.
         sample_shapes: Typical shapes, to tune for and to verify with. They stay dynamic.
         external_data: Whether `save` puts the weights in `model.onnx.data` even under 2 GB.
         max_iterations: The most iterations of each phase of saturation.
@@ -95,6 +101,8 @@ def optimize(
             "fallback": fallback,
             "native": native,
             "verify": verify,
+            "quantize": quantize,
+            "max_quantization_loss": max_quantization_loss,
             "tolerance": tolerance,
             "sample_shapes": sample_shapes,
             "external_data": external_data,

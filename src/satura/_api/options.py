@@ -7,7 +7,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
+from pydantic_core import PydanticCustomError
 
 from satura.ir.errors import OptionError
 
@@ -37,6 +46,10 @@ class RemoteOptions(BaseModel):
     """How far rules may change floating-point results."""
     precision: Literal["f32", "bf16"] = "f32"
     """The type in which native code may multiply float32 matrices."""
+    quantize: Literal["int8", "int4"] | None = None
+    """Quantizes a float model first. int8 is static with sample inputs, and otherwise dynamic."""
+    max_quantization_loss: Positive | None = None
+    """The largest relative error that quantizing may cause; the worst layers then stay float."""
     disable: Annotated[tuple[str, ...], BeforeValidator(_one_or_many)] = ()
     """Names of rules or rule sets to leave out."""
     fallback: bool = True
@@ -57,6 +70,13 @@ class RemoteOptions(BaseModel):
     """The size of e-graph at which saturation stops."""
     max_seconds: Annotated[Positive, Field(le=86_400)] | None = None
     """The backstop on the clock, for saturation and for extraction each."""
+
+    @field_validator("max_quantization_loss")
+    @classmethod
+    def _needs_quantize(cls, limit: float | None, info: ValidationInfo) -> float | None:
+        if limit is not None and info.data.get("quantize", "invalid") is None:
+            raise PydanticCustomError("needs_quantize", "it has a meaning only with quantize")
+        return limit
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

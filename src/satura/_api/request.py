@@ -44,4 +44,5 @@ def request_for(
         options.sample_shapes or {},
         options.math,
     )
-    return Request(options.shapes, options.native, recipe, criteria)
+    quantization = options.quantize, options.max_quantization_loss
+    return Request(options.shapes, options.native, recipe, criteria, *quantization)

@@ -11,6 +11,7 @@ from satura._driver.native import NativeBuild
 from satura._driver.portable import PortableBuild
 from satura._driver.recipe import Recipe
 from satura._driver.search import Rewritten
+from satura._quantize.outcome import Mode, Quantization
 from satura._verify.verdicts import Check, RejectedRule, Verification
 from satura._verify.verifier import Criteria
 from satura.ir.graph import Graph
@@ -31,6 +32,8 @@ class Request:
     native: bool
     recipe: Recipe
     criteria: Criteria
+    quantize: Mode | None = None
+    max_quantization_loss: float | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,13 @@ class Native:
 
 
 @dataclass(frozen=True)
+class Quantized:
+    outcome: Quantization
+    #: The float model as it was folded beforehand.
+    folded: Portable
+
+
+@dataclass(frozen=True)
 class Job:
     """A finished job: all that a report and a result need."""
 
@@ -83,3 +93,5 @@ class Job:
     portable: Portable
     native: Native | None
     verification: Verification
+    #: If so, the results are verified against the quantized model, and not against `model`.
+    quantized: Quantized | None = None

@@ -6,15 +6,16 @@ from dataclasses import replace
 from functools import partial
 
 from satura._driver.driver import Driver
-from satura._driver.estimates import estimates_for
 from satura._driver.first_use import Variants
-from satura._driver.interpreted import in_interpreter
 from satura._driver.job import Job, Native, Portable, Request
 from satura._driver.native import NativeCompiler
 from satura._driver.portable import build_portable
 from satura._driver.progress import Stage
+from satura._driver.quantizing import quantize_model
 from satura._driver.recipe import Recipe
 from satura._driver.rejection import without_false_rules
+from satura._driver.verifying import verifier_for
+from satura._quantize.loss import spread
 from satura._verify.verdicts import Check, Verification
 from satura._verify.verifier import Verifier
 from satura.ir.errors import Error, LimitError, UnsupportedError
@@ -29,15 +30,32 @@ from satura.runtime import why_not_runnable
 from satura.runtime.program import NativeProgram
 from satura.runtime.segments import Segments, Trace
 
+#: The most samples that verify a quantized model. Many are given to calibrate.
+_VERIFYING_SAMPLES = 8
+
 
 def run_pipeline(source: ModelSource, request: Request, driver: Driver) -> Job:
     model = driver.run(Stage.LOAD, load_model, source, request.recipe.limits)
     graph = driver.run(Stage.IMPORT, import_graph, model, request.shapes, for_export=True)
-    interface = interface_of(model, input_types(model, request.shapes))
-    typical = estimates_for(graph, request.criteria.typical_shapes)[0]
-    criteria = replace(request.criteria, widened=request.recipe.widens)
-    verifier = Verifier(source, model, graph, interface, criteria, in_interpreter, typical)
+    if request.quantize is None:
+        return _compile(source, model, graph, request, driver)
 
+    samples = request.criteria.samples
+    criteria = replace(request.criteria, samples=spread(samples, _VERIFYING_SAMPLES))
+    request = replace(request, criteria=criteria)
+    with driver.stopwatch.stage(Stage.QUANTIZE):
+        smaller, quantized, rejected = quantize_model(source, model, graph, request, samples)
+    request = replace(request, recipe=request.recipe.without([x.rule for x in rejected]))
+    imported = driver.run(Stage.IMPORT, import_graph, smaller, request.shapes, for_export=True)
+    job = _compile(None, smaller, imported, request, driver)
+    rejected += job.rejected
+    return replace(job, model=model, graph=graph, rejected=rejected, quantized=quantized)
+
+
+def _compile(
+    source: ModelSource | None, model: Model, graph: Graph, request: Request, driver: Driver
+) -> Job:
+    verifier = verifier_for(source, model, graph, request)
     make_portable = partial(_make_portable, model, graph, verifier, driver)
     portable, recipe, rejected = without_false_rules(
         "portable model", make_portable, request.recipe
@@ -50,6 +68,7 @@ def run_pipeline(source: ModelSource, request: Request, driver: Driver) -> Job:
         rejected += more
 
     verification = _conclude(verifier, portable.check, native)
+    interface = interface_of(model, input_types(model, request.shapes))
     return Job(model, graph, interface, recipe, rejected, portable, native, verification)
 
 

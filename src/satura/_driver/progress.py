@@ -13,6 +13,7 @@ class Stage(StrEnum):
 
     LOAD = "load"
     IMPORT = "import"
+    QUANTIZE = "quantize"
     REWRITE = "rewrite"
     EXPORT = "export"
     LOWER = "lower"

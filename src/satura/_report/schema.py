@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from satura._quantize.outcome import Quantization
 from satura._verify.verdicts import RejectedRule, Verification
 
-#: Version 2 added `native.first_use`.
-REPORT_VERSION = 2
+#: Version 2 added `native.first_use`, and version 3 `quantization`.
+REPORT_VERSION = 3
 
 
 class Record(BaseModel):
@@ -50,7 +51,7 @@ class ModelSummary(Record):
     operators: dict[str, int]
     weight_bytes: int
     cost: float | None
-    """Predicted microseconds in an ONNX runtime."""
+    """Predicted microseconds in an ONNX runtime. Null for a model that satura has quantized."""
 
 
 class Search(Record):
@@ -117,6 +118,8 @@ class Report(Record):
     outputs: list[Value]
     overridable_initializers: list[Value]
     verification: Verification
+    quantization: Quantization | None = None
+    """Null unless it was asked for. `verification` is then against the quantized model."""
     fallback: list[Fallback]
     before: ModelSummary
     after: ModelSummary

@@ -8,6 +8,7 @@ import resource
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,10 @@ from satura._driver.search import Rewritten
 from satura._report import schema
 from satura._report.fusions import fusions, missed_in
 from satura._version import VERSION
+from satura.ir.dtypes import Array
 from satura.ir.interface import NodeArg
-from satura.onnx_io import Model
+from satura.ir.narrow_types import NARROW_TYPES
+from satura.onnx_io import Model, tensors
 from satura.onnx_io.interface import interface_of
 from satura.onnx_io.obstacles import Obstacle
 from satura.onnx_io.subgraphs import all_nodes, graphs_of
@@ -28,6 +31,10 @@ from satura.rewrites.engine.statistics import Statistics
 def make_report(job: Job, options: dict[str, Any], seconds: Mapping[str, float]) -> schema.Report:
     portable, interface = job.portable.build, interface_of(job.portable.build.model)
     extraction = portable.rewritten.extraction
+    # It says nothing of quantized operators, which each runtime fuses in its own way.
+    cost = extraction.cost - extraction.storage_cost
+    first = job.quantized.folded if job.quantized else job.portable
+    original = first.build.rewritten.extraction
     searches: dict[Any, Sequence[Rewritten]] = {"portable": job.portable.searches}
     if job.native and job.native.searches:
         searches["native"] = job.native.searches
@@ -45,11 +52,12 @@ def make_report(job: Job, options: dict[str, Any], seconds: Mapping[str, float])
         outputs=_values(interface.outputs),
         overridable_initializers=_values(interface.overridable),
         verification=job.verification,
+        quantization=job.quantized.outcome if job.quantized else None,
         fallback=fallback,
-        before=_summary(job.model, extraction.input_cost - extraction.input_storage_cost),
-        after=_summary(portable.model, extraction.cost - extraction.storage_cost),
+        before=_summary(job.model, original.input_cost - original.input_storage_cost),
+        after=_summary(portable.model, math.nan if job.quantized else cost),
         native=_native(job.native, job.recipe.target.name) if job.native else None,
-        rules=_rules([search for runs in searches.values() for search in runs], job.recipe),
+        rules=_rules([*first.searches, *chain(*searches.values())], job.recipe),
         rejected_rules=list(job.rejected),
         egraph={form: _search(runs) for form, runs in searches.items()},
         fused=[fusion for graph in native_graphs for fusion in fusions(graph)],
@@ -86,9 +94,16 @@ def _summary(model: Model, cost: float) -> schema.ModelSummary:
     return schema.ModelSummary(
         nodes=len(nodes) - counts["Constant"],
         operators=dict(sorted(counts.items())),
-        weight_bytes=model.weight_bytes + sum(tensor.ByteSize() for tensor in inner),
+        weight_bytes=sum(map(_stored_bytes, model.weights.values()))
+        + sum(x.ByteSize() for x in inner),
         cost=_microseconds(cost),
     )
+
+
+def _stored_bytes(array: Array) -> int:
+    """NumPy gives a whole byte to each element of int4."""
+    narrow = NARROW_TYPES.get(f"tensor({tensors.type_name(tensors.code_of(array))})")
+    return narrow.stored_bytes(array.size) if narrow else array.nbytes
 
 
 def _native(native: Native, target: str) -> schema.Native:

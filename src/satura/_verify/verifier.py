@@ -75,7 +75,7 @@ class Verifier:
 
     def __init__(
         self,
-        source: ModelSource,
+        source: ModelSource | None,
         model: Model,
         graph: Graph,
         interface: Interface,

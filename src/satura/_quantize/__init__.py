@@ -1,0 +1,1 @@
+"""Quantizes a float model into standard operators, and measures what that loses."""
