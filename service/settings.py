@@ -68,6 +68,7 @@ class Settings(BaseSettings):
     job_memory: Size = ByteSize(16 * GIB)
     max_upload_size: Size = ByteSize(8 * GIB)
     max_rules_size: Size = ByteSize(MIB)
+    max_samples_size: Size = ByteSize(GIB)
     max_nodes: PositiveInt = 200_000
     max_subgraph_depth: PositiveInt = 16
     max_folded_size: Size = ByteSize(4 * GIB)

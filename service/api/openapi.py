@@ -24,6 +24,11 @@ _FORM = {
         "model": _FILE | {"description": "The ONNX model."},
         "options": {"$ref": _REFERENCE.format(model=RequestOptions.__name__)},
         "rules": {"type": "array", "items": _FILE, "description": "Extra `.egg` rule files."},
+        "sample_inputs": {
+            "type": "array",
+            "items": _FILE,
+            "description": "To verify and calibrate with: `.npz` files of arrays by input name.",
+        },
         "data": {
             "type": "array",
             "items": _FILE,

@@ -27,6 +27,7 @@ router = APIRouter(tags=["Jobs"])
 _LONGEST_POLL_SECONDS = 0.25
 _PROBLEMS = documented(
     Kind.BAD_REQUEST,
+    Kind.INVALID_INPUT,
     Kind.FORBIDDEN,
     Kind.NOT_FOUND,
     Kind.UPLOAD_STALLED,

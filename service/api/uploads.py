@@ -31,7 +31,7 @@ Sink = Callable[[bytes], None]
 async def receive_upload(
     request: Request, inputs: Inputs, settings: Settings, query_options: str | None
 ) -> RequestOptions:
-    """Fills `inputs` with the model, its data and its rules, and returns the options."""
+    """Fills `inputs` with the model, its data, rules and samples, and returns the options."""
     media_type, parameters = parse_options_header(request.headers.get("content-type"))
     options: str | bytes | None = query_options
     if media_type == b"multipart/form-data":
@@ -65,6 +65,8 @@ def _parse_options(text: str | bytes | None) -> RequestOptions:
         raise OptionError('the options must be a JSON object, such as {"math": "strict"}')
     if values.pop("rules", None):
         raise OptionError("options cannot name rule files: upload each in the form field 'rules'")
+    if values.pop("sample_inputs", None):
+        raise OptionError("upload each sample as a .npz file in the form field 'sample_inputs'")
     return RequestOptions.parse(values)
 
 
@@ -78,6 +80,8 @@ class _Form:
         self._settings = settings
         self._parts = 0
         self._rule_bytes = 0
+        self._samples = 0
+        self._sample_bytes = 0
         self._header_name = bytearray()
         self._header_value = bytearray()
         self._disposition: dict[bytes, bytes] = {}
@@ -123,12 +127,14 @@ class _Form:
                 self._sink = self._open_data(filename)
             case "rules":
                 self._sink = self._open_rules(filename)
+            case "sample_inputs":
+                self._sink = self._open_sample(filename)
             case "options":
                 self._sink = self._open_options()
             case _:
                 raise Kind.BAD_REQUEST.error(
-                    f"the form has a field {field!r}, but only model, options, rules and data "
-                    "are known"
+                    f"the form has a field {field!r}, but only model, options, rules, data and "
+                    "sample_inputs are known"
                 )
 
     def _open_model(self) -> Sink:
@@ -167,6 +173,27 @@ class _Form:
                 self._open(path)
             self._inputs.append(path, data)
 
+        return write
+
+    def _open_sample(self, filename: str) -> Sink:
+        """Its place among the samples counts for the job's id, and its name does not."""
+        path = layout.SAMPLES / f"{self._samples:05}.npz"
+
+        def start() -> None:
+            if path not in self._inputs:
+                self._open(path)
+                self._samples += 1
+
+        def write(data: bytes) -> None:
+            self._sample_bytes += len(data)
+            if self._sample_bytes > self._settings.max_samples_size:
+                raise too_large("the upload of sample inputs", self._settings, "max_samples_size")
+            if data:
+                start()
+                self._inputs.append(path, data)
+
+        if filename:  # a blank field has no name and no bytes, while an empty file is an error
+            start()
         return write
 
     def _open_options(self) -> Sink:

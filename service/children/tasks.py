@@ -18,7 +18,9 @@ from satura import Session, load, onnx_io, rewrites
 from satura import optimize as optimize_model
 from satura._driver.progress import Progress
 from satura._process.channel import Message, receive, send
+from satura.onnx_io.interface import interface_of
 from satura.service.children import open_inference
+from satura.service.children.samples import check_samples, read_samples
 from satura.service.jobs import inputs
 from satura.service.problems import diagnose, fault
 
@@ -27,9 +29,10 @@ def _extra_rules() -> list[Path]:
     return inputs.rule_files(inputs.CONFIGURED_RULES) + inputs.rule_files(inputs.REQUEST_RULES)
 
 
-def screen(progress: Progress, limits: dict[str, int]) -> None:
+def screen(progress: Progress, limits: dict[str, int], sample_bytes: int) -> None:
     """Raises for inputs that can be seen to be bad without compiling them."""
-    onnx_io.load_model(inputs.MODEL, onnx_io.Limits(**limits))
+    model = onnx_io.load_model(inputs.MODEL, onnx_io.Limits(**limits))
+    check_samples(interface_of(model), sample_bytes)
     options = json.loads(inputs.OPTIONS.read_bytes())
     if (extra := _extra_rules()) or options["disable"]:
         rewrites.load_rules(extra, options["disable"], options["math"])
@@ -41,6 +44,7 @@ def optimize(progress: Progress, output: str, limits: dict[str, int]) -> None:
         **json.loads(inputs.OPTIONS.read_bytes()),
         target=inputs.TARGET,
         rules=_extra_rules(),
+        sample_inputs=list(read_samples()),
         limits=onnx_io.Limits(**limits),
         progress=progress,
     )

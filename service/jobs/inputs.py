@@ -4,6 +4,7 @@ options.json
 target.json          the target, resolved when the job was accepted
 model/               model.onnx and its external data, and nothing else
 rules/               from the request
+samples/             sample inputs, one .npz file each, numbered in the request's order
 configured-rules/    a copy of SATURA_RULES_DIR
 """
 
@@ -22,6 +23,7 @@ OPTIONS = Path("options.json")
 TARGET = Path("target.json")
 MODEL = Path("model/model.onnx")
 REQUEST_RULES = Path("rules")
+SAMPLES = Path("samples")
 CONFIGURED_RULES = Path("configured-rules")
 
 

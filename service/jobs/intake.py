@@ -7,6 +7,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from satura.ir.target.files import resolve_target, target_to_json
 from satura.service import metrics
@@ -19,6 +20,9 @@ from satura.service.problems import Kind, ProblemError
 from satura.service.store.records import Job
 
 log = logging.getLogger(__name__)
+
+#: A request that does without these has the stored form, and so the id, that it had before them.
+_ONLY_IF_GIVEN = ("quantize", "max_quantization_loss")
 
 
 class Intake:
@@ -35,9 +39,7 @@ class Intake:
         """Adds what the server contributes to the job, and returns the job's id."""
         target = target_to_json(options.resolve_target(self._host_target))
         inputs.add(layout.TARGET, json.dumps(target, sort_keys=True).encode())
-        values = options.model_dump(mode="json", exclude={"target"})
-        values["disable"] = sorted(set(options.disable))
-        inputs.add(layout.OPTIONS, json.dumps(values, sort_keys=True).encode())
+        inputs.add(layout.OPTIONS, json.dumps(stored_options(options), sort_keys=True).encode())
         if folder := self._settings.rules_dir:
             for file in layout.rule_files(folder):
                 inputs.add(layout.CONFIGURED_RULES / file.relative_to(folder), file.read_bytes())
@@ -51,7 +53,10 @@ class Intake:
     def admit(self, job_id: str, inputs: Inputs) -> Job:
         """Screens the inputs, then stores and queues them. After this the job cannot be lost."""
         self._check_room()
-        arguments = {"limits": self._settings.model_limits}
+        arguments = {
+            "limits": self._settings.model_limits,
+            "sample_bytes": self._settings.max_samples_size,
+        }
         with self._backend.nursery.child(job_id, inputs.folder) as child:
             child.call("screen", arguments, self._settings.job_seconds)
         with self._place_in_queue():
@@ -82,6 +87,13 @@ class Intake:
         finally:
             with self._lock:
                 self._entering -= 1
+
+
+def stored_options(options: RequestOptions) -> dict[str, Any]:
+    """The same for requests that mean the same. The target has a file of its own."""
+    unused = (name for name in _ONLY_IF_GIVEN if getattr(options, name) is None)
+    values = options.model_dump(mode="json", exclude={"target", *unused})
+    return values | {"disable": sorted(set(options.disable))}
 
 
 def _counted(job: Job, is_new: bool) -> Job:

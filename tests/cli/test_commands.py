@@ -12,6 +12,7 @@ from satura._cli import main
 from satura._cli.arguments import parse_shapes
 from satura.ir.errors import OptionError
 from support.expansions import normal
+from support.quantizing import perceptron, rows
 from support.results import FALSE_RULE, TRUE_RULE, assert_same, model_of, reference
 
 EXAMPLE = runpy.run_path(Path(__file__).parents[2] / "examples" / "make_model.py")["make_model"]()
@@ -44,8 +45,8 @@ def satura(capsys, tmp_path, monkeypatch):
 def test_the_example_is_optimized_run_timed_and_inspected(satura):
     onnx.save(EXAMPLE, "model.onnx")
     printed = satura("optimize model.onnx -o out")
-    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in printed.splitlines()]
-    assert ["BatchNormalization", "2", "0"] in rows
+    table = [[cell.strip() for cell in line.split("|")[1:-1]] for line in printed.splitlines()]
+    assert ["BatchNormalization", "2", "0"] in table
     assert "Verification: passed, against ONNX Runtime" in printed
 
     np.save("image.npy", image := normal(1, 3, 64, 64))
@@ -157,3 +158,19 @@ def test_shapes_are_read_as_people_write_them(text, expected):
             parse_shapes([text])
     else:
         assert parse_shapes([text]) == expected
+
+
+def test_quantizing_with_several_samples(satura):
+    onnx.save(perceptron(11), "m.onnx")
+    Path("more").mkdir()
+    for seed, name in enumerate(["a", "more/b", "more/c"]):
+        np.savez(name, **rows(9, seed))
+    printed = satura("optimize m.onnx -o out --no-native --quantize int8 -i a.npz -i more")
+    assert "2 of 2 layers in static int8, calibrated on 3 samples, opset raised from 11" in printed
+    assert "Loss against the float model: 0.0" in printed and "on 3 sample inputs" in printed
+    assert "passed, against the quantized model" in printed
+
+    printed = satura("optimize m.onnx -o out --quantize int4 --max-quantization-loss 1e-5")
+    assert "0 of 2 layers in int4 weights" in printed and "generated input" in printed
+    assert "Float, since the loss would be over the limit: " in printed
+    assert "has no .npz file" in satura("optimize m.onnx -o other -i out", status=1)

@@ -4,10 +4,11 @@ import { Problem } from "app/api.js";
 import { Dimensions } from "app/dimensions.js";
 import { readInputs } from "app/onnx.js";
 import { fill, html } from "view/dom.js";
-import { size, sum } from "view/format.js";
+import { plural, size, sum } from "view/format.js";
 
 const INVALID_OPTION = "An option is not valid";
 const MOST_CHIPS = 12;
+const ROLES = { rules: "rules", sample_inputs: "sample", data: "weights" };
 
 const byId = (id) => document.getElementById(id);
 
@@ -17,7 +18,7 @@ export class Form {
   #onchange;
   #model = null;
   #dimensions = null;
-  /** Rule files and external weights, by name. */
+  /** Rule files, sample inputs and external weights, by name. */
   #others = new Map();
 
   constructor({ targets, allowsRules, uploadLimit }, onproblem, onchange) {
@@ -30,6 +31,8 @@ export class Form {
       this.#add([...target.files]);
       target.value = ""; // so that the same file can be chosen again once it has been edited
     });
+    byId("form").elements.quantize.addEventListener("change", () => this.#showQuantization());
+    addEventListener("pageshow", () => this.#showQuantization()); // a browser restores the choice
     this.#acceptDrops();
   }
 
@@ -51,7 +54,7 @@ export class Form {
     body.append("options", JSON.stringify({ ...(await readOptions()), shapes }));
     const typed = byId("rules").value;
     if (typed.trim()) body.append("rules", new Blob([typed]), "typed.egg");
-    for (const file of this.#others.values()) body.append(isRules(file) ? "rules" : "data", file);
+    for (const file of this.#others.values()) body.append(fieldOf(file), file);
     body.append("model", this.#model);
     return body;
   }
@@ -85,11 +88,11 @@ export class Form {
     if (named.length > 1) {
       return this.#onproblem(new Problem("There are several models", "Add one at a time."));
     }
-    const unnamed = files.filter((file) => !isRules(file));
+    const unnamed = files.filter(isData);
     const model = named[0] ?? (!this.#model && unnamed.length === 1 ? unnamed[0] : null);
     if (model) {
       // The weights of the model that this one replaces go with it.
-      const stale = this.#model ? [...this.#others.values()].filter((x) => !isRules(x)) : [];
+      const stale = this.#model ? [...this.#others.values()].filter(isData) : [];
       for (const file of stale) this.#others.delete(file.name);
       this.#setModel(model);
     }
@@ -128,7 +131,7 @@ export class Form {
     const chip = (file) => {
       const attributes = { type: "button", "aria-label": `Remove ${file.name}` };
       const remove = html("button.link", { ...attributes, onclick: () => this.#remove(file) }, "×");
-      const role = file === this.#model ? "model" : isRules(file) ? "rules" : "weights";
+      const role = file === this.#model ? "model" : ROLES[fieldOf(file)];
       const note = html("span.note", `${role}, ${size(file.size)}`);
       return html("span.chip", html("strong", file.name), note, remove);
     };
@@ -136,12 +139,32 @@ export class Form {
     const more =
       files.length > MOST_CHIPS && html("span.chip", `and ${files.length - MOST_CHIPS} more`);
     fill(byId("chosen"), files.slice(0, MOST_CHIPS).map(chip), more);
+    this.#showQuantization();
     this.#onchange();
+  }
+
+  #showQuantization() {
+    const { quantize, max_quantization_loss: limit } = byId("form").elements;
+    const samples = [...this.#others.values()].filter((x) => fieldOf(x) === "sample_inputs");
+    byId("loss-limit").hidden = byId("calibration").hidden = limit.disabled = !quantize.value;
+    fill(byId("calibration"), calibrationNote(quantize.value, samples.length));
   }
 }
 
-function isRules(file) {
-  return /\.egg$/i.test(file.name);
+/** The field of the request that takes a file other than the model. */
+function fieldOf({ name }) {
+  return /\.egg$/i.test(name) ? "rules" : /\.npz$/i.test(name) ? "sample_inputs" : "data";
+}
+
+function isData(file) {
+  return fieldOf(file) === "data";
+}
+
+function calibrationNote(mode, samples) {
+  const kind = mode === "int8" ? "Static int8" : "int4";
+  if (samples) return `${kind}, calibrated on ${plural(samples, "sample")}.`;
+  const gain = mode === "int8" ? "for static int8, which is otherwise dynamic" : "to lose less";
+  return `Add real inputs as .npz files, one sample each, ${gain}.`;
 }
 
 /** A browser refuses to read a file that has changed since it was chosen. */
@@ -156,7 +179,7 @@ async function checkReadable(file) {
 /** Each named field of the form is the option of that name. A blank one keeps its default. */
 async function readOptions() {
   const options = {};
-  for (const field of byId("form").querySelectorAll("[name]")) {
+  for (const field of byId("form").querySelectorAll("[name]:not([disabled])")) {
     const { name, type, value } = field;
     if (type === "checkbox") options[name] = field.checked;
     else if (field.validity.badInput) throw new Problem(INVALID_OPTION, `${name} must be a number`);

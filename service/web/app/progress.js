@@ -5,6 +5,7 @@ import { fill, html } from "view/dom.js";
 const ACTIVITIES = {
   load: "Reading the model",
   import: "Importing the graph",
+  quantize: "Quantizing, and measuring the loss",
   rewrite: "Searching for the cheapest form",
   export: "Writing the portable model",
   lower: "Scheduling kernels",
@@ -19,6 +20,7 @@ export class Progress {
   #clock = html("span.note");
   #start = performance.now();
   #furthest = 0;
+  #quantizes = false;
 
   constructor(element) {
     fill(element, this.#steps, this.#status, this.#clock);
@@ -42,6 +44,8 @@ export class Progress {
       );
     [...this.#steps.children].forEach((step, index) => {
       step.classList.toggle("done", current >= 0 && index <= this.#furthest);
+      // Most jobs skip it, and must not seem to have done it.
+      if (stages[index] === "quantize") step.hidden = !(this.#quantizes ||= index === current);
       step.ariaCurrent = index === current ? "step" : null;
     });
     this.#say(job.state === "queued" ? "Waiting for a worker" : (ACTIVITIES[stage] ?? "Working"));

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -49,6 +48,16 @@ Inputs = Annotated[
         help="A .npz file of inputs by name, or one input as .npy. Repeatable.",
     ),
 ]
+Samples = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="[NAME=]FILE",
+        help="A sample to verify and calibrate with: a .npz file of inputs by name, a folder of "
+        "those, or one input as .npy. Repeatable.",
+    ),
+]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="By default, every core that the process may use.")
 ]
@@ -85,32 +94,32 @@ def parse_shapes(texts: Sequence[str] | None) -> dict[str, tuple[int, ...]] | No
 
 def read_inputs(texts: Sequence[str], names: Sequence[str] = ()) -> dict[str, Array]:
     """An array with no name goes to the only input among `names`."""
-    feeds: dict[str, Array] = {}
+    return {name: x for text in texts for name, x in _read_input(text, names).items()}
+
+
+def read_samples(texts: Sequence[str]) -> list[dict[str, Array]]:
+    """A file that gives again all the inputs so far starts another sample."""
+    samples: list[dict[str, Array]] = []
     for text in texts:
-        name, _, file = ("", "", text) if Path(text).exists() else text.partition("=")
-        loaded = _read_arrays(file or text)
-        if isinstance(loaded, dict):
-            feeds |= loaded
-        elif name or len(names) == 1:
-            feeds[name or names[0]] = loaded
-        else:
-            raise InputError(f"say which input {text} is for: --input NAME={text}")
-    return feeds
+        files = sorted(map(str, Path(text).glob("*.npz"))) if Path(text).is_dir() else [text]
+        if not files:
+            raise InputError(f"the folder {text} has no .npz file")
+        for file in files:
+            feeds = _read_input(file)
+            if samples and not feeds.keys() >= samples[-1].keys():
+                samples[-1] |= feeds
+            else:
+                samples.append(feeds)
+    return samples
 
 
-def _read_arrays(file: str) -> Any:
-    import numpy as np
+def _read_input(text: str, names: Sequence[str] = ()) -> dict[str, Array]:
+    from satura._api.arrays import read_arrays
 
-    try:
-        loaded = np.load(file, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            arrays = dict(loaded)
-        if all(isinstance(array, np.ndarray) for array in arrays.values()):
-            return arrays
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        pass
-    raise InputError(f"{file} is not a .npy or .npz file of plain arrays")
+    name, _, file = ("", "", text) if Path(text).exists() else text.partition("=")
+    loaded = read_arrays(file or text, file or text)
+    if isinstance(loaded, dict):
+        return loaded
+    if name or len(names) == 1:
+        return {name or names[0]: loaded}
+    raise InputError(f"say which input {text} is for: --input NAME={text}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -23,6 +23,16 @@ def optimize(
     target: arguments.Target = "host",
     math: arguments.Math = "relaxed",
     precision: arguments.Precision = "f32",
+    quantize: Annotated[
+        Literal["int8", "int4"] | None,
+        typer.Option(help="Quantize a float model. int8 is static with --input, else dynamic."),
+    ] = None,
+    max_quantization_loss: Annotated[
+        float | None,
+        typer.Option(
+            help="The largest relative error from quantizing; the worst layers stay float."
+        ),
+    ] = None,
     rules: arguments.Rules = None,
     disable: arguments.Disable = None,
     fallback: Annotated[
@@ -33,7 +43,7 @@ def optimize(
     tolerance: Annotated[
         float | None, typer.Option(help="The largest error that verification accepts.")
     ] = None,
-    inputs: arguments.Inputs = None,
+    inputs: arguments.Samples = None,
     sample_shape: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME:1,128", help="A typical shape; it stays dynamic."),
@@ -64,13 +74,15 @@ def optimize(
             target=target,
             math=math,
             precision=precision,
+            quantize=quantize,
+            max_quantization_loss=max_quantization_loss,
             rules=rules or (),
             disable=disable or (),
             fallback=fallback,
             native=native,
             verify=verify,
             tolerance=tolerance,
-            sample_inputs=arguments.read_inputs(inputs) if inputs else None,
+            sample_inputs=arguments.read_samples(inputs) if inputs else None,
             sample_shapes=arguments.parse_shapes(sample_shape),
             external_data=external_data,
             max_iterations=max_iterations,

@@ -23,7 +23,9 @@ def show_report(report: dict[str, Any]) -> None:
     if missed := Counter(item["kind"] for item in report["missed"]):
         counts = ", ".join(f"{count} {kind}" for kind, count in missed.items())
         say(f"Missed optimizations: {counts} (see `missed` in report.json)")
-    _show_verification(report["verification"])
+    if report["quantization"]:
+        _show_quantization(report["quantization"])
+    _show_verification(report["verification"], is_quantized=bool(report["quantization"]))
 
 
 def _show_comparison(before: dict[str, Any], after: dict[str, Any]) -> None:
@@ -83,14 +85,53 @@ def _show_nodes(heading: str, entries: list[dict[str, Any]], style: str) -> None
         say("  and more: see `fallback` in report.json", style)
 
 
-def _show_verification(verification: dict[str, Any]) -> None:
+def _show_quantization(outcome: dict[str, Any]) -> None:
+    mode, method, floats = outcome["mode"], outcome["method"], outcome["float_layers"]
+    kind = f"{mode} weights" if method == "weights" else f"{method} {mode}"
+    layers = _counted(outcome["quantized_layers"] + len(floats), "layer")
+    parts = [f"Quantization: {outcome['quantized_layers']} of {layers} in {kind}"]
+    if count := outcome["calibration_samples"]:
+        parts.append(f"calibrated on {_counted(count, 'sample')}")
+    if outcome["opset_after"] != outcome["opset_before"]:
+        parts.append(f"opset raised from {outcome['opset_before']} to {outcome['opset_after']}")
+    say(", ".join(parts), None if outcome["quantized_layers"] else "yellow")
+    _show_loss(outcome)
+    for layer in outcome["worst_layers"][:_MOST_LISTED]:
+        fate = "" if layer["quantized"] else ", so it stays float"
+        say(f"    {layer['node']} ({layer['op_type']}) alone: {layer['loss']:.2g}{fate}")
+    for reason in dict.fromkeys(layer["reason"] for layer in floats):
+        nodes = [layer["node"] for layer in floats if layer["reason"] == reason]
+        say(f"  Float, since {reason}: {abridged(nodes)}")
+
+
+def _show_loss(outcome: dict[str, Any]) -> None:
+    if outcome["loss"] is None:
+        say(f"  Loss: not measured: {outcome['reason']}", "yellow")
+        return
+    worst = max(outcome["outputs"], key=lambda output: output["loss"])
+    is_real = outcome["measured_on"] == "sample_inputs"
+    inputs = _counted(outcome["samples"], "sample input" if is_real else "generated input")
+    cosine = "" if worst["cosine"] is None else f" (cosine {worst['cosine']:.4f})"
+    limit = "" if outcome["max_loss"] is None else f"; the limit is {outcome['max_loss']:g}"
+    loss = f"{outcome['loss']:.2g} in {worst['name']!r}{cosine}"
+    say(
+        f"  Loss against the float model: {loss}, on {inputs}{limit}", None if is_real else "yellow"
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _show_verification(verification: dict[str, Any], is_quantized: bool) -> None:
     verdict, style = _VERDICTS[verification["passed"]]
     if not verification["oracle"]:
         say(f"Verification: {verdict}: {verification['reason']}", style)
         return
-    samples = f"{verification['samples']} sample{'s' * (verification['samples'] != 1)}"
+    samples = _counted(verification["samples"], "sample")
+    oracle = "the quantized model in " * is_quantized + verification["oracle"]
     proven = f"of which {verification['proven']} proved something"
-    say(f"Verification: {verdict}, against {verification['oracle']} on {samples}, {proven}", style)
+    say(f"Verification: {verdict}, against {oracle} on {samples}, {proven}", style)
     for form in "portable", "native":
         if check := verification[form]:
             verdict, style = _VERDICTS[check["passed"]]

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support.pages import MARKUP, cells, marked_up_model, open_graphs, open_tab
+from support.quantizing import npz, perceptron, rows
 from support.results import TRUE_RULE, model_of
 from support.servers import Server, wait_until
 
@@ -154,3 +155,27 @@ def test_api_documentation(home, service):
     home.get_by_role("link", name="HTTP API").click()
     expect(home.get_by_text("Optimize a model")).to_be_visible()
     assert service.http.get("/docs/core.py").status_code == 404
+
+
+def test_quantizing_with_dropped_samples(home, service):
+    model = perceptron(11)
+    model.graph.node[0].name = MARKUP
+    for seed in range(2):
+        drop(home, f"sample{seed}.npz", npz(**rows(20, seed)))
+    drop(home, "model.onnx", model)
+    expect(home.get_by_label("Largest loss")).to_be_hidden()
+    home.get_by_label("Quantize").select_option("int8")
+    expect(home.locator("#calibration")).to_have_text("Static int8, calibrated on 2 samples.")
+    home.get_by_label("Largest loss").fill("0.014")
+    optimize(home)
+
+    expect(home.locator(".figure").nth(1)).to_contain_text("on 2 sample inputs")
+    job = service.job(home.url.partition("#job=")[2])
+    outcome = job["report"]["quantization"]
+    assert [layer["node"] for layer in outcome["float_layers"]] == [MARKUP]
+    home.goto(job["artifacts"]["report.html"])
+    card = home.locator(".card", has=home.get_by_role("heading", name="Quantization"))
+    expect(card).to_contain_text("1 of 2 layers in static int8, calibrated on 2 samples.")
+    expect(card).to_contain_text("The opset is raised from 11 to 13.")
+    assert cells(card, "y")[0] == f"{100 * outcome['loss']:.3g}%"
+    assert cells(card, "The loss would be over the limit") == [MARKUP]

@@ -2,6 +2,7 @@
 
 import { html } from "view/dom.js";
 import { count, duration, plural, sentence, shape, size } from "view/format.js";
+import { lossFigure, methodOf, quantizationCaveats } from "view/quantization.js";
 import { figure } from "view/widgets.js";
 
 const MOST_SHAPES = 3;
@@ -11,18 +12,20 @@ export function verdict(passed) {
   return passed ? { text: "Passed", tone: "good" } : { text: "Failed", tone: "bad" };
 }
 
-export function subtitle({ native, options, satura }) {
+export function subtitle({ native, options, quantization, satura }) {
   const parts = [native && `target ${native.target}`, `${options.math} math`, options.precision];
+  if (quantization) parts.push(methodOf(quantization));
   return html("p.note", [...parts.filter(Boolean), `satura ${satura}`].join(" · "));
 }
 
 export function headline(report) {
-  const { verification, before, after, native } = report;
+  const { verification, quantization, before, after, native } = report;
   return html(
     "div",
     html(
       "div.figures",
-      verificationFigure(verification),
+      verificationFigure(verification, quantization),
+      quantization && lossFigure(quantization),
       figure("Portable model", `${count(before.nodes)} → ${count(after.nodes)}`, "ONNX nodes"),
       nativeFigures(native),
     ),
@@ -30,13 +33,14 @@ export function headline(report) {
   );
 }
 
-function verificationFigure({ passed, reason, oracle, samples, proven, portable }) {
+function verificationFigure({ passed, reason, oracle, samples, proven, portable }, quantization) {
   const { text, tone } = verdict(passed);
   if (passed === null)
     return figure("Verification", portable?.passed ? "In part" : text, reason, tone);
   // Reports of the first version do not say how many samples proved anything.
   const some = proven < samples ? `${proven} of ` : "";
-  const detail = `against ${oracle}, on ${some}${plural(samples, "sample")}`;
+  const reference = quantization ? `the quantized model in ${oracle}` : oracle;
+  const detail = `against ${reference}, on ${some}${plural(samples, "sample")}`;
   return figure("Verification", text, detail, tone);
 }
 
@@ -52,7 +56,8 @@ function nativeFigures(native) {
   ];
 }
 
-function* caveats({ inputs, native, fallback, rejected_rules: rejected }) {
+function* caveats({ inputs, native, fallback, quantization, rejected_rules: rejected }) {
+  if (quantization) yield* quantizationCaveats(quantization);
   const refused = fallback.filter((entry) => entry.runs === false).length;
   if (refused) {
     yield `Neither satura nor ONNX Runtime can run ${plural(refused, "node")}: see Missed.`;

@@ -3,15 +3,17 @@
 import { html } from "view/dom.js";
 import { count, duration, largest, percent, sentence, shape, size, sum } from "view/format.js";
 import { verdict } from "view/headline.js";
+import { quantizationCard } from "view/quantization.js";
 import { badge, bar, card, table } from "view/widgets.js";
 
 const METRICS = { max: "Largest relative error", l2: "Relative L2 error" };
 
 export function overviewTab(report) {
+  const { quantization } = report;
   return html(
     "div.columns",
-    html("div.stack", comparison(report)),
-    html("div.stack", verification(report.verification), signature(report), stages(report)),
+    html("div.stack", quantization && quantizationCard(quantization), comparison(report)),
+    html("div.stack", verification(report), signature(report), stages(report)),
   );
 }
 
@@ -38,7 +40,7 @@ function row(label, before, after, show) {
   return [label, show(before), show(after), cell];
 }
 
-function verification(result) {
+function verification({ verification: result, quantization }) {
   const forms = { "Portable model": result.portable, "Native code": result.native };
   const rows = Object.entries(forms)
     .filter(([, check]) => check)
@@ -47,7 +49,8 @@ function verification(result) {
       return [html("span.unbroken", name), badge(text, tone), outcome(check, result.samples)];
     });
   if (!rows.length) return card("Verification", sentence(result.reason ?? "not checked"));
-  const note = "Each form's outputs are compared with those of the original model.";
+  const reference = quantization ? "quantized" : "original";
+  const note = `Each form's outputs are compared with those of the ${reference} model.`;
   return card("Verification", note, table(["Form", "Result", "Detail"], rows));
 }
 
