@@ -6,6 +6,7 @@ import ctypes
 import os
 import threading
 import weakref
+from collections.abc import Callable
 
 from satura.runtime.loader import Library
 
@@ -18,7 +19,9 @@ class Pool:
         destroy = library.function("satura_pool_destroy", None, ctypes.c_void_p)
         #: None if there was no memory for it, and then callers work alone.
         self.address: int | None = create(threads)
-        self._finalizer = weakref.finalize(self, destroy, self.address)
+        # Workers outlive the interpreter, whose teardown would unmap the code that they spin in.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+        self._finalizer = weakref.finalize(self, _end, destroy, self.address, library)
         # At exit a daemon thread may still be in a run.
         self._finalizer.atexit = False
         if self.address is None:
@@ -26,6 +29,11 @@ class Pool:
 
     def abandon(self) -> None:
         self._finalizer.detach()
+
+
+def _end(destroy: Callable[[int | None], None], address: int | None, library: Library) -> None:
+    destroy(address)
+    ctypes.pythonapi.Py_DecRef(ctypes.py_object(library))
 
 
 _POOLS: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()

@@ -2,6 +2,8 @@
 
 import gc
 import os
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -111,3 +113,23 @@ def test_a_forked_child_starts_workers_of_its_own():
             os._exit(0 if succeeded else 1)
     assert os.waitpid(child, 0)[1] == 0
     assert looks_up(executable, 2)
+
+
+AT_EXIT = """
+import ctypes
+from satura.codegen import compile_program
+from satura.ir.target.files import resolve_target
+from satura.runtime.loader import Library
+from satura.runtime.pool import Pool
+from support.loop_programs import lookup_program
+
+library = Library(compile_program(lookup_program(), resolve_target("host")))
+pool = Pool(library, 3)
+destroy = library.function("satura_pool_destroy", None, ctypes.c_void_p)
+ctypes.CDLL(None).__cxa_atexit(destroy, ctypes.c_void_p(pool.address), None)
+"""
+
+
+def test_the_code_of_the_workers_outlives_the_interpreter():
+    """They may still spin when it ends. Here the C library wakes them afterwards."""
+    subprocess.run([sys.executable, "-c", AT_EXIT], cwd=Path(__file__).parents[1], check=True)
