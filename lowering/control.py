@@ -3,15 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from satura.ir import dims, ops
+from satura.ir import dims, folding, ops
 from satura.ir.calls import Fault
 from satura.ir.conditions import Condition, Relation
 from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
+from satura.ir.estimates import DEFAULT_SIZE
 from satura.ir.graph import Graph, Node
-from satura.ir.loops.program import Branch, Define, Place, Repeat, Require, Reserve, Step
+from satura.ir.interpreter import evaluate
+from satura.ir.loops.program import (
+    Branch,
+    Call,
+    Define,
+    Place,
+    Repeat,
+    Require,
+    Reserve,
+    Step,
+    Together,
+    all_steps,
+    rewritten,
+)
 from satura.ir.ops.control import COUNT, FLAG
 from satura.ir.types import TensorType, symbols_of
 from satura.lowering.phases import size_checks
@@ -37,13 +51,30 @@ class Control:
     operands: list[Place]
     #: Each one that `is_open` has an arena of its own.
     results: list[Place]
+    #: The ONNX nodes that it came from. They name the calls that compute no node of a body.
+    origins: tuple[str, ...]
 
     def steps(self) -> list[Step]:
         op = self.node.op
-        if isinstance(op, ops.If):
-            return [Branch(self.operands[0], self._arm(op.then), self._arm(op.otherwise))]
-        assert isinstance(op, ops.Loop)
-        return self._loop(op)
+        assert isinstance(op, ops.If | ops.Loop)
+        steps = [self._branch(op)] if isinstance(op, ops.If) else self._loop(op)
+        return list(_with_calls(steps, lambda x: replace(x, origins=x.origins or self.origins)))
+
+    def _branch(self, op: ops.If) -> Branch:
+        """A run takes one arm, and predictions are for the dearer one."""
+        then, otherwise = self._arm(op.then), self._arm(op.otherwise)
+        is_first = _microseconds(then) >= _microseconds(otherwise)
+        arms = _repeated(then, int(is_first), True), _repeated(otherwise, int(not is_first), True)
+        return Branch(self.operands[0], *arms)
+
+    def _trips(self, op: ops.Loop) -> tuple[int, bool]:
+        """How often the loop runs at typical sizes, and whether that is only a guess."""
+        typical = self.sequencer.cost.estimates[0]
+        limit, *flags = map(_known, (*self.node.inputs[:2], op.body.outputs[0]))
+        most = DEFAULT_SIZE if limit is None else max(0, typical(limit))
+        if limit is not None and flags == [True, True]:
+            return most, False
+        return min(most, DEFAULT_SIZE), True
 
     def _arm(self, body: Graph) -> tuple[Step, ...]:
         opened = [i for i in range(len(self.results)) if is_open(self._result(i))]
@@ -78,7 +109,7 @@ class Control:
         body += self._compute(_single(increment, counter), [iteration], following)
         body += self.sequencer.copy(COUNT, following, iteration)
         body += self._compute(_loop_test(), [iteration, limit, places[0]], going)
-        return [*before, Repeat(going, tuple(body))]
+        return [*before, Repeat(going, _repeated(body, *self._trips(op)))]
 
     def _assign(self, values: dict[int, tuple[TensorType, Place]]) -> list[Step]:
         """Copies each value to the result of its number. All shapes change at once."""
@@ -138,6 +169,32 @@ class Control:
 
     def _compute(self, graph: Graph, inputs: list[Place], output: Place) -> list[Step]:
         return self.graph_steps(self.sequencer, graph, inputs, [output])[0]
+
+
+def _known(scalar: Node) -> Dim | None:
+    if scalar.is_constant:
+        return int(evaluate(scalar))
+    values = folding.known_dims(scalar)
+    return None if values is None else values.item()
+
+
+def _microseconds(steps: Sequence[Step]) -> float:
+    return sum(x.microseconds for x in all_steps(steps) if isinstance(x, Call))
+
+
+def _repeated(steps: Sequence[Step], times: int, varies: bool) -> tuple[Step, ...]:
+    return _with_calls(
+        steps, lambda x: replace(x, runs=x.runs * times, runs_vary=x.runs_vary or varies)
+    )
+
+
+def _with_calls(steps: Sequence[Step], new: Callable[[Call], Call]) -> tuple[Step, ...]:
+    def changed(step: Step) -> list[Step]:
+        if isinstance(step, Together):
+            return [Together(tuple(map(new, step.calls)))]
+        return [new(step) if isinstance(step, Call) else step]
+
+    return rewritten(steps, changed)
 
 
 def _single(output: Node, *inputs: Node) -> Graph:

@@ -26,6 +26,12 @@ class Region:
     #: The nodes of the graph that it computes.
     members: tuple[Node, ...]
 
+    def origins(self, graph: Graph) -> tuple[str, ...]:
+        """The ONNX nodes that it computes: first those of a main operator, and views last."""
+        light = Trait.ELEMENTWISE | Trait.VIEW | Trait.MARKER
+        ranked = sorted(self.members, key=lambda x: x.op.has(light) + x.op.has(Trait.VIEW))
+        return tuple(dict.fromkeys(name for x in ranked for name in graph.origins.get(x, ())))
+
 
 def kernel_regions(graph: Graph) -> dict[Node, Region]:
     """The kernel that stores each value, operands first. A Reshape of a stored value needs none."""

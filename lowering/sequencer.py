@@ -61,8 +61,10 @@ class Sequencer:
         places, sizes = (*operands, out, *temporaries), tuple(own.sizes.values())
         return [Call(built.kernel, places, origins, self.cost.work(region), value, sizes)]
 
-    def copy(self, type: TensorType, source: Place, destination: Place) -> list[Step]:
-        return self.run(copy_of(type), [source], destination, self.slot)
+    def copy(
+        self, type: TensorType, source: Place, destination: Place, origins: tuple[str, ...] = ()
+    ) -> list[Step]:
+        return self.run(copy_of(type), [source], destination, self.slot, origins)
 
     def store_row(self, stack: TensorType, value: Place, row: Place, out: Place) -> list[Step]:
         """out[row] = value, where `row` holds an int64."""

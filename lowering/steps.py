@@ -64,7 +64,10 @@ class _Scope:
                 places.append(self._place(node))
             else:
                 places.append(place or self.phases.slot(output.tensor))
-                self.phases.add(self._sequencer.copy(node.tensor, self._place(node), places[-1]))
+                last = node.inputs[0] if isinstance(node.op, ops.Store) else node
+                origins = graph.origins.get(output) or graph.origins.get(last, ())
+                source = self._place(node)
+                self.phases.add(self._sequencer.copy(node.tensor, source, places[-1], origins))
         self.phases.require(all_conditions(graph))
         return places
 
@@ -97,9 +100,7 @@ class _Scope:
     def _steps(self, node: Node) -> list[Step]:
         names = self._graph.origins
         if region := self._regions.get(node):
-            origins = tuple(
-                dict.fromkeys(name for x in region.members for name in names.get(x, ()))
-            )
+            origins = region.origins(self._graph)
             for x in (*region.operands, *region.members):
                 self.phases.admit(x.tensor, origins)
             operands, room = (
@@ -120,8 +121,10 @@ class _Scope:
         results = [ops.Result(i)(node) for i in range(len(node.type.items))]
         for result in filter(control.is_open, results):
             self._places[result] = self._sequencer.slot(result.tensor, self._sequencer.arena())
-        places = [list(map(self._place, nodes)) for nodes in (node.inputs, results)]
-        return control.Control(self._sequencer, graph_steps, node, *places).steps()
+        operands, written = (list(map(self._place, nodes)) for nodes in (node.inputs, results))
+        origins = names.get(node, ())
+        flow = control.Control(self._sequencer, graph_steps, node, operands, written, origins)
+        return flow.steps()
 
 
 def _stored(node: Node) -> Node:

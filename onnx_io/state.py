@@ -215,7 +215,12 @@ class ImportState:
 
         The conditions outlive a node that is folded away, as the original would still check them.
         """
+        values = list(values)
         roots = [x for x in values if x not in self._seen]
+        # A node that repeats another, or passes a value on, is computed where that value is.
+        for x in values:
+            if x in self.origins and not x.is_constant and origin not in self.origins[x]:
+                self.origins[x] += (origin,)
         for node in postorder(roots, lambda node: [x for x in node.inputs if x not in self._seen]):
             self._seen.add(node)
             if node.inputs:

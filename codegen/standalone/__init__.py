@@ -1,12 +1,14 @@
-"""Compiled code as a shared library, an object file and a C header."""
+"""Compiled code as a shared library, an object file, a C header and a program that uses them."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from satura.codegen.linker import link
 from satura.codegen.standalone.containers import object_file, shared_library
+from satura.codegen.standalone.example import example_text
 from satura.codegen.standalone.header import header_text
 from satura.codegen.standalone.interface import EXPORTS, WEAK_EXPORTS, c_functions, interface_object
 from satura.codegen.standalone.tables import tables_data, tables_of
@@ -16,12 +18,15 @@ from satura.ir.target.features import Architecture
 
 
 def write_standalone(
-    folder: str | os.PathLike[str], code: NativeCode, interface: Interface | None = None
+    folder: str | os.PathLike[str],
+    code: NativeCode,
+    interface: Interface | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> list[str]:
     """Adds the files to a folder that `save_native` has filled, and returns their names.
 
     The library accepts the weights file that is there now, and no other. `interface` has the names
-    that the model gives its dynamic dimensions.
+    that the model gives its dynamic dimensions, and `shapes` are those that main.c runs.
     """
     folder, architecture = Path(folder), Architecture.of(code.target.triple)
     image = link([interface_object(code, folder / WEIGHTS_FILE)], code.image)
@@ -33,6 +38,7 @@ def write_standalone(
         ),
         "model.o": object_file(image, EXPORTS, WEAK_EXPORTS, architecture),
         "model.h": header_text(code, tables).encode(),
+        "main.c": example_text(code, shapes or {}).encode(),
     }
     for name, contents in files.items():
         (folder / name).unlink(missing_ok=True)  # a running program may have the old one mapped

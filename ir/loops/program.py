@@ -55,6 +55,16 @@ class Call:
     value: Node | None = None
     #: The value of each of the kernel's sizes.
     sizes: tuple[Dim, ...] = ()
+    #: How often one run is predicted to make it: at each trip of its loops, and not at all in the
+    #: cheaper arm of a branch. `work` is for one time.
+    runs: int = 1
+    #: Whether data decides that number, so that it is a guess.
+    runs_vary: bool = False
+
+    @property
+    def microseconds(self) -> float:
+        """Its share of a run's predicted time."""
+        return self.runs * self.work.microseconds
 
 
 @dataclass(frozen=True)

@@ -169,11 +169,13 @@ def closed(inputs: Sequence[Node], outputs: Sequence[Node], frame: Frame) -> Gra
     copies = dict(zip(inputs, parameters))
     values, sizes = (_substituted(roots, copies) for roots in (outputs, frame.needed(outputs)))
     names = tuple(f"result.{i}" for i in range(len(values)))
-    casts = frozenset(copies[x] for x in ACTIVE.get().implied_casts.intersection(copies))
-    graph = Graph(
-        parameters, values, names, sizes=sizes, conditions=frame.conditions, implied_casts=casts
-    )
-    key = parameters, values, sizes, frozenset(frame.conditions), casts
+    importing = ACTIVE.get()
+    casts = frozenset(copies[x] for x in importing.implied_casts.intersection(copies))
+    origins = {
+        y: importing.origins[x] for x, y in copies.items() if y.inputs and x in importing.origins
+    }
+    graph = Graph(parameters, values, names, {}, origins, sizes, frame.conditions, casts)
+    key = parameters, values, sizes, frozenset(frame.conditions), casts, frozenset(origins.items())
     return _BODIES.setdefault(key, graph)
 
 

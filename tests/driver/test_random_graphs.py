@@ -28,6 +28,7 @@ def test_both_forms_match_the_oracle(seed, tmp_path):
     assert_same(reference(result.onnx, feeds), expected, 1e-3)
     session = result.session(threads=1 + seed % 2)
     assert_same(session.run(None, feeds), expected, 1e-3)
+    assert all(call["origins"] for call in result.report["native"]["calls"] if call["flops"])
     if seed % 6 == 1:  # the readable artifacts must cope with any graph too
         assert "details.json" in result.save(tmp_path)
     for batch in (1, 7) if dynamic else ():

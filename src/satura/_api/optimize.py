@@ -118,6 +118,8 @@ def optimize(
         report = make_report(job, options.model_dump(mode="json"), driver.stopwatch.seconds)
     driver.detach()
     plain = report.model_dump(mode="json")
+    if isinstance(model, str | os.PathLike):
+        plain["model_file"] = os.fsencode(Path(model).name).decode(errors="replace")
     if job.native:
         job.native.fallback.listener = partial(add_fallback, plain)
     return Result(plain, _Optimized(job, external_data=options.external_data))
@@ -162,7 +164,8 @@ class _Optimized:
         segments = self.segments()
         if whole := segments and segments.whole:
             names += runtime.save_native(folder, whole.code, whole.weights)
-            names += codegen.write_standalone(folder, whole.code, self.interface)
+            shapes = job.native.shapes if job.native else None
+            names += codegen.write_standalone(folder, whole.code, self.interface, shapes)
         elif segments:
             names += save_segments(folder, segments)
         for name, text in {

@@ -9,7 +9,8 @@ from typing import Any
 from satura import codegen
 from satura._driver.job import Job
 from satura._driver.native import NativeBuild
-from satura._report.drawing import graph_data, graph_dot
+from satura._report.absent import absent_nodes
+from satura._report.drawing import drawn_names, graph_data, graph_dot
 from satura._report.page import REPORT_PAGE, report_html
 from satura.ir.graph import Node
 from satura.ir.loops.text import kernel_text, program_text
@@ -17,7 +18,8 @@ from satura.ir.queries import bodies, nested_nodes
 from satura.ir.text import graph_text
 from satura.lowering.regions import kernel_regions
 
-DETAILS_VERSION = 1
+#: Version 2 added `absent`, and how often each call runs.
+DETAILS_VERSION = 2
 STAGE_FILES = {
     "graph": "graph.txt",
     "portable": "portable.txt",
@@ -68,11 +70,17 @@ def stage_dot(job: Job, stage: str) -> str:
 def details(job: Job) -> dict[str, Any]:
     """What a page needs beside the report: graphs, and each program's kernels and memory plan."""
     builds: Sequence[NativeBuild] = job.native.builds if job.native else ()
+    imported, portable = graph_data(job.graph), graph_data(job.portable.build.rewritten.graph)
+    programs = list(map(_program_data, builds))
+    everywhere = drawn_names(imported) & drawn_names(portable)
+    if programs:
+        everywhere &= set().union(*(drawn_names(x["graph"]) for x in programs))
     return {
         "version": DETAILS_VERSION,
-        "imported": graph_data(job.graph),
-        "portable": graph_data(job.portable.build.rewritten.graph),
-        "programs": list(map(_program_data, builds)),
+        "imported": imported,
+        "portable": portable,
+        "programs": programs,
+        "absent": absent_nodes(job.model, everywhere),
     }
 
 
@@ -91,6 +99,8 @@ def _program_data(build: NativeBuild) -> dict[str, Any]:
                 "microseconds": x.work.microseconds,
                 "flops": x.work.flops,
                 "bytes": x.work.bytes,
+                "runs": x.runs,
+                "runs_vary": x.runs_vary,
             }
             for x in program.calls()
         ],

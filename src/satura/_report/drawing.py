@@ -13,11 +13,14 @@ from satura.lowering.regions import Region
 from satura.rewrites import EClass
 
 
-def graph_data(graph: Graph, regions: Mapping[Node, Region] = {}) -> dict[str, Any]:
+def graph_data(
+    graph: Graph, regions: Mapping[Node, Region] = {}, holder: Sequence[str] = ()
+) -> dict[str, Any]:
     """Constants are listed with their readers, and bodies with their branch or loop.
 
     For a native graph, `regions` numbers the kernels. Each kernel has nodes of its own, so a value
-    that two of them compute is there twice.
+    that two of them compute is there twice. `holder` names the nodes of a body that has no names,
+    as when a recurrent layer became a loop.
     """
     kernels = {value: number for number, value in enumerate(regions)}
     nodes: list[dict[str, Any]] = []
@@ -30,8 +33,10 @@ def graph_data(graph: Graph, regions: Mapping[Node, Region] = {}) -> dict[str, A
     for value in postorder([*graph.inputs, *graph.roots], operands):
         for node in regions[value].members if value in regions else (value,):
             inputs = [ids[_loaded(x)] for x in node.inputs if not x.is_constant]
+            origins = graph.origins.get(node, ())
             if isinstance(node.op, ops.Store) and inputs:
                 ids[node] = inputs[0]
+                nodes[inputs[0]]["origins"] += origins
                 continue
             ids[node] = len(nodes)
             nodes.append(
@@ -42,15 +47,23 @@ def graph_data(graph: Graph, regions: Mapping[Node, Region] = {}) -> dict[str, A
                     "type": str(node.type),
                     "inputs": inputs,
                     "constants": [str(x.type) for x in node.inputs if x.is_constant],
-                    "origins": list(graph.origins.get(node, ())),
+                    "origins": list(
+                        origins or (holder if node.inputs and not graph.origins else ())
+                    ),
                     "kernel": kernels.get(value),
-                    "bodies": [graph_data(body, regions) for body in bodies(node.op)],
+                    "bodies": [graph_data(x, regions, origins or holder) for x in bodies(node.op)],
                 }
             )
     outputs = [
         {"name": name, "node": ids[node]} for name, node in zip(graph.output_names, graph.outputs)
     ]
     return {"nodes": nodes, "outputs": outputs}
+
+
+def drawn_names(data: dict[str, Any]) -> set[str]:
+    """The ONNX nodes in what `graph_data` gave."""
+    inner = (drawn_names(body) for node in data["nodes"] for body in node["bodies"])
+    return {name for node in data["nodes"] for name in node["origins"]}.union(*inner)
 
 
 def graph_dot(data: dict[str, Any]) -> str:

@@ -100,7 +100,7 @@ def _computed(region: Region) -> list[Node]:
 
 
 def _origins(graph: Graph, region: Region) -> list[str]:
-    return list(dict.fromkeys(name for x in region.members for name in graph.origins.get(x, ())))
+    return list(region.origins(graph))
 
 
 def _label(graph: Graph, region: Region) -> str:

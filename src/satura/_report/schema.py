@@ -10,7 +10,8 @@ from satura._quantize.outcome import Quantization
 from satura._verify.verdicts import RejectedRule, Verification
 
 #: Version 2 added `native.first_use`, and version 3 `quantization`.
-REPORT_VERSION = 3
+#: Version 4 added `model_file`, `native.triple`, `native.features` and the calls' `runs`.
+REPORT_VERSION = 4
 
 
 class Record(BaseModel):
@@ -73,19 +74,27 @@ class KernelCall(Record):
     origins: list[str]
     """The ONNX nodes that it computes."""
     microseconds: float
-    """As predicted."""
+    """As predicted, for one time."""
     flops: int
     bytes: int
+    runs: int = 1
+    """How often a run makes the call: at each trip of a loop, and never in an If's cheaper arm."""
+    runs_vary: bool = False
+    """Whether data decides that number, so that it is a guess."""
 
 
 class Native(Record):
     target: str
+    triple: str | None = None
+    """The architecture and the system that the code is for."""
+    features: list[str] | None = None
+    """The instruction sets that a CPU must have to run it."""
     standalone: bool
     """Whether the whole model is one compiled program."""
     shapes: dict[str, list[int]] | None = None
     """The input shapes that the figures below are for, typical ones if they are dynamic."""
     cost_before: float | None = None
-    """Predicted microseconds with no rule applied."""
+    """Predicted microseconds with no rule applied. Null if the code has branches or loops."""
     cost_after: float | None = None
     peak_memory_bytes: int | None = None
     """The arena: what a call needs besides its inputs, outputs and weights."""
@@ -113,6 +122,8 @@ class Missed(Record):
 class Report(Record):
     version: int = REPORT_VERSION
     satura: str
+    model_file: str | None = None
+    """The name of the model's file, if it came from one."""
     options: dict[str, Any]
     inputs: list[Value]
     outputs: list[Value]

@@ -21,6 +21,8 @@ from satura._version import VERSION
 from satura.ir.dtypes import Array
 from satura.ir.interface import NodeArg
 from satura.ir.narrow_types import NARROW_TYPES
+from satura.ir.queries import bodies
+from satura.ir.target import Target
 from satura.onnx_io import Model, tensors
 from satura.onnx_io.interface import interface_of
 from satura.onnx_io.obstacles import Obstacle
@@ -56,7 +58,7 @@ def make_report(job: Job, options: dict[str, Any], seconds: Mapping[str, float])
         fallback=fallback,
         before=_summary(job.model, original.input_cost - original.input_storage_cost),
         after=_summary(portable.model, math.nan if job.quantized else cost),
-        native=_native(job.native, job.recipe.target.name) if job.native else None,
+        native=_native(job.native, job.recipe.target) if job.native else None,
         rules=_rules([*first.searches, *chain(*searches.values())], job.recipe),
         rejected_rules=list(job.rejected),
         egraph={form: _search(runs) for form, runs in searches.items()},
@@ -106,9 +108,15 @@ def _stored_bytes(array: Array) -> int:
     return narrow.stored_bytes(array.size) if narrow else array.nbytes
 
 
-def _native(native: Native, target: str) -> schema.Native:
+def _native(native: Native, target: Target) -> schema.Native:
     is_whole = bool(native.segments and native.segments.whole)
-    summary = schema.Native(target=target, standalone=is_whole, first_use=_nodes(native.first_use))
+    summary = schema.Native(
+        target=target.name,
+        triple=target.triple,
+        features=sorted(target.features),
+        standalone=is_whole,
+        first_use=_nodes(native.first_use),
+    )
     if not native.builds or native.shapes is None:
         return summary
     programs = [build.program for build in native.builds]
@@ -119,14 +127,19 @@ def _native(native: Native, target: str) -> schema.Native:
             microseconds=round(call.work.microseconds, 3),
             flops=call.work.flops,
             bytes=call.work.bytes,
+            runs=call.runs,
+            runs_vary=call.runs_vary,
         )
         for program in programs
         for call in program.calls()
     ]
+    # Extraction prices each body on its own, so its cost of the input leaves them out.
+    has_bodies = any(bodies(x.op) for build in native.builds for x in build.graph.nodes())
+    before = math.nan if has_bodies else sum(x.extraction.input_cost for x in native.searches)
     figures = {
         "shapes": {name: list(shape) for name, shape in native.shapes.items()},
-        "cost_before": _microseconds(sum(x.extraction.input_cost for x in native.searches)),
-        "cost_after": _microseconds(sum(call.microseconds for call in calls)),
+        "cost_before": _microseconds(before),
+        "cost_after": _microseconds(sum(call.runs * call.microseconds for call in calls)),
         "peak_memory_bytes": sum(program.typical_bytes for program in programs),
         "weight_bytes": sum(x.tensor.bytes for x in {x for p in programs for x in p.weights}),
         "calls": calls,

@@ -9,6 +9,7 @@ const GROUPS = {
     "model.onnx.data": "Its weights; keep them beside it",
   },
   "C library": {
+    "main.c": "A program that runs the model once",
     "model.h": "The functions, inputs and outputs",
     "model.so": "The code, as a shared library",
     "model.o": "The same code, to link in",
