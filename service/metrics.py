@@ -17,6 +17,7 @@ JOBS = Counter("satura_jobs", "Runs of jobs that ended in this process", ["outco
 JOB_SECONDS = Histogram("satura_job_seconds", "Time of a job's run", buckets=_SECONDS)
 JOBS_RETRIED = Counter("satura_jobs_retried", "Jobs queued again after their worker was lost")
 JOBS_EVICTED = Counter("satura_jobs_evicted", "Finished jobs removed for their age or size")
+JOBS_DAMAGED = Counter("satura_jobs_damaged", "Jobs whose stored files were found damaged")
 JOBS_PENDING = Gauge("satura_jobs_pending", "Unfinished jobs in the store", ["state"])
 STORE_BYTES = Gauge("satura_store_bytes", "Size of the stored results at the last sweep")
 SESSIONS = Gauge("satura_sessions", "Results that are loaded for inference")

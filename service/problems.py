@@ -37,7 +37,10 @@ class Kind(Enum):
     NO_RESULT = 409, "The job has no result"
     CANNOT_RUN = 409, "The result cannot run on this server"
     CANCELLED = 410, "The job was cancelled"
+    DAMAGED = 410, "The job's stored files were damaged"
+    CHANGED = 412, "The file has changed"
     TOO_LARGE = 413, "The request is too large"
+    BAD_RANGE = 416, "The range is outside the file"
     INVALID_MODEL = 422, "The model is not valid"
     INVALID_OPTION = 422, "An option is not valid"
     INVALID_RULE = 422, "A rule is not valid"
@@ -55,13 +58,14 @@ class Kind(Enum):
         self.status = status
         self.title = title
 
+    @property
+    def type(self) -> str:
+        return f"urn:satura:{self.name.lower().replace('_', '-')}"
+
     def problem(self, detail: str) -> Problem:
         # JSON can hold half of a surrogate pair, which UTF-8 cannot.
         detail = detail[:_MAX_DETAIL_LENGTH].encode(errors="backslashreplace").decode()
-        name = self.name.lower().replace("_", "-")
-        return Problem(
-            type=f"urn:satura:{name}", title=self.title, status=self.status, detail=detail
-        )
+        return Problem(type=self.type, title=self.title, status=self.status, detail=detail)
 
     def error(self, detail: str) -> ProblemError:
         return ProblemError(self.problem(detail))

@@ -12,6 +12,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
+from satura.service.api.headers import head_as_get
 from satura.service.problems import Kind, Problem, diagnose, fault
 
 log = logging.getLogger(__name__)
@@ -75,7 +76,7 @@ def _allowed_methods(request: Request) -> list[str]:
         method
         for method in ("GET", "HEAD", "POST", "DELETE")
         if any(
-            route.matches({**request.scope, "method": method})[0] == Match.FULL
+            route.matches(head_as_get({**request.scope, "method": method}))[0] == Match.FULL
             for route in request.app.routes
         )
     ]

@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from satura.service import metrics
 from satura.service.api.errors import error_response, problem_response
+from satura.service.api.headers import head_as_get, is_head
 from satura.service.problems import Kind
 from satura.service.settings import Settings
 
@@ -37,6 +38,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        scope = head_as_get(scope)
         request, start, status = Request(scope), time.perf_counter(), None
 
         async def send_noting_status(message: Message) -> None:
@@ -60,7 +62,7 @@ class Gate:
             return None
         # Any web page can make its visitor's browser post a form to a service on loopback.
         from_elsewhere = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
-        if from_elsewhere and request.method not in ("GET", "HEAD"):
+        if from_elsewhere and request.method != "GET":
             problem = Kind.FORBIDDEN.problem("pages of other sites may not send requests here")
             return problem_response(request, problem)
         if not self._keys or any(
@@ -86,6 +88,7 @@ def _record(request: Request, status: int, seconds: float) -> None:
     # Labels come from fixed sets, or a client could make the metrics grow without end.
     route = getattr(request.scope.get("route"), "path", "other")
     method = request.method if request.method in HTTPMethod.__members__ else "other"
+    method = "HEAD" if is_head(request) else method
     metrics.REQUESTS.labels(method, route, status).inc()
     metrics.REQUEST_SECONDS.labels(route).observe(seconds)
 
@@ -93,5 +96,5 @@ def _record(request: Request, status: int, seconds: float) -> None:
     fields = {"method": method, "path": path, "status": status, "seconds": round(seconds, 3)}
     if job_id := request.path_params.get("id") or getattr(request.state, "job_id", None):
         fields["job"] = job_id
-    routine = status < 400 and (path in PROBES or route in ("/metrics", "/jobs/{id}"))
-    log.log(logging.DEBUG if routine and method == "GET" else logging.INFO, "Request", extra=fields)
+    polled = request.method == "GET" and (path in PROBES or route in ("/metrics", "/jobs/{id}"))
+    log.log(logging.DEBUG if polled and status < 400 else logging.INFO, "Request", extra=fields)

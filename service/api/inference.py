@@ -14,8 +14,9 @@ from satura._report.schema import Value
 from satura.service.api import openapi
 from satura.service.api.bodies import receive_body, stream_file
 from satura.service.api.context import ServiceDep, scratch_folder
+from satura.service.api.downloads import BINARY
 from satura.service.api.errors import documented
-from satura.service.api.views import BINARY, read_report
+from satura.service.api.views import read_report
 from satura.service.inference_schema import (
     DATATYPES,
     InferResponse,
@@ -27,7 +28,7 @@ from satura.service.problems import Kind
 from satura.service.store.records import Job
 
 router = APIRouter(tags=["Inference"])
-_model = APIRouter(responses=documented(Kind.NOT_FOUND, Kind.NO_RESULT))
+_model = APIRouter(responses=documented(Kind.NOT_FOUND, Kind.NO_RESULT, Kind.DAMAGED))
 
 _DATATYPE_OF = {f"tensor({spelling.onnx})": name for name, spelling in DATATYPES.items()}
 _HEADER_LENGTH = "Inference-Header-Content-Length"

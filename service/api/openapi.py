@@ -7,9 +7,9 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
+from satura.service.api.downloads import BINARY, MEDIA_TYPES, ZIP
 from satura.service.api.errors import documented
 from satura.service.api.gate import PROBES
-from satura.service.api.views import BINARY, MEDIA_TYPES
 from satura.service.inference_schema import InferRequest
 from satura.service.jobs.options import RequestOptions
 from satura.service.problems import Kind, Problem
@@ -41,6 +41,7 @@ ANY_FILE: dict[str, Any] = {
     "content": {media_type: {} for media_type in (BINARY, *MEDIA_TYPES.values())}
 }
 ARTIFACT = {"content": {k: v for k, v in ANY_FILE["content"].items() if k != "application/json"}}
+ARCHIVE: dict[str, Any] = {"content": {ZIP: {}}}
 UPLOAD = {
     "requestBody": {
         "required": True,

@@ -18,14 +18,12 @@ class Health(BaseModel):
     status: Literal["ok"] = "ok"
 
 
-@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz", summary="Is the process alive?")
 @router.get("/v2/health/live", summary="The same as /healthz")
 async def live() -> Health:
     return Health()
 
 
-@router.head("/readyz", include_in_schema=False)
 @router.get("/readyz", summary="Can it take jobs?")
 @router.get("/v2/health/ready", summary="The same as /readyz")
 def ready(service: ServiceDep) -> Health:

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import re
+import secrets
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Annotated
 
 import anyio
@@ -14,9 +20,11 @@ from starlette.requests import ClientDisconnect
 
 from satura.service.api import openapi
 from satura.service.api.context import ServiceDep, scratch_folder
+from satura.service.api.downloads import artifact_response
 from satura.service.api.errors import documented, problem_response
+from satura.service.api.headers import list_header
 from satura.service.api.uploads import receive_upload
-from satura.service.api.views import JobView, artifact_response, job_response, job_url
+from satura.service.api.views import JobView, job_response, job_url
 from satura.service.jobs.inputs import Inputs
 from satura.service.jobs.service import Service
 from satura.service.problems import Kind
@@ -32,6 +40,7 @@ _PROBLEMS = documented(
     Kind.NOT_FOUND,
     Kind.UPLOAD_STALLED,
     Kind.CANCELLED,
+    Kind.DAMAGED,
     Kind.TOO_LARGE,
     Kind.INVALID_MODEL,
     Kind.INVALID_OPTION,
@@ -73,11 +82,12 @@ async def optimize(
         raise Kind.BAD_REQUEST.error(
             f"the query has a parameter {unknown[0]!r}; options go in 'options', as JSON"
         )
-    patience = _patience(prefer)
+    patience = _patience(list_header(request, "prefer"))
+    interest = secrets.token_hex(16)
     with service.working():
-        job, cached = await _submit(request, service, options)
+        job, cached = await _submit(request, service, options, interest)
         job = await _wait(request, service, job, patience)
-    response = await run_in_threadpool(_answer, request, service, job, patience, download)
+    response = await run_in_threadpool(_answer, request, service, job, patience, download, interest)
     response.headers["Location"] = job_url(request, job.id)
     response.headers["Cache-Status"] = "satura; hit" if cached else "satura; fwd=miss"
     return response
@@ -91,18 +101,50 @@ def _patience(prefer: str) -> float:
     return float(wait[1]) if wait else 0.0
 
 
-async def _submit(request: Request, service: Service, query_options: str) -> tuple[Job, bool]:
-    """The job, and whether its result was stored already."""
+async def _submit(
+    request: Request, service: Service, query_options: str, interest: str
+) -> tuple[Job, bool]:
+    """The job, and whether its result was stored already. A client that leaves first gets none."""
+    intake = service.intake
     async with scratch_folder(service) as scratch:
         inputs = Inputs(scratch / "input")
         options = await receive_upload(request, inputs, service.settings, query_options)
-        job_id = await run_in_threadpool(service.intake.identify, inputs, options)
-        request.state.job_id = job_id
-        if job := await run_in_threadpool(service.intake.reuse, job_id):
-            return job, job.finished
-        limiter = request.app.state.screening_threads
-        job = await anyio.to_thread.run_sync(service.intake.admit, job_id, inputs, limiter=limiter)
-        return job, False
+        with _watching_client(request) as left:
+
+            def check() -> None:
+                if left.is_set():
+                    raise ClientDisconnect
+
+            job_id = await run_in_threadpool(intake.identify, inputs, options)
+            request.state.job_id = job_id
+            check()
+            job = await run_in_threadpool(intake.reuse, job_id, interest)
+            cached = bool(job and job.finished)
+            if job is None:
+                admit = partial(intake.admit, job_id, inputs, interest, check)
+                limiter = request.app.state.screening_threads
+                job = await anyio.to_thread.run_sync(admit, limiter=limiter)
+            if left.is_set():  # while the inputs were being stored
+                await run_in_threadpool(service.store.withdraw, job_id, interest)
+                raise ClientDisconnect
+            return job, cached
+
+
+@contextmanager
+def _watching_client(request: Request) -> Iterator[threading.Event]:
+    """An event that is set when the client disconnects. The body must have been read."""
+    left = threading.Event()
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        left.set()
+
+    watcher = asyncio.create_task(watch())
+    try:
+        yield left
+    finally:
+        watcher.cancel()
 
 
 async def _wait(request: Request, service: Service, job: Job, patience: float) -> Job:
@@ -121,10 +163,10 @@ async def _wait(request: Request, service: Service, job: Job, patience: float) -
 
 
 def _answer(
-    request: Request, service: Service, job: Job, patience: float, download: str
+    request: Request, service: Service, job: Job, patience: float, download: str, interest: str
 ) -> Response:
     if patience == 0 or (patience < math.inf and not job.finished):
-        response = job_response(request, service.store, job, 202)
+        response = job_response(request, service.store, job, 202, interest)
         response.headers["Preference-Applied"] = "respond-async"
         return response
     if not job.finished:
@@ -135,5 +177,5 @@ def _answer(
     if job.error:
         return problem_response(request, job.error, instance=job_url(request, job.id))
     if download:
-        return artifact_response(service.store, job, download)
+        return artifact_response(request, service.store, job, download)
     return job_response(request, service.store, job)

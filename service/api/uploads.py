@@ -24,6 +24,7 @@ from satura.service.settings import Settings, variable
 MAX_PARTS = 10_000
 MAX_OPTIONS_BYTES = 2**20
 _MAX_NAME_BYTES = 512
+_MAX_SHOWN_NAME_LENGTH = 255
 
 Sink = Callable[[bytes], None]
 
@@ -47,6 +48,8 @@ async def receive_upload(
             raise Kind.BAD_REQUEST.error("options are given both in the query and in the form")
         options = bytes(form.options or b"") or query_options
     else:
+        disposition = parse_options_header(request.headers.get("content-disposition"))[1]
+        inputs.model_file = _model_file(disposition.get(b"filename", b"").decode(errors="replace"))
         inputs.add(layout.MODEL)
         await receive_body(
             request, partial(inputs.append, layout.MODEL), settings, "max_upload_size"
@@ -54,6 +57,12 @@ async def receive_upload(
     if layout.MODEL not in inputs:
         raise Kind.BAD_REQUEST.error("the form has no field 'model': send it as -F model=@FILE")
     return _parse_options(options)
+
+
+def _model_file(filename: str) -> str | None:
+    """Only ever shown, and never used as a path."""
+    name = filename.replace("\\", "/").rpartition("/")[2]
+    return "".join(filter(str.isprintable, name))[:_MAX_SHOWN_NAME_LENGTH].strip() or None
 
 
 def _parse_options(text: str | bytes | None) -> RequestOptions:
@@ -122,7 +131,7 @@ class _Form:
         )
         match field:
             case "model":
-                self._sink = self._open_model()
+                self._sink = self._open_model(filename)
             case "data":
                 self._sink = self._open_data(filename)
             case "rules":
@@ -137,9 +146,10 @@ class _Form:
                     "sample_inputs are known"
                 )
 
-    def _open_model(self) -> Sink:
+    def _open_model(self, filename: str) -> Sink:
         if layout.MODEL in self._inputs:
             raise Kind.BAD_REQUEST.error("the form has two models; external weights go in 'data'")
+        self._inputs.model_file = _model_file(filename)
         return self._open(layout.MODEL)
 
     def _open_data(self, filename: str) -> Sink:

@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from datetime import datetime
-from pathlib import PurePosixPath
 from urllib.parse import quote
 
 from fastapi import Request, Response
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from satura._driver.progress import Stage
 from satura._report.schema import Report
-from satura.service.api.bodies import stream_file
-from satura.service.problems import Problem
+from satura.service.problems import Kind, Problem, ProblemError
 from satura.service.store.jobs import JobStore
 from satura.service.store.records import Job, State
-
-BINARY = "application/octet-stream"
-MEDIA_TYPES = {
-    ".json": "application/json",
-    ".html": "text/html",
-    **dict.fromkeys((".txt", ".dot", ".ll", ".s", ".h", ".egg"), "text/plain"),
-}
+from satura.service.store.results import Damage
 
 
 class Progress(BaseModel):
@@ -38,6 +30,10 @@ class JobView(BaseModel):
 
     id: str
     url: str
+    model_file: str | None
+    """The name of the model's file, in the request that made the job."""
+    interest: str | None
+    """In a 202 answer, the URL to DELETE in order to withdraw this one request."""
     state: State
     progress: Progress
     attempts: int
@@ -49,6 +45,8 @@ class JobView(BaseModel):
     """Present once the job has succeeded."""
     artifacts: dict[str, str]
     """The URL of each file of the result, by name."""
+    archive: str | None
+    """The URL of all those files as one zip file."""
     error: Problem | None
     """Present if the job has failed."""
 
@@ -58,30 +56,30 @@ def job_url(request: Request, job_id: str) -> str:
 
 
 def read_report(store: JobStore, job: Job) -> Report:
-    with store.open_artifact(job, "report.json") as file:
-        return Report.model_validate_json(file.read())
+    with store.reading(job) as result:
+        try:
+            return Report.model_validate_json(result.read("report.json"))
+        except ValidationError:
+            raise Damage("report.json cannot be read") from None
 
 
-def job_response(request: Request, store: JobStore, job: Job, status: int = 200) -> Response:
+def job_response(
+    request: Request, store: JobStore, job: Job, status: int = 200, interest: str | None = None
+) -> Response:
+    try:
+        report = read_report(store, job) if job.state == "succeeded" else None
+    except ProblemError as error:
+        if error.problem.type != Kind.DAMAGED.type or request.method != "GET":
+            raise
+        return job_response(request, store, store.require(job.id))  # which has now failed
     url = job_url(request, job.id)
     view = JobView(
         **job.model_dump(include=JobView.model_fields.keys() - {"artifacts"}),
         url=url,
+        interest=f"{url}/interests/{interest}" if interest else None,
         progress=Progress(stage=job.stage, stages=list(Stage)),
-        report=read_report(store, job) if job.state == "succeeded" else None,
+        report=report,
         artifacts={name: f"{url}/artifacts/{quote(name)}" for name in job.artifacts},
+        archive=f"{url}/archive" if job.artifacts else None,
     )
     return Response(view.model_dump_json(), status, media_type="application/json")
-
-
-def artifact_response(store: JobStore, job: Job, name: str) -> Response:
-    file = store.open_artifact(job, name)
-    media_type = MEDIA_TYPES.get(PurePosixPath(name).suffix, BINARY)
-    disposition = "attachment" if media_type == BINARY else "inline"
-    headers = {
-        "Content-Disposition": f'{disposition}; filename="{quote(name)}"',
-        # An artifact holds text from an upload, so it never gets this origin's rights.
-        "Content-Security-Policy": "sandbox allow-scripts allow-downloads",
-        "X-Content-Type-Options": "nosniff",
-    }
-    return stream_file(file, job.artifacts[name], media_type, headers)

@@ -18,6 +18,7 @@ from satura import Session, load, onnx_io, rewrites
 from satura import optimize as optimize_model
 from satura._driver.progress import Progress
 from satura._process.channel import Message, receive, send
+from satura.ir.errors import ModelError
 from satura.onnx_io.interface import interface_of
 from satura.service.children import open_inference
 from satura.service.children.samples import check_samples, read_samples
@@ -29,16 +30,24 @@ def _extra_rules() -> list[Path]:
     return inputs.rule_files(inputs.CONFIGURED_RULES) + inputs.rule_files(inputs.REQUEST_RULES)
 
 
-def screen(progress: Progress, limits: dict[str, int], sample_bytes: int) -> None:
+def screen(
+    progress: Progress, limits: dict[str, int], sample_bytes: int, model_file: str | None = None
+) -> None:
     """Raises for inputs that can be seen to be bad without compiling them."""
-    model = onnx_io.load_model(inputs.MODEL, onnx_io.Limits(**limits))
+    try:
+        model = onnx_io.load_model(inputs.MODEL, onnx_io.Limits(**limits))
+    except ModelError as error:
+        stored = inputs.MODEL.name
+        raise ModelError(str(error).replace(repr(stored), repr(model_file or stored))) from None
     check_samples(interface_of(model), sample_bytes)
     options = json.loads(inputs.OPTIONS.read_bytes())
     if (extra := _extra_rules()) or options["disable"]:
         rewrites.load_rules(extra, options["disable"], options["math"])
 
 
-def optimize(progress: Progress, output: str, limits: dict[str, int]) -> None:
+def optimize(
+    progress: Progress, output: str, limits: dict[str, int], model_file: str | None = None
+) -> None:
     result = optimize_model(
         inputs.MODEL,
         **json.loads(inputs.OPTIONS.read_bytes()),
@@ -48,6 +57,7 @@ def optimize(progress: Progress, output: str, limits: dict[str, int]) -> None:
         limits=onnx_io.Limits(**limits),
         progress=progress,
     )
+    result.report["model_file"] = model_file
     result.save(output)
 
 

@@ -14,6 +14,7 @@ import functools
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import satura
@@ -32,6 +33,8 @@ class Inputs:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        #: What the client calls the model's file. Equal models share a job whatever their names.
+        self.model_file: str | None = None
         self._hashes: dict[Path, hashlib._Hash] = {}
 
     def __contains__(self, path: Path) -> bool:
@@ -48,10 +51,27 @@ class Inputs:
             file.write(content)
         self._hashes[path].update(content)
 
+    def digest(self) -> str:
+        return _combined(self._hashes)
+
     def job_id(self) -> str:
-        files = sorted((str(path), state.hexdigest()) for path, state in self._hashes.items())
-        key = json.dumps([compiler_fingerprint(), files])
+        key = compiler_fingerprint() + self.digest()
         return hashlib.sha256(key.encode()).hexdigest()[:JOB_ID_DIGITS]
+
+
+def folder_digest(folder: Path) -> str:
+    """What `Inputs.digest` gave, if the folder is still as it was written."""
+    hashes = {}
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                hashes[path.relative_to(folder)] = hashlib.file_digest(file, hashlib.sha256)
+    return _combined(hashes)
+
+
+def _combined(hashes: Mapping[Path, hashlib._Hash]) -> str:
+    files = sorted((str(path), state.hexdigest()) for path, state in hashes.items())
+    return hashlib.sha256(json.dumps(files).encode()).hexdigest()
 
 
 def rule_files(folder: Path) -> list[Path]:

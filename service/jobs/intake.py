@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -45,22 +45,30 @@ class Intake:
                 inputs.add(layout.CONFIGURED_RULES / file.relative_to(folder), file.read_bytes())
         return inputs.job_id()
 
-    def reuse(self, job_id: str) -> Job | None:
+    def reuse(self, job_id: str, interest: str) -> Job | None:
         """The same job, if it has succeeded or is in flight."""
-        job = self._backend.store.reuse(job_id)
+        job = self._backend.store.reuse(job_id, interest)
         return job and _counted(job, is_new=False)
 
-    def admit(self, job_id: str, inputs: Inputs) -> Job:
-        """Screens the inputs, then stores and queues them. After this the job cannot be lost."""
+    def admit(self, job_id: str, inputs: Inputs, interest: str, check: Callable[[], None]) -> Job:
+        """Screens the inputs, then stores and queues them. After this the job cannot be lost.
+
+        `check` is called often until then, and raises to give up.
+        """
+        check()
         self._check_room()
         arguments = {
+            "model_file": inputs.model_file,
             "limits": self._settings.model_limits,
             "sample_bytes": self._settings.max_samples_size,
         }
         with self._backend.nursery.child(job_id, inputs.folder) as child:
-            child.call("screen", arguments, self._settings.job_seconds)
+            child.call("screen", arguments, self._settings.job_seconds, check=check)
+        check()
         with self._place_in_queue():
-            job, is_new = self._backend.store.create(job_id, inputs.folder)
+            job, is_new = self._backend.store.create(
+                job_id, inputs.folder, interest, inputs.model_file, inputs.digest()
+            )
             if is_new:
                 with suppress(ProblemError):  # the janitor queues it once the broker is back
                     self._queue.push(job_id)

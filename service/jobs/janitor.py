@@ -85,7 +85,7 @@ class Janitor:
     def sweep(self) -> None:
         settings = self._backend.settings
         self._backend.scratch.clear_abandoned()
-        jobs = [job for job in map(self._store.get, self._store.ids()) if job and job.finished]
+        jobs = [job for job in self._store.audit() if job.finished]
         size = sum(job.size for job in jobs)
         for job in expired(jobs, now(), settings.store_max_days, settings.store_max_size):
             # A job that was asked for again since it was read here has another record.

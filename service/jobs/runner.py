@@ -6,11 +6,15 @@ import logging
 import secrets
 import threading
 import time
+from pathlib import Path
 
 from satura.service import metrics
 from satura.service.jobs.backend import Backend
+from satura.service.jobs.inputs import folder_digest
 from satura.service.problems import Kind, Problem, diagnose, fault
+from satura.service.store.jobs import report_damage
 from satura.service.store.records import Job, now
+from satura.service.store.results import Damage, Output
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +68,12 @@ class Runner:
         try:
             return self._optimize(job)
         except _Abandoned:
-            handed_back = job.queued_again().replace(attempts=job.attempts - 1)
-            return self._store.update_run(job, lambda _: handed_back)
+            return self._store.update_run(job, _handed_back)
+        except Damage as damage:
+            cause = str(damage)
+            if failed := self._store.update_run(job, lambda current: current.damaged(cause)):
+                report_damage(failed)
+            return failed
         except Exception as error:
             problem = diagnose(error)
             if problem and problem.status == Kind.UNAVAILABLE.status:
@@ -83,11 +91,25 @@ class Runner:
             self._store.update_run(job, lambda current: current.replace(stage=stage))
 
         with self._backend.scratch.folder() as scratch:
-            inputs, output = self._store.inputs(job.id, scratch), scratch / "artifacts"
-            arguments = {"output": str(output), "limits": self._settings.model_limits}
+            inputs, output = self._inputs(job, scratch), scratch / "artifacts"
+            arguments = {
+                "model_file": job.model_file,
+                "output": str(output),
+                "limits": self._settings.model_limits,
+            }
             with self._backend.nursery.child(job.id, inputs) as child:
                 child.call("optimize", arguments, self._settings.job_seconds, on_stage, check)
-            return self._store.succeed(job, output)
+            return self._store.succeed(job, Output.of(output))
+
+    def _inputs(self, job: Job, scratch: Path) -> Path:
+        """A result from altered inputs would verify, and be served as that of the real ones."""
+        try:
+            folder = self._store.inputs(job.id, scratch)
+            if job.input_digest in (None, folder_digest(folder)):
+                return folder
+        except FileNotFoundError:
+            raise Damage("the job's inputs are missing") from None
+        raise Damage("the job's inputs have been altered")
 
     def _account(self, job: Job, ended: Job | None, seconds: float) -> None:
         outcome = "cancelled" if ended is None else ended.state if ended.finished else "interrupted"
@@ -97,6 +119,10 @@ class Runner:
         log.info("Job %s", outcome, extra=fields)
         metrics.JOBS.labels(outcome).inc()
         metrics.JOB_SECONDS.observe(seconds)
+
+
+def _handed_back(job: Job) -> Job:
+    return job.queued_again().replace(attempts=job.attempts - 1)
 
 
 def _unexpected(job: Job, error: Exception) -> Problem:

@@ -54,7 +54,7 @@ class Sessions:
         oldest = time.monotonic() - self._backend.settings.session_idle_seconds
         for session in self._idle.copy():
             job = self._backend.store.get(session.job.id)
-            if session.idle_since < oldest or not (job and _same_result(job, session.job)):
+            if session.idle_since < oldest or not (job and job.has_result_of(session.job)):
                 with self._lock:
                     if session in self._idle:
                         self._close(session)
@@ -70,7 +70,7 @@ class Sessions:
             for session in self._idle[::-1]:
                 if not session.child.is_alive():
                     self._close(session)
-                elif _same_result(job, session.job):
+                elif job.has_result_of(session.job):
                     self._idle.remove(session)
                     return session
             while self._idle and len(self._idle) + self._busy > self._backend.settings.max_sessions:
@@ -80,15 +80,10 @@ class Sessions:
     def _open(self, job: Job) -> _Session:
         with ExitStack() as resources:
             scratch = resources.enter_context(self._backend.scratch.folder())
-            folder = self._backend.store.artifacts(job.id, scratch)
+            folder = self._backend.store.artifacts(job, scratch)
             child = resources.enter_context(self._backend.nursery.child(job.id, folder))
             return _Session(job, child, resources.pop_all())
 
     def _close(self, session: _Session) -> None:
         self._idle.remove(session)
         session.resources.close()
-
-
-def _same_result(a: Job, b: Job) -> bool:
-    """A job that was deleted and sent again has the same id, but other files."""
-    return (a.id, a.finished_at) == (b.id, b.finished_at)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import fsspec
 
 from satura.service.problems import Kind, is_disk_full
+
+#: The most that one request fetches, and that a snapshot keeps in memory.
+_CHUNK_BYTES = 16 * 2**20
 
 
 @contextmanager
@@ -35,8 +39,16 @@ class BucketFiles:
         return f"{self._root}/{key}"
 
     @_reachable()
-    def open(self, key: str) -> BinaryIO:
-        return self._system.open(self._path(key), "rb", block_size=8 * 2**20)
+    def snapshot(self, key: str, span: range) -> BinaryIO:
+        """A copy, since an object that is deleted is gone for its readers too."""
+        with ExitStack() as on_error:
+            copy = on_error.enter_context(tempfile.SpooledTemporaryFile(_CHUNK_BYTES))
+            for start in span[::_CHUNK_BYTES]:
+                stop = min(start + _CHUNK_BYTES, span.stop)
+                copy.write(self._system.cat_file(self._path(key), start=start, end=stop))
+            copy.seek(0)
+            on_error.pop_all()
+        return cast(BinaryIO, copy)
 
     @_reachable()
     def read(self, key: str) -> bytes:
@@ -53,6 +65,14 @@ class BucketFiles:
         except FileNotFoundError:
             return []
         return [path.rstrip("/").rpartition("/")[2] for path in paths]
+
+    @_reachable()
+    def sizes(self, key: str) -> dict[str, int]:
+        try:
+            entries = self._system.ls(self._path(key), detail=True)
+        except FileNotFoundError:
+            return {}
+        return {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries}
 
     # The methods below go file by file: fsspec's bulk calls read "*" and "[" in a name as a glob.
 

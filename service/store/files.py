@@ -13,7 +13,8 @@ from typing import BinaryIO, Protocol
 class Files(Protocol):
     """A missing key raises FileNotFoundError, except where a method says otherwise."""
 
-    def open(self, key: str) -> BinaryIO: ...
+    def snapshot(self, key: str, span: range) -> BinaryIO:
+        """A file that stands at `span`'s first byte, and gives all of it even if the key goes."""
 
     def read(self, key: str) -> bytes: ...
 
@@ -22,6 +23,9 @@ class Files(Protocol):
 
     def names(self, key: str) -> list[str]:
         """The entries of a folder; none if it is missing."""
+
+    def sizes(self, key: str) -> dict[str, int]:
+        """The files of a folder, by name; none if it is missing."""
 
     def remove(self, key: str) -> None:
         """Removes a file or a folder, if it is there."""
@@ -39,8 +43,10 @@ class LocalFiles:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def open(self, key: str) -> BinaryIO:
-        return (self.root / key).open("rb")
+    def snapshot(self, key: str, span: range) -> BinaryIO:
+        file = (self.root / key).open("rb")
+        file.seek(span.start)
+        return file
 
     def read(self, key: str) -> bytes:
         return (self.root / key).read_bytes()
@@ -60,8 +66,15 @@ class LocalFiles:
     def names(self, key: str) -> list[str]:
         try:
             return [name for name in os.listdir(self.root / key) if not name.startswith(".")]
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
+
+    def sizes(self, key: str) -> dict[str, int]:
+        found = {}
+        for name in self.names(key):
+            with suppress(FileNotFoundError):
+                found[name] = (self.root / key / name).stat().st_size
+        return found
 
     def remove(self, key: str) -> None:
         path = self.root / key

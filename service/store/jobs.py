@@ -8,6 +8,8 @@
 
 Writing the record is the one step that commits a change: files go in before it and out after it.
 The mark is made before both and removed last, so `settle` can finish what a crash cut short.
+
+A job whose files are found damaged becomes a failed one, which the next equal request replaces.
 """
 
 from __future__ import annotations
@@ -16,17 +18,16 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
-
-from pydantic import ValidationError
 
 from satura.ir.errors import OptionError
-from satura.service.problems import Kind, Problem, is_disk_full
+from satura.service import metrics
+from satura.service.problems import Kind, Problem, ProblemError, is_disk_full
 from satura.service.store.files import Files
 from satura.service.store.locks import Locks
-from satura.service.store.records import JOB_ID_DIGITS, STORE_VERSION, Job, now
+from satura.service.store.records import JOB_ID_DIGITS, LASTING, STORE_VERSION, Job, now
+from satura.service.store.results import Damage, Output, StoredResult
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,16 @@ def _unless_full() -> Iterator[None]:
     except OSError as error:
         if not is_disk_full(error):
             raise
+
+
+def _in_place_of_record(job_id: str, damage: Damage) -> Job:
+    return Job(id=job_id, created_at=now(), used_at=now()).damaged(str(damage))
+
+
+def report_damage(job: Job) -> None:
+    assert job.error
+    metrics.JOBS_DAMAGED.inc()
+    log.error("Job damaged", extra={"job": job.id, "detail": job.error.detail})
 
 
 class JobStore:
@@ -70,12 +81,20 @@ class JobStore:
         if not _JOB_ID.fullmatch(job_id):
             return None
         try:
-            return Job.model_validate_json(self._files.read(f"jobs/{job_id}/job.json"))
-        except FileNotFoundError:
+            return self._read(job_id)
+        except Damage as damage:
+            return _in_place_of_record(job_id, damage)
+
+    def _read(self, job_id: str) -> Job | None:
+        try:
+            job = Job.model_validate_json(self._files.read(f"jobs/{job_id}/job.json"))
+        except (FileNotFoundError, NotADirectoryError):
             return None
-        except ValidationError:
-            log.warning("The job's record is damaged, and is ignored", extra={"job": job_id})
-            return None
+        except ValueError:
+            job = None
+        if job is None or job.id != job_id or not job.is_consistent():
+            raise Damage("the job's record cannot be read")
+        return job
 
     def require(self, job_id: str) -> Job:
         if job := self.get(job_id):
@@ -84,6 +103,8 @@ class JobStore:
 
     def require_result(self, job_id: str) -> Job:
         job = self.require(job_id)
+        if job.error and job.error.type == Kind.DAMAGED.type:
+            raise ProblemError(job.error)
         if job.state != "succeeded":
             raise Kind.NO_RESULT.error(f"the job has no result: its state is {job.state!r}")
         return job
@@ -97,33 +118,108 @@ class JobStore:
     def inputs(self, job_id: str, scratch: Path) -> Path:
         return self._files.get_folder(f"jobs/{job_id}/input", scratch)
 
-    def artifacts(self, job_id: str, scratch: Path) -> Path:
-        return self._files.get_folder(f"jobs/{job_id}/artifacts", scratch)
+    def artifacts(self, job: Job, scratch: Path) -> Path:
+        """A local folder with the job's result, all of which has been checked."""
+        with self.reading(job) as result:
+            try:
+                folder = self._files.get_folder(f"jobs/{job.id}/artifacts", scratch)
+            except FileNotFoundError:
+                raise Damage("the result is missing") from None
+            result.check_copy(folder)
+            return folder
 
-    def open_artifact(self, job: Job, name: str) -> BinaryIO:
-        if name not in job.artifacts:
-            raise Kind.NOT_FOUND.error(
-                f"the job has no artifact {name!r}; it has {', '.join(job.artifacts)}"
-            )
+    @contextmanager
+    def reading(self, job: Job) -> Iterator[StoredResult]:
+        """The result of a job that has succeeded. `Damage` in the block fails the job."""
+        with self.watching(job):
+            result = StoredResult(self._files, job)
+            result.check_sizes()
+            if not job.checksums:
+                sums = result.first_checksums()
+                with suppress(ProblemError), _unless_full():
+                    self._update_result(job, lambda current: current.replace(checksums=sums))
+                result = StoredResult(self._files, job.replace(checksums=sums))
+            yield result
+
+    @contextmanager
+    def watching(self, job: Job) -> Iterator[None]:
+        """Turns `Damage` to the job's result into a failure of the job, and raises that."""
         try:
-            return self._files.open(f"jobs/{job.id}/artifacts/{name}")
-        except FileNotFoundError:
-            raise Kind.NOT_FOUND.error("the job's result has been removed") from None
+            yield
+        except Damage as damage:
+            failed = job.damaged(str(damage))
+            if not self._discard(job, failed):
+                self.require_result(job.id)  # the files went with their job, which is no damage
+                raise Kind.NOT_FOUND.error("the job's result has been replaced") from None
+            assert failed.error
+            raise ProblemError(failed.error) from None
 
-    def reuse(self, job_id: str) -> Job | None:
+    def _discard(self, job: Job, failed: Job) -> bool:
+        with self._locks.hold(job.id):
+            current = self.get(job.id)
+            if not (current and current.has_result_of(job)):
+                return False
+            report_damage(failed)
+            self._remove_files(job.id, "artifacts")  # makes room for the record
+            self._put(failed)
+            return True
+
+    def _update_result(self, job: Job, change: Callable[[Job], Job]) -> None:
+        self.update(job.id, lambda current: change(current) if current.has_result_of(job) else None)
+
+    def reuse(self, job_id: str, interest: str = LASTING) -> Job | None:
         """The job, if a new request can share it. A failure may not recur, so none is shared."""
+        self._check_result(job_id)
         with self._locks.hold(job_id):
-            return self._reuse(job_id)
+            return self._reuse(job_id, interest)
 
-    def create(self, job_id: str, inputs: Path) -> tuple[Job, bool]:
+    def create(
+        self,
+        job_id: str,
+        inputs: Path,
+        interest: str = LASTING,
+        model_file: str | None = None,
+        input_digest: str | None = None,
+    ) -> tuple[Job, bool]:
         """A job that `reuse` accepts, and whether it had to be made from `inputs`."""
+        self._check_result(job_id)
         with self._locks.hold(job_id):
-            if job := self._reuse(job_id):
+            if job := self._reuse(job_id, interest):
                 return job, False
             self._files.write(f"pending/{job_id}", b"")
             self._remove_files(job_id, "job.json", "input", "artifacts")
             self._files.put_folder(inputs, f"jobs/{job_id}/input")
-            return self._put(Job(id=job_id, created_at=now(), used_at=now())), True
+            job = Job(
+                id=job_id,
+                model_file=model_file,
+                interests=(interest,),
+                created_at=now(),
+                used_at=now(),
+                input_digest=input_digest,
+            )
+            return self._put(job), True
+
+    def _check_result(self, job_id: str) -> None:
+        """Reads all of it, and so holds no lock."""
+        job = self.get(job_id)
+        if job and job.state == "succeeded":
+            try:
+                with self.reading(job) as result:
+                    result.check()
+            except ProblemError as error:
+                if error.problem.type == Kind.UNAVAILABLE.type:
+                    raise
+
+    def withdraw(self, job_id: str, interest: str) -> None:
+        """Takes back one request's interest. An unfinished job that nobody wants is deleted."""
+        with self._locks.hold(job_id):
+            job = self.get(job_id)
+            if job is None or job.finished or interest == LASTING or interest not in job.interests:
+                return
+            if others := tuple(other for other in job.interests if other != interest):
+                self._put(job.replace(interests=others))
+            else:
+                self._delete(job_id)
 
     def update(self, job_id: str, change: Callable[[Job], Job | None]) -> Job | None:
         """Applies `change` atomically. None means that the job is gone or `change` declined."""
@@ -140,13 +236,16 @@ class JobStore:
         """Applies `change` unless the run has lost the job."""
         return self.update(running.id, lambda job: change(job) if job.run == running.run else None)
 
-    def succeed(self, running: Job, artifacts: Path) -> Job | None:
-        sizes = {file.name: file.stat().st_size for file in sorted(artifacts.iterdir())}
+    def succeed(self, running: Job, output: Output) -> Job | None:
+        """It may be called again after an error."""
 
         def publish(job: Job) -> Job:
-            self._remove_files(job.id, "artifacts")
-            self._files.put_folder(artifacts, f"jobs/{job.id}/artifacts")
-            return job.ended("succeeded", stage=None, artifacts=sizes)
+            if output.folder.exists():  # or an earlier call has moved it into the store
+                self._remove_files(job.id, "artifacts")
+                self._files.put_folder(output.folder, f"jobs/{job.id}/artifacts")
+            return job.ended(
+                "succeeded", stage=None, artifacts=output.sizes, checksums=output.checksums
+            )
 
         return self.update_run(running, publish)
 
@@ -166,20 +265,43 @@ class JobStore:
             job = self.get(job_id)
             if job is None or expected not in (None, job):
                 return False
-            with _unless_full():
-                self._files.write(f"pending/{job_id}", b"")
-            self._remove_files(job_id, "job.json")
-            self._settle(job_id)
+            self._delete(job_id)
             return True
 
+    def _delete(self, job_id: str) -> None:
+        with _unless_full():
+            self._files.write(f"pending/{job_id}", b"")
+        self._remove_files(job_id, "job.json")
+        self._settle(job_id)
+
+    def audit(self) -> list[Job]:
+        """All jobs. On the way it repairs those whose record or mark is damaged or missing."""
+        jobs, pending = [], set(self.pending_ids())
+        for job_id in self.ids():
+            try:
+                job = self._read(job_id)
+            except Damage:
+                job = None
+            if job is None or not (job.finished or job_id in pending):
+                self.settle(job_id)
+            if job:
+                jobs.append(job)
+        return jobs
+
     def settle(self, job_id: str) -> None:
-        """Removes the files that a finished or deleted job no longer needs."""
+        """Makes a job's files and its mark agree with its record."""
         with self._locks.hold(job_id, wait=False) as held:
             if held:
                 self._settle(job_id)
 
     def _settle(self, job_id: str) -> None:
-        job = self.get(job_id)
+        try:
+            job = self._read(job_id)
+        except Damage as damage:
+            job = _in_place_of_record(job_id, damage)
+            report_damage(job)
+            self._remove_files(job_id, "input", "artifacts")  # makes room for the record
+            self._put(job)
         if job is None:
             self._files.remove(f"jobs/{job_id}")
         elif job.state == "failed":
@@ -187,18 +309,16 @@ class JobStore:
         elif job.state == "succeeded":
             self._remove_files(job_id, "input")
         else:
-            return
+            return self._files.write(f"pending/{job_id}", b"")
         self._files.remove(f"pending/{job_id}")
 
-    def _reuse(self, job_id: str) -> Job | None:
+    def _reuse(self, job_id: str, interest: str) -> Job | None:
         job = self.get(job_id)
         if job is None or job.state == "failed":
             return None
         if not job.finished:
-            return job
-        intact = job.artifacts.keys() <= set(self._files.names(f"jobs/{job_id}/artifacts"))
-        if not intact:
-            return None
+            wanted = job.wanted_by(interest)
+            return job if wanted == job else self._put(wanted)
         with _unless_full():
             self._put(job.replace(used_at=now()))
         return job

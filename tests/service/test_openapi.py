@@ -41,7 +41,7 @@ def test_real_answers_fit_the_document(server, schema):
         check("GET", "/jobs/{id}/artifacts/{name}", 200, path_parameters=parameters)
 
     this_job = {"path_parameters": {"id": job["id"]}}
-    for path in ("/jobs/{id}", "/v2/models/{id}", "/v2/models/{id}/ready"):
+    for path in ("/jobs/{id}", "/jobs/{id}/archive", "/v2/models/{id}", "/v2/models/{id}/ready"):
         check("GET", path, 200, **this_job)
     x = {"name": "x", "datatype": "FP32", "shape": [2, 40], "data": [1] * 80}
     request = {"body": {"inputs": [x]}, "media_type": "application/json"}

@@ -196,4 +196,4 @@ def test_routing_errors_are_problems_too(server):
     assert_problem(server.http.delete("/jobs/%2e%2e"), 404, "not-found")
     response = server.http.put("/jobs/1")
     assert_problem(response, 405, "method-not-allowed")
-    assert response.headers["allow"] == "GET, DELETE"
+    assert response.headers["allow"] == "GET, HEAD, DELETE"

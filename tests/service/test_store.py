@@ -15,6 +15,7 @@ from satura.service.store.files import LocalFiles
 from satura.service.store.jobs import JobStore
 from satura.service.store.locks import FileLocks
 from satura.service.store.records import Job, now
+from satura.service.store.results import Output
 from support.servers import Server, wait_until
 from support.uploads import dense
 
@@ -73,7 +74,7 @@ def test_a_crash_at_any_step_leaves_a_whole_job_or_none(tmp_path):
         root = tmp_path / str(changes)
         try:
             store = open_store(root, CrashingFiles(root / "store", changes))
-            store.succeed(start(store, root), folder_with(root, "result"))
+            store.succeed(start(store, root), Output.of(folder_with(root, "result")))
             store.delete(ID)
             break
         except Crash:
@@ -91,9 +92,11 @@ def test_a_run_that_was_given_up_for_dead_cannot_write(tmp_path):
     store = open_store(tmp_path)
     stale = start(store, tmp_path)
     current = start(store, tmp_path, run="second")
-    assert store.succeed(stale, folder_with(tmp_path, "stale")) is None
+    assert store.succeed(stale, Output.of(folder_with(tmp_path, "stale"))) is None
     assert store.fail(stale, Kind.CRASHED.problem("")) is None
-    assert store.succeed(current, folder_with(tmp_path, "result")).artifacts == {"result": 6}
+    assert store.succeed(current, Output.of(folder_with(tmp_path, "result"))).artifacts == {
+        "result": 6
+    }
 
 
 def test_updates_from_many_threads_are_atomic(tmp_path):
@@ -109,7 +112,7 @@ def test_updates_from_many_threads_are_atomic(tmp_path):
 @pytest.mark.parametrize("damaged", ["job.json", "artifacts/result"])
 def test_a_damaged_job_is_made_again(tmp_path, damaged):
     store = open_store(tmp_path)
-    store.succeed(start(store, tmp_path), folder_with(tmp_path, "result"))
+    store.succeed(start(store, tmp_path), Output.of(folder_with(tmp_path, "result")))
     assert store.reuse(ID)
     path = tmp_path / "store/jobs" / ID / damaged
     path.write_text("{") if damaged == "job.json" else path.unlink()
@@ -119,7 +122,7 @@ def test_a_damaged_job_is_made_again(tmp_path, damaged):
 
 def test_a_full_disk_is_named_and_can_be_cleared(tmp_path, monkeypatch):
     store = open_store(tmp_path)
-    store.succeed(start(store, tmp_path), folder_with(tmp_path, "result"))
+    store.succeed(start(store, tmp_path), Output.of(folder_with(tmp_path, "result")))
 
     def no_room(*_):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -49,6 +49,7 @@ class Process:
     def __init__(self, folder, *arguments, environment=(), **settings):
         Path(folder).mkdir(parents=True, exist_ok=True)
         self.settings = {"store_url": Path(folder, "store"), "log_format": "json"} | settings
+        self.environment = dict(environment)
         self._log = Path(folder, f"{arguments[0]}-{time.monotonic_ns()}.log")
         foreign = ("SATURA_", "AWS_", "FSSPEC_")
         variables = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
@@ -56,7 +57,7 @@ class Process:
         with self._log.open("wb") as log:
             self.process = psutil.Popen(
                 [sys.executable, "-m", "satura", *arguments],
-                env=variables | {"TMPDIR": str(folder)} | dict(environment),
+                env=variables | {"TMPDIR": str(folder)} | self.environment,
                 cwd=folder,
                 stdout=log,
                 stderr=log,
@@ -136,10 +137,10 @@ class Server(Process):
         self.http.close()
         self.kill()
 
-    def optimize(self, model, options=None, rules=(), data=(), **request):
+    def optimize(self, model, options=None, rules=(), data=(), name="upload.onnx", **request):
         """POSTs a form. `rules` and `data` hold the content of files, by their names."""
         content = model if isinstance(model, bytes) else model.SerializeToString()
-        files = [("model", ("upload.onnx", content))]
+        files = [("model", (name, content))]
         files += [("rules", file) for file in dict(rules).items()]
         files += [("data", file) for file in dict(data).items()]
         form = {} if options is None else {"options": json.dumps(options)}
