@@ -51,6 +51,12 @@ def _halves(f: Function, x: Value) -> tuple[Value, Value]:
     return f.shuffle(x, x, range(lanes // 2)), f.shuffle(x, x, range(lanes // 2, lanes))
 
 
+def _accumulated(f: Function, total: Value, term: Value) -> Value:
+    """Without the fence, LLVM regroups a chain of these sums as a tree, and spills its terms."""
+    floats = f.bitcast(f.binary("add", total, term), "float")
+    return f.bitcast(f.intrinsic("arithmetic.fence", floats.type, floats), total.type.element)
+
+
 def _has_avx512(features: Features, extension: str, bits: int) -> bool:
     return extension in features and (
         bits == 512 or (bits in (128, 256) and "avx512vl" in features)
@@ -77,7 +83,7 @@ def _words(f: Function, total: Value, a: Value, b: Value, features: Features) ->
     if _has_vnni(features, bits):
         return f.intrinsic(f"x86.avx512.vpdpwssd.{bits}", type, total, a, b)
     if _X86_WIDTHS.get(bits) in features:
-        return f.binary("add", total, f.intrinsic(f"x86.{_PMADDWD[bits]}", type, a, b))
+        return _accumulated(f, total, f.intrinsic(f"x86.{_PMADDWD[bits]}", type, a, b))
     a, b = (f.cast("sext", x, x.type.of("i32")) for x in (a, b))
     products = f.binary("mul", a, b)
     even, odd = (f.shuffle(products, products, range(i, a.type.lanes, 2)) for i in (0, 1))
@@ -105,7 +111,7 @@ def _signed_bytes(f: Function, total: Value, a: Value, b: Value, features: Featu
 
 def _byte_pairs(f: Function, total: Value, a: Value, b: Value, features: Features) -> Value:
     if _X86_WIDTHS.get(bits := _bits(total)) in features:
-        return f.binary("add", total, f.intrinsic(f"x86.{_PMADDUBSW[bits]}", total.type, a, b))
+        return _accumulated(f, total, f.intrinsic(f"x86.{_PMADDUBSW[bits]}", total.type, a, b))
     for x, y in zip(_even_and_odd(f, a, "lshr"), _even_and_odd(f, b, "ashr")):
         total = f.binary("add", total, f.binary("mul", x, y))
     return total
