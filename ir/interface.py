@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,19 @@ Feeds = Mapping[str, Any]
 Runner = Callable[[Feeds], list[Any]]
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+
+
+class ShapePattern:
+    """Extents of which only the integers are fixed. A step of generation checks hundreds."""
+
+    def __init__(self, extents: Sequence[object]) -> None:
+        fixed = [i for i, extent in enumerate(extents) if isinstance(extent, int)]
+        self._length = len(extents)
+        self._pick: Callable[[Sequence[object]], object] = itemgetter(*fixed) if fixed else len
+        self._wanted = self._pick(extents)
+
+    def fits(self, extents: Sequence[int]) -> bool:
+        return len(extents) == self._length and self._pick(extents) == self._wanted
 
 
 @dataclass(frozen=True)
@@ -84,11 +98,11 @@ class NodeArg:
         return array
 
     def allows(self, shape: tuple[int, ...]) -> bool:
-        if self.shape is None:
-            return True
-        return len(shape) == len(self.shape) and all(
-            extent == dim for extent, dim in zip(shape, self.shape) if isinstance(dim, int)
-        )
+        return self.shape is None or self._pattern.fits(shape)
+
+    @cached_property
+    def _pattern(self) -> ShapePattern:
+        return ShapePattern(self.shape or ())
 
     def _converted(self, value: Any) -> np.ndarray[Any, Any]:
         """Python's numbers have no width, so they take the model's if their kind fits."""
@@ -145,6 +159,15 @@ class Interface:
         """`feeds`, checked, in the model's order."""
         if not isinstance(feeds, Mapping):
             raise InputError(f"inputs must be a dict of arrays by name, not {type(feeds).__name__}")
+        if feeds.keys() != self.accepted.keys():
+            self._check_names(feeds)
+        return {
+            name: value.accept(feeds[name])
+            for name, value in self.accepted.items()
+            if name in feeds
+        }
+
+    def _check_names(self, feeds: Feeds) -> None:
         for name in feeds:
             if name not in self.accepted:
                 raise InputError(f"there is no input {name!r}; the model takes {self._listed()}")
@@ -153,11 +176,6 @@ class Interface:
                 raise InputError(
                     f"input {value.name!r} is missing; the model takes {self._listed()}"
                 )
-        return {
-            name: value.accept(feeds[name])
-            for name, value in self.accepted.items()
-            if name in feeds
-        }
 
     def _listed(self) -> str:
         return ", ".join(f"{value.name!r}: {value}" for value in self.inputs) or "none"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
+import struct
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,12 +14,13 @@ from satura.ir import dims
 from satura.ir.calls import Fault
 from satura.ir.dtypes import Array
 from satura.ir.errors import Error, InputError, LimitError, LoadError, OptionError
+from satura.ir.interface import ShapePattern
 from satura.ir.native import ENTRY, FAULT_CODES, MAX_THREADS, SHAPES_ENTRY, NativeCode
 from satura.ir.target import host
 from satura.ir.types import TensorType
 from satura.runtime.context import PINNED, Workspace, new_entropy
 from satura.runtime.loader import Library
-from satura.runtime.memory import Recycler
+from satura.runtime.memory import Recycler, addresses
 from satura.runtime.pool import shared_pool
 
 _INPUTS_NAMED = 6
@@ -45,8 +47,11 @@ class Executable:
         self._weight_table = (ctypes.c_void_p * len(weights))(*(w.ctypes.data for w in weights))
         self._kinds = [(type.dtype.numpy, type.rank) for _, type in code.inputs]
         extents = [dim for _, type in code.inputs for dim in type.shape]
-        #: The extents that the code does not read, by their place in the table of shapes.
-        self._fixed = [(word, dim) for word, dim in enumerate(extents) if isinstance(dim, int)]
+        #: The code does not read the extents that it was compiled for.
+        self._extents = ShapePattern(extents)
+        self._pack_extents = struct.Struct(f"{len(extents)}q").pack_into
+        self._pack_inputs = struct.Struct(f"{len(code.inputs)}P").pack_into
+        self._pack_outputs = struct.Struct(f"{len(code.outputs)}P").pack_into
         ends = list(itertools.accumulate((x.rank for _, x in code.outputs), initial=len(extents)))
         self._output_words = [slice(*pair) for pair in itertools.pairwise(ends)]
         self._recyclers = [Recycler(type.dtype.numpy) for _, type in code.outputs]
@@ -68,7 +73,7 @@ class Executable:
     def _run(self, inputs: Sequence[Array], profile: int | None) -> list[Array]:
         extents = [extent for x in inputs for extent in x.shape]
         kinds = [(x.dtype, x.ndim) for x in inputs]
-        if kinds != self._kinds or any(extents[word] != dim for word, dim in self._fixed):
+        if kinds != self._kinds or not self._extents.fits(extents):
             raise self._mismatch(inputs)
         workspace = self._workspace()
         is_reusable = True
@@ -76,21 +81,19 @@ class Executable:
             workspace.context.entropy = 0
         try:
             shapes = self._output_shapes(workspace, extents, inputs)
-            dense = [x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in inputs]
-            made = [make(shape) for make, shape in zip(self._recyclers, shapes)]
-            outputs = [array for array, _ in made]
-            workspace.inputs[:] = [x.ctypes.data for x in dense]
-            workspace.outputs[:] = [address for _, address in made]
+            dense = [x if _is_dense(x) else np.array(x, order="C") for x in inputs]
+            outputs = [recycler.make(shape) for recycler, shape in zip(self._recyclers, shapes)]
+            self._pack_inputs(workspace.inputs, 0, *addresses(dense))
+            self._pack_outputs(workspace.outputs, 0, *addresses(outputs))
             workspace.context.profile = profile
             if fault := self._entry(*workspace.arguments, self._weight_table):
                 # The arenas that it got could hold the whole budget, and starve smaller runs.
                 is_reusable = _FAULTS[fault] is not Fault.OUT_OF_MEMORY
                 raise self._failure(_FAULTS[fault], workspace, inputs)
             for number in self.code.lent_outputs:
-                outputs[number], address = self._recyclers[number](
-                    workspace.shapes[self._output_words[number]]
-                )
-                ctypes.memmove(address, workspace.outputs[number] or 0, outputs[number].nbytes)
+                shape = workspace.shapes[self._output_words[number]]
+                output = outputs[number] = self._recyclers[number].make(shape)
+                ctypes.memmove(output.ctypes.data, workspace.outputs[number] or 0, output.nbytes)
         except MemoryError:
             raise self._failure(Fault.OUT_OF_MEMORY, workspace, inputs) from None
         finally:
@@ -106,7 +109,7 @@ class Executable:
         """Empty ones stand in for those that only the run will tell."""
         if self._measure is None:
             return [type.extents for _, type in self.code.outputs]
-        workspace.shapes[: len(extents)] = extents  # type: ignore[assignment]
+        self._pack_extents(workspace.shapes, 0, *extents)
         if fault := self._measure(workspace.arguments[0]):
             raise self._failure(_FAULTS[fault], workspace, inputs)
         table = workspace.shapes[:]
@@ -159,6 +162,9 @@ class Executable:
         return InputError(f"expected {len(self._kinds)} inputs, not {len(inputs)}")
 
 
+def _is_dense(array: Array) -> bool:
+    return isinstance(array, np.ndarray) and (flags := array.flags).c_contiguous and flags.aligned
+
+
 def _holds(array: Array, type: TensorType) -> bool:
-    is_dense = array.flags.c_contiguous and array.flags.aligned
-    return is_dense and (array.dtype, array.shape) == (type.dtype.numpy, type.extents)
+    return _is_dense(array) and (array.dtype, array.shape) == (type.dtype.numpy, type.extents)

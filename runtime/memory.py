@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import mmap
 from collections import deque
@@ -48,6 +49,15 @@ def prefer_huge_pages(pages: mmap.mmap) -> None:
         pages.madvise(mmap.MADV_HUGEPAGE)
 
 
+def addresses(arrays: Sequence[Array]) -> list[int]:
+    """Each one's `ctypes.data`, which takes eight times as long.
+
+    NumPy's binary interface keeps that pointer right after the header of the object.
+    """
+    pointer_at, header = ctypes.c_size_t.from_address, object.__basicsize__
+    return [pointer_at(id(array) + header).value for array in arrays]
+
+
 def tensor_at(block: Array, offset: int, type: TensorType) -> Array:
     return block[offset : offset + type.bytes].view(type.dtype.numpy).reshape(type.extents)
 
@@ -62,30 +72,28 @@ class Recycler:
         self._dtype = dtype
         self._spare: deque[_Block] = deque(maxlen=_SPARE_BLOCKS)
 
-    def __call__(self, shape: Sequence[int]) -> tuple[Array, int]:
-        """An array whose contents are arbitrary, and its address."""
+    def make(self, shape: Sequence[int]) -> Array:
+        """An array whose contents are arbitrary."""
         size = math.prod(shape) * self._dtype.itemsize
         if size < _RECYCLED_BYTES:
-            array = np.empty(shape, self._dtype)
-            return array, array.ctypes.data
-        block = self._block(size)
-        return np.ndarray(shape, self._dtype, np.asarray(_Lease(block, self._spare))), block.address
+            return np.empty(shape, self._dtype)
+        return np.ndarray(shape, self._dtype, np.asarray(_Lease(self._block(size), self._spare)))
 
     def _block(self, size: int) -> _Block:
-        with contextlib.suppress(IndexError):
+        try:
             while not size <= (block := self._spare.pop()).memory.size <= _MOST_WASTE * size:
                 pass
-            return block
-        if size > host.usable_memory():
-            raise MemoryError
-        memory = allocate(size + size // 2)  # room for a cache that grows with each step
-        return _Block(memory, memory.ctypes.data, memory.__array_interface__)
+        except IndexError:
+            if size > host.usable_memory():
+                raise MemoryError from None
+            memory = allocate(size + size // 2)  # room for a cache that grows with each step
+            block = _Block(memory, memory.__array_struct__)
+        return block
 
 
 class _Block(NamedTuple):
     memory: Array
-    address: int
-    interface: dict[str, Any]
+    interface: object
 
 
 class _Lease:
@@ -93,7 +101,7 @@ class _Lease:
 
     def __init__(self, block: _Block, spare: deque[_Block]) -> None:
         self._block, self._spare = block, spare
-        self.__array_interface__ = block.interface
+        self.__array_struct__ = block.interface
 
     def __del__(self) -> None:
         self._spare.append(self._block)

@@ -10,6 +10,7 @@ from satura.ir.target import host
 from satura.ir.target.files import resolve_target
 from satura.ir.target.presets import PRESETS
 from satura.runtime import Executable, place_weights
+from satura.runtime.memory import addresses
 from support.loop_programs import PICKED, ROWS, TABLE, lookup_ids, lookup_program, matmul_kernel
 from support.native import build, program_of
 
@@ -102,3 +103,10 @@ def test_code_for_another_cpu_is_refused(lookup, monkeypatch):
     monkeypatch.setattr(host, "features", lambda: lookup.code.target.features - {lost})
     with pytest.raises(LoadError, match=f"this CPU lacks {lost}"):
         Executable(lookup.code, lookup.weights)
+
+
+def test_addresses_are_those_that_numpy_gives():
+    whole = np.arange(24.0).reshape(4, 6)
+    arrays = [whole, whole[1:], whole[2, 3, ...], np.frombuffer(b"abcd", np.uint8), whole[:0]]
+    arrays.append(np.ma.masked_array(whole[3]))
+    assert addresses(arrays) == [x.ctypes.data for x in arrays]

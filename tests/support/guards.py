@@ -4,6 +4,7 @@ import copy
 import ctypes
 import math
 import mmap
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -36,8 +37,4 @@ def guarded_run(executable, inputs):
 
 
 def _maker(dtype, at_end):
-    def make(shape):
-        array = guarded(shape, dtype, at_end)
-        return array, array.ctypes.data
-
-    return make
+    return SimpleNamespace(make=lambda shape: guarded(shape, dtype, at_end))
