@@ -87,11 +87,14 @@ def in_thirds(element: Index, steps: int) -> Index:
     return element % PARTS * steps + element // PARTS
 
 
-def restored(total: Expr, pairs: Sequence[Expr], scales: Sequence[Expr], is_paired: Expr) -> Expr:
-    """The product, from a tile's sum and what belongs to its row and its column, in that order."""
-    return ex.mul(
-        ex.mul(ex.sub(total, ex.fma(is_paired, pairs[1], pairs[0])), scales[1]), scales[0]
-    )
+def less_pairs(total: Expr, pairs: Sequence[Expr], is_paired: Expr) -> Expr:
+    """A tile's sum, without the sums of pairs of its row and of its column, in that order."""
+    return ex.sub(total, ex.fma(is_paired, pairs[1], pairs[0]))
+
+
+def rescaled(total: Expr, scales: Sequence[Expr]) -> Expr:
+    """The product, by the scales of its row and of its column."""
+    return ex.mul(ex.mul(total, scales[1]), scales[0])
 
 
 def _build(b: KernelBuilder, node: Node, op: ops.PairedMatMul, epilogue: Epilogue) -> None:
@@ -126,7 +129,8 @@ def _build(b: KernelBuilder, node: Node, op: ops.PairedMatMul, epilogue: Epilogu
                 )
                 for term in (_PAIRS, _SCALE)
             )
-            return restored(total, pairs, scales, ex.read(rows, after(row, _IS_PAIRED), b.lanes))
+            is_paired = ex.read(rows, after(row, _IS_PAIRED), b.lanes)
+            return rescaled(less_pairs(total, pairs, is_paired), scales)
 
         with (
             provided(b, task.is_new_block),

@@ -58,12 +58,14 @@ _COMBINING_CYCLES = 8
 #: The share of L2 for the products of several panels, which each left factor serves in one go.
 _PRODUCTS_IN_L2 = 0.35
 #: Per pair of rows: each quadrant's share of the sums of a0*a1, the rows' scales, and 1 if their
-#: tile is paired or else 0.
-_SCALES, _IS_PAIRED, _TERMS = 4, 6, 7
+#: tile has the seven products or else 0.
+_SCALES, _IS_COMBINED, _TERMS = 4, 6, 7
 
 
-def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
+def describe(target: Target, op: ops.StrassenMatMul, a: TensorType, panels: TensorType) -> Product:
     one = paired.describe(target, a, panels)
+    if not op.pairs:
+        one = dataclasses.replace(one, slowdown=PARTS, temporaries=0)
     depth, width = a.extents[-1], panels.extents[-2]
     return dataclasses.replace(
         one,
@@ -73,14 +75,14 @@ def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
         row_bytes=(2 * depth + PRODUCTS * width) * a.dtype.bytes,
         staging_cycles_per_row=2
         * (one.staging_cycles_per_row + _COMBINING_CYCLES * depth / lanes_of(target)),
-        passes=3 * PRODUCTS,
+        passes=(3 if op.pairs else 1) * PRODUCTS,
         least_panels=2 if depth * one.rows * a.dtype.bytes > target.l2_bytes else 1,
     )
 
 
 def _build(b: KernelBuilder, node: Node, op: ops.StrassenMatMul, epilogue: Epilogue) -> None:
     a, panels, sizes = node.inputs
-    product = describe(b.target, b.typical.type(a.tensor), panels.tensor)
+    product = describe(b.target, op, b.typical.type(a.tensor), panels.tensor)
     blocking = choose(b, product, ceil_div(dims.product(a.shape[:-1]), 2))
     rows, width = blocking.block_rows, panels.tensor.extents[-2]
     pitch = odd_vectors(PARTS * strassen_steps(sizes.tensor.size), b.lanes)
@@ -93,6 +95,7 @@ def _build(b: KernelBuilder, node: Node, op: ops.StrassenMatMul, epilogue: Epilo
         block = _Block(
             b,
             node,
+            op.pairs,
             blocking,
             task,
             epilogue,
@@ -124,10 +127,23 @@ def _build(b: KernelBuilder, node: Node, op: ops.StrassenMatMul, epilogue: Epilo
                 block.combine_products(pair, start + nth, nth)
 
 
+class _ThirdsTile(Tile):
+    """Takes the steps of a paired tile, and multiplies each part."""
+
+    parts = PARTS
+
+    def _step(
+        self, left: Callable[[Index, Index], Expr], panel: Buffer, base: Index, step: Index
+    ) -> None:
+        for part in range(PARTS):
+            super()._step(left, panel, base, step * PARTS + part)
+
+
 @dataclass(frozen=True)
 class _Block:
     b: KernelBuilder
     node: Node
+    pairs: bool
     blocking: Blocking
     task: Task
     epilogue: Epilogue
@@ -154,7 +170,7 @@ class _Block:
         with b.loop("pair", tiles.start(tile + 1), tiles.start(tile)) as pair:
             self._combine_rows(pair, copies, check)
         with b.loop("pair", tiles.start(tile + 1), tiles.start(tile)) as pair:
-            b.write(self.terms, (pair - self.first) * _TERMS + _IS_PAIRED, check.passed)
+            b.write(self.terms, (pair - self.first) * _TERMS + _IS_COMBINED, check.passed)
             with b.when(check.failed):
                 self._keep_quadrants(pair, copies)
 
@@ -216,7 +232,7 @@ class _Block:
                     b.write(
                         self.factors, self._factor(product, row) + part * steps + at, value, mask
                     )
-                if part == 1:
+                if part == 1 and self.pairs:
                     for product, (a0, a1) in enumerate(zip(*factors)):
                         b.assign(pairs[product], ex.fma(a0, a1, pairs[product]))
         check.judge(spread[0])
@@ -255,7 +271,7 @@ class _Block:
                     )
 
             ahead = Lookahead(following + (tile - self.task.first_tile) * steps * pace, pace)
-            is_plain = b.let(ex.equal(ex.read(self.terms, row * _TERMS + _IS_PAIRED), 0))
+            is_plain = b.let(ex.equal(ex.read(self.terms, row * _TERMS + _IS_COMBINED), 0))
             with b.when(is_plain):
                 for sums in self._tiles(tile, self._sum(nth, product, row)):
                     self._multiply_plainly(sums, product, panel, row)
@@ -268,7 +284,9 @@ class _Block:
         """Emits the caller's body for each height, and then saves its sums."""
         b, width = self.b, self.node.inputs[1].tensor.extents[-2]
         for height in self.blocking.tiles.heights(b, tile):
-            sums = paired.PairedTile(b, height, width // b.lanes, self.node.dtype)
+            sums = (paired.PairedTile if self.pairs else _ThirdsTile)(
+                b, height, width // b.lanes, self.node.dtype
+            )
             yield sums
             sums.save(self.sums, place, width)
 
@@ -306,13 +324,15 @@ class _Block:
                 for p in range(6)
             ]
             terms = [ex.read(self.terms, row * _TERMS + i, b.lanes) for i in range(_TERMS)]
-            is_plain = b.let(ex.equal(terms[_IS_PAIRED], 0))
+            is_plain = b.let(ex.equal(terms[_IS_COMBINED], 0))
             for quadrant, signs in enumerate(RESULT):
                 odd, half = divmod(quadrant, 2)
                 total = ex.select(is_plain, products[quadrant], weighted(b, signs, products))
                 pairs = terms[quadrant], extra[quadrant]
                 scales = terms[_SCALES + odd], extra[_SCALES + half]
-                value = paired.restored(total, pairs, scales, terms[_IS_PAIRED])
+                if self.pairs:
+                    total = paired.less_pairs(total, pairs, terms[_IS_COMBINED])
+                value = paired.rescaled(total, scales)
                 column = panel * width + at
                 mask = lanes_below(b, column, min(self._half, columns - half * self._half), b.lanes)
                 with provided(b, inside([2 * pair + odd], [dims.product(leading)])):
@@ -342,7 +362,7 @@ class _Block:
 
 
 def _microseconds(target: Target, work: Workload[ops.StrassenMatMul]) -> float:
-    return best_microseconds(target, describe(target, *work.operands[:2]))
+    return best_microseconds(target, describe(target, work.op, *work.operands[:2]))
 
 
 STRASSEN = KernelRecord(

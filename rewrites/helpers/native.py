@@ -36,6 +36,11 @@ def has_spare_adders(context: Context) -> bool:
     return context.target is not None and context.target.has_spare_adders
 
 
+@helper("has-busy-adders", context=True)
+def has_busy_adders(context: Context) -> bool:
+    return context.target is not None and not context.target.has_spare_adders
+
+
 @helper("dense-weights", context=True)
 def dense_weights(context: Context, w: Node) -> bool:
     """Judged by the constants that `w` is computed from, since it may be large."""

@@ -1,4 +1,4 @@
-"""One level of Strassen's algorithm around paired products: seven half-sized ones for eight.
+"""One level of Strassen's algorithm: seven half-sized products for eight, which may be paired.
 
 The quadrants of `a` are its even and odd rows by the halves of K. Those of the weights are the
 halves of K by the halves of N. Both are first scaled as in `paired`, so rows and columns that are
@@ -80,6 +80,8 @@ class StrassenMatMul(Op):
     """a @ w, given `Panels` of the `StrassenMatrices` of w, and its `RowSizes`."""
 
     columns: int
+    #: Whether the seven products are paired ones.
+    pairs: bool
 
     def infer(self, a: TensorType, panels: TensorType, sizes: TensorType) -> TensorType:
         require(a.rank >= 2 and a.dtype is DType.F32, f"{a} is not made of float32 matrices")

@@ -189,9 +189,13 @@ def test_attention_with_a_row_masked_whole(zero_nan, target):
     check(attention, target=target, given={mask: hidden})
 
 
-def strassen(a, w, target):
+def strassen(a, w, target, pairs=True):
     panels = ops.Panels(width(target, 3))(ops.StrassenMatrices()(w))
-    return ops.StrassenMatMul(w.shape[1])(a, panels, ops.RowSizes()(w))
+    return ops.StrassenMatMul(w.shape[1], pairs)(a, panels, ops.RowSizes()(w))
+
+
+def unpaired_strassen(a, w, target):
+    return strassen(a, w, target, pairs=False)
 
 
 def paired(a, w, target):
@@ -205,7 +209,7 @@ def test_paired_matmul(rows, depth, columns, target):
     check(with_epilogue(product), target=target)
 
 
-@pytest.mark.parametrize("form", [paired, strassen])
+@pytest.mark.parametrize("form", [paired, strassen, unpaired_strassen])
 def test_scaled_products_are_accurate_whatever_the_units(form, target):
     rng = np.random.default_rng(0)
     rows, features, columns = (10.0 ** rng.uniform(-6, 6, n) for n in (20, 500, 40))
@@ -216,7 +220,7 @@ def test_scaled_products_are_accurate_whatever_the_units(form, target):
     assert_as_accurate_as_plain(result, a, np.matmul, w, target)
 
 
-@pytest.mark.parametrize("form", [paired, strassen])
+@pytest.mark.parametrize("form", [paired, strassen, unpaired_strassen])
 @pytest.mark.parametrize("weighting", ["dense", "positive", "ignoring", "blocks", "a huge weight"])
 def test_large_terms_spoil_no_result_that_ignores_them(form, weighting, target):
     rng = np.random.default_rng(0)
@@ -280,12 +284,13 @@ def test_windows_fused_line_by_line(sliding, target):
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 4, 3), (24, 96, 128), (131, 1300, 150)])
-def test_strassen(rows, depth, columns, target):
-    product = strassen(tensor("a", rows, depth), weights(depth, columns), target)
+@pytest.mark.parametrize("form", [strassen, unpaired_strassen])
+def test_strassen(form, rows, depth, columns, target):
+    product = form(tensor("a", rows, depth), weights(depth, columns), target)
     check(with_epilogue(product), target=target)
 
 
-@pytest.mark.parametrize("form", [paired, strassen])
+@pytest.mark.parametrize("form", [paired, strassen, unpaired_strassen])
 @pytest.mark.parametrize("special", [np.nan, np.inf])
 def test_a_row_that_is_not_finite_spoils_no_other(form, special, target):
     a, w = np.cos(np.arange(6 * 50, dtype="f")).reshape(6, 50), weights(50, 40)

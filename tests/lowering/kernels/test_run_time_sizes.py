@@ -56,12 +56,16 @@ def test_more_rows_than_the_table_of_splits_knows(target):
 
 @pytest.mark.parametrize(
     ("matrices", "product"),
-    [(ops.PairedMatrix, ops.PairedMatMul), (ops.StrassenMatrices, ops.StrassenMatMul)],
+    [
+        (ops.PairedMatrix, ops.PairedMatMul(150)),
+        (ops.StrassenMatrices, ops.StrassenMatMul(150, True)),
+        (ops.StrassenMatrices, ops.StrassenMatMul(150, False)),
+    ],
 )
 def test_products_on_the_adders(matrices, product, target):
     w = weights(100, 150)
     panels = ops.Panels(width(target, 3))(matrices()(w))
-    result = product(150)(tensor("a", "b", "n", 100), panels, ops.RowSizes()(w))
+    result = product(tensor("a", "b", "n", 100), panels, ops.RowSizes()(w))
     check(with_epilogue(result), target=target, sizes=ROWS, typical={"b": 1})
 
 
