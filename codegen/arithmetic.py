@@ -77,8 +77,8 @@ def emit_apply(f: Function, expr: Apply, operands: Sequence[Value], target: Targ
             return from_bytes(f, f.bitcast(to_bytes(f, x), element), expr.type.dtype)
         case Fn.SPLAT:
             return f.splat(x, expr.type.lanes)
-        case Fn.SCALE:
-            return intrinsics.scale(f, x, operands[1], target)
+        case Fn.SCALE | Fn.SCALE_NEAR:
+            return intrinsics.scale(f, x, operands[1], target, expr.fn is Fn.SCALE_NEAR)
         case Fn.DOT:
             return dot(f, x, operands[1], operands[2], (dtype, expr.operands[1].type.dtype), target)
         case Fn.MATRIX_DOT:

@@ -19,13 +19,16 @@ def fma(f: Function, a: Value, b: Value, c: Value, features: frozenset[str]) -> 
     return f.cast("fptrunc", f.binary("fadd", f.binary("fmul", x, y), z), a.type)
 
 
-def scale(f: Function, x: Value, power: Value, target: Target) -> Value:
+def scale(f: Function, x: Value, power: Value, target: Target, is_near: bool) -> Value:
     lanes = x.type.lanes
     if lanes in (4, 8, 16) and {"avx512f", "avx512vl"} <= target.features:
         every_lane = constant(vector(f"i{max(lanes, 8)}", 1), -1)
         rounding = [_CURRENT_ROUNDING] if lanes == 16 else []
         name = f"x86.avx512.mask.scalef.ps.{32 * lanes}"
         return f.intrinsic(name, x.type, x, power, x, every_lane, *rounding)
+    if is_near:  # adding 2**23 leaves a whole number in the lowest bits
+        exponent = f.bitcast(f.binary("fadd", power, 2.0**23 + 127), "i32")
+        return f.binary("fmul", x, f.bitcast(f.binary("shl", exponent, 23), "float"))
     # Two factors, since one cannot reach the subnormals or infinity. Their biases add to 254.
     whole = f.cast("fptosi", power, x.type.of("i32"))
     biased = f.binary("add", f.pure(whole.type, f"freeze {whole}"), 254)

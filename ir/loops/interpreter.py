@@ -298,6 +298,7 @@ _FUNCTIONS: dict[Fn, Callable[..., Any]] = {
     Fn.CEIL: np.ceil,
     Fn.ROUND: np.rint,
     Fn.SCALE: lambda a, b: np.ldexp(a, b.astype(np.int32)),
+    Fn.SCALE_NEAR: lambda a, b: np.ldexp(a, b.astype(np.int32)),
     Fn.AND: np.bitwise_and,
     Fn.OR: np.bitwise_or,
     Fn.XOR: np.bitwise_xor,

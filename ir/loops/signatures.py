@@ -25,6 +25,7 @@ _UNIFORM = {
     Fn.FMA: (3, _NUMBERS),
     Fn.NOT: (1, _BITS),
     Fn.SCALE: (2, frozenset({DType.F32})),
+    Fn.SCALE_NEAR: (2, frozenset({DType.F32})),
 }
 _DOTS = {
     (DType.F32, DType.BF16, DType.BF16),

@@ -54,6 +54,7 @@ class Fn(StrEnum):
     CEIL = "ceil"
     ROUND = "round"  # ties to even
     SCALE = "scale"  # float32 a * 2**b, for a whole b within +-252; a NaN in `a` comes through
+    SCALE_NEAR = "scale_near"  # the same for b within +-126, which is quicker on most CPUs
     AND = "and"
     OR = "or"
     XOR = "xor"

@@ -175,7 +175,7 @@ class _Head:
         height = _STRIP_TILES * tiles.tallest
         queries = b.scratch("queries", dtype, (height, odd_vectors(depth, b.lanes)))
         scores = b.scratch("scores", dtype, (height, odd_vectors(panels * width, b.lanes)))
-        factors = b.scratch("factors", dtype, (height,))
+        shifts, factors = (b.scratch(hint, dtype, (height,)) for hint in ("shifts", "factors"))
         sums = b.scratch("sums", dtype, (height, self.values.extents[2]))
 
         squares = b.local("squares", self.squares)[0] if self.squares else None
@@ -191,14 +191,14 @@ class _Head:
         covered = limit and (limit + trip - 1) // trip * trip
         with b.loop("panel", trips_before(covered, panels, 0, width)) as panel:
             self._multiply(first_tile, last_tile, queries, self.keys, panel, scores, panel * width)
-        with b.loop("query", last, first) as query:
-            self._prefetch_next_head(query)
-            row = query - first
-            b.write(
-                factors,
-                row,
-                self.x.weigh(b, (*self.position, query), scores, row * scores.extents[1], covered),
-            )
+        # Two passes, so that no exponential waits for the maximum of its row.
+        with b.loop("row", last - first) as row:
+            place, base = (*self.position, first + row), row * scores.extents[1]
+            b.write(shifts, row, first_lane(self.x.mask_scores(b, place, scores, base, covered)))
+        with b.loop("row", last - first) as row:
+            self._prefetch_next_head(first + row)
+            shift, base = b.let(ex.read(shifts, row, b.lanes)), row * scores.extents[1]
+            b.write(factors, row, self.x.weigh(b, scores, base, shift, covered))
         panels, width = self.values.extents[0], _width(self.values)
         with b.loop("panel", panels) as panel:
             self._multiply(first_tile, last_tile, scores, self.values, panel, sums, Index(), limit)

@@ -53,7 +53,8 @@ def attend_in_place(b: KernelBuilder, x: Operands, epilogue: Epilogue) -> None:
             b.write(q, at, x.scaled_query(Reader(b, b.lanes, mask).value(x.q, (*query, at))))
         is_by_key = contiguous_axis(b, x.keys) == x.keys.rank - 1
         (_score_across if is_by_key else _score_along)(b, x, query[:-1], q, scores)
-        factor = b.let(ex.splat(x.weigh(b, query, scores, Index()), b.lanes))
+        shift = x.mask_scores(b, query, scores, Index())
+        factor = b.let(ex.splat(x.weigh(b, scores, Index(), shift), b.lanes))
         _sum_values(b, x, query, scores, factor, epilogue)
 
 

@@ -20,7 +20,7 @@ from satura.lowering.registry import KernelRecord, Workload
 from satura.lowering.scheduling import positions
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
-from satura.lowering.scheduling.folds import Element, Row, exponentiate
+from satura.lowering.scheduling.folds import Element, Row, exponentiate, softmax_shift
 from satura.lowering.scheduling.streams import Reader, prefetch
 from satura.lowering.scheduling.tasks import parallel_items, parallel_microseconds
 from satura.lowering.scheduling.vectors import (
@@ -49,7 +49,8 @@ def _build_reduce(b: KernelBuilder, node: Node, op: ops.Reduce, epilogue: Epilog
 def _build_softmax(b: KernelBuilder, node: Node, op: ops.Softmax, epilogue: Epilogue) -> None:
     with _rows(b, op, node.tensor) as row:
         copy = row.scratch(node.dtype.arithmetic)
-        total = exponentiate(row, copy, Index(), _keeping(row, node.inputs[0], copy, epilogue))
+        shift = softmax_shift(row, copy.dtype, _keeping(row, node.inputs[0], copy, epilogue))
+        total = exponentiate(row, copy, Index(), shift)
         factor = b.let(ex.div(1, total))
         for e in row.elements():
             epilogue.put(e.position, ex.mul(ex.read(copy, e.offset, b.lanes), factor), e.mask)

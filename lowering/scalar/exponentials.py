@@ -94,7 +94,7 @@ def tanh(b: Builder, x: Expr) -> Expr:
     doubled = b.let(mul(smaller(magnitude(x), _TANH_END), 2))
     whole = b.let(apply(Fn.ROUND, mul(doubled, _LOG2_E)))
     rest = b.let(fma(whole, -_LN2_HIGH, doubled))
-    power = b.let(apply(Fn.SCALE, 1, whole))
+    power = b.let(apply(Fn.SCALE_NEAR, 1, whole))
     t = b.let(fma(fma(mul(rest, rest), polynomial(rest, _EXPM1), rest), power, sub(power, 1)))
     return flip_sign(div(t, add(t, 2)), x)
 
@@ -127,7 +127,7 @@ def _exp(b: Builder, clamped: Expr) -> Expr:
 
 
 def _exp2(b: Builder, power: Expr) -> Expr:
-    """Any value may result where `power` is beyond the range of `Fn.SCALE`."""
+    """Any value may result where `power` is beyond the range of `Fn.SCALE_NEAR`."""
     x = b.let(power)
     whole = b.let(apply(Fn.ROUND, x))
-    return apply(Fn.SCALE, polynomial(b.let(sub(x, whole)), _EXP2), whole)
+    return apply(Fn.SCALE_NEAR, polynomial(b.let(sub(x, whole)), _EXP2), whole)

@@ -18,6 +18,7 @@ from satura.lowering.scheduling import positions
 from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.vectors import (
     Coordinates,
+    Merge,
     across_lanes,
     combine,
     literal,
@@ -88,19 +89,23 @@ class Row:
         how: Combine,
         dtype: DType,
         term: Callable[[Element], Expr],
-        step: Callable[[Expr, Expr], Expr] | None = None,
+        step: Merge | None = None,
+        merge: Merge | None = None,
     ) -> Expr:
-        """The combination of every element's term, in each lane. `step` may stand in for `how`."""
+        """The combination of every element's term, in each lane.
+
+        `step` may stand in for `how` to take in a term, and `merge` to join two partial results.
+        """
         b, count = self.b, _ACCUMULATORS if self.is_horizontal else 1
         totals = b.local("total", literal(how.identity(dtype), dtype, b.lanes), count)
         for element in self.elements():
             total, value = totals[element.accumulator], b.let(term(element))
-            updated = step(total, value) if step else combine(b, how, total, value)
+            updated = combine(b, step or how, total, value)
             b.assign(total, ex.select(element.mask, updated, total) if element.mask else updated)
         result: Expr = totals[0]
         for slot in range(1, min(count, Index.of(self.extents[-1]).high // b.lanes)):
-            result = b.let(combine(b, how, result, totals[slot]))
-        return across_lanes(b, how, result) if self.is_horizontal else b.let(result)
+            result = b.let(combine(b, merge or how, result, totals[slot]))
+        return across_lanes(b, merge or how, result) if self.is_horizontal else b.let(result)
 
     def following(self, position: Coordinates) -> Coordinates:
         """The same element of the next row, which may lie outside the tensor."""
@@ -121,14 +126,17 @@ class Row:
         return round_up(self.extents[-1], lanes) if self.is_horizontal else lanes
 
 
-def exponentiate(row: Row, copy: Buffer, base: Index, keep: Callable[[Element], Expr]) -> Expr:
-    """Leaves exp(x - max x) in `copy`, where `keep` puts each x, and gives their sum."""
+def softmax_shift(row: Row, dtype: DType, term: Callable[[Element], Expr]) -> Expr:
+    """The greatest term. A NaN need not reach it, as it reaches the sum by its own exponential."""
+    return row.fold(Combine.GREATEST, dtype, term, ex.larger, ex.larger)
+
+
+def exponentiate(row: Row, copy: Buffer, base: Index, shift: Expr) -> Expr:
+    """Replaces each x in `copy` by exp(x - shift), and gives their sum."""
     b = row.b
-    # A NaN need not reach the maximum: it reaches the sum through its own exponential.
-    greatest = row.fold(Combine.GREATEST, copy.dtype, keep, ex.larger)
 
     def power(e: Element) -> Expr:
-        shifted = b.let(ex.sub(ex.read(copy, base + e.offset, b.lanes), greatest))
+        shifted = b.let(ex.sub(ex.read(copy, base + e.offset, b.lanes), shift))
         value = b.let(scalar.exp_nonpositive(b, shifted))
         b.write(copy, base + e.offset, value)
         return value

@@ -11,7 +11,7 @@ from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index
 from satura.ir.loops.syntax import Buffer, Expr
 from satura.lowering.scheduling.context import KernelBuilder
-from satura.lowering.scheduling.folds import Element, Row, exponentiate
+from satura.lowering.scheduling.folds import Element, Row, exponentiate, softmax_shift
 from satura.lowering.scheduling.streams import Reader, cast
 from satura.lowering.scheduling.vectors import Coordinates, below, first_lane, literal
 
@@ -77,7 +77,7 @@ class Operands:
     ) -> Expr:
         return Reader(b, b.lanes, lanes).broadcast(x, position, (*self.q.shape[:-1], self.length))
 
-    def weigh(
+    def mask_scores(
         self,
         b: KernelBuilder,
         query: Coordinates,
@@ -85,7 +85,7 @@ class Operands:
         base: Index,
         limit: Index | None = None,
     ) -> Expr:
-        """Turns a query's scores into weights, but for the factor that it gives for the sums."""
+        """Scales and masks a query's scores in place, and gives the greatest in every lane."""
         row = Row(b, (self.length,), (0,), (Index(),), limit=limit)
 
         def masked(e: Element) -> Expr:
@@ -102,7 +102,14 @@ class Operands:
                 b.write(scores, base + e.offset, score)
             return score
 
-        total = b.let(first_lane(exponentiate(row, scores, base, masked)))
+        return softmax_shift(row, scores.dtype, masked)
+
+    def weigh(
+        self, b: KernelBuilder, scores: Buffer, base: Index, shift: Expr, limit: Index | None = None
+    ) -> Expr:
+        """Turns those scores into weights, but for the factor that it gives for the sums."""
+        row = Row(b, (self.length,), (0,), (Index(),), limit=limit)
+        total = b.let(first_lane(exponentiate(row, scores, base, shift)))
         factor = b.local("factor", ex.div(1, total))[0]
         if not dims.at_least(self.length, 1):  # a sum of nothing is zero
             b.assign(factor, ex.select(below(0, self.length), factor, 0))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from satura.ir import dims
@@ -15,6 +15,7 @@ from satura.ir.loops.syntax import Expr, Literal, VectorType
 from satura.ir.ops import BinaryFn, Combine
 from satura.lowering import scalar
 
+Merge = Callable[[Expr, Expr], Expr]
 Coordinates = tuple[Index, ...]
 
 _BINARY = {
@@ -30,7 +31,9 @@ def literal(value: float, dtype: DType, lanes: int = 1) -> Expr:
     return Literal(value, VectorType(dtype, lanes))
 
 
-def combine(b: Builder, how: Combine, total: Expr, value: Expr) -> Expr:
+def combine(b: Builder, how: Combine | Merge, total: Expr, value: Expr) -> Expr:
+    if not isinstance(how, Combine):
+        return how(total, value)
     return value if how is Combine.LAST else scalar.binary(b, _BINARY[how], total, value)
 
 
@@ -130,7 +133,7 @@ def share(part: IndexLike, parts: Dim, total: Dim) -> Index:
     return Index.of(part) * (total // common) // (parts // common)
 
 
-def across_lanes(b: Builder, how: Combine, x: Expr) -> Expr:
+def across_lanes(b: Builder, how: Combine | Merge, x: Expr) -> Expr:
     """The combination of all lanes, in every lane. The lanes are a power of two."""
     lanes = x.type.lanes
     distance = lanes // 2
