@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from satura.ir.errors import Error
-from satura.ir.interface import Feeds
+from satura.ir.interface import Feeds, Runner
 from satura.ir.narrow_types import NARROW_TYPES, holds_narrow_tensors
 from satura.runtime.narrow_values import from_ort_value, to_ort_value, widened_name, widening
 
@@ -36,16 +37,23 @@ class OnnxRuntime:
         threads: int,
         seconds: float | None = None,
         prepack: bool = False,
+        spin: bool = False,
+        sizes: Mapping[str, int] | None = None,
     ) -> None:
-        """`seconds` bounds each run. `prepack` packs the weights even without `optimize`."""
+        """`seconds` bounds each run. `prepack` packs the weights even without `optimize`.
+
+        `sizes` fixes dynamic dimensions by their names. Without `spin`, idle threads sleep at once,
+        and so take no core from the native code that runs next.
+        """
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = threads
-        # Its idle threads would otherwise take cores from the native code that runs next.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+        for name, size in (sizes or {}).items():
+            options.add_free_dimension_override_by_name(name, size)
         if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             # A few runs never repay the time and the memory of these.
@@ -97,6 +105,12 @@ class OnnxRuntime:
         finally:
             alarm.cancel()
 
+    def unguarded(self) -> Runner:
+        """For timing inputs that have run before: it adds nothing to ONNX Runtime's own call."""
+        types = (*self._inputs.values(), *(type for _, type in self._outputs))
+        is_plain = not any(type in NARROW_TYPES for type in types)
+        return partial(self._session.run, None) if is_plain else self
+
     def _run(self, feeds: Feeds, options: Any) -> list[Any]:
         given = dict(feeds)
         for name, type in self._inputs.items():
@@ -118,6 +132,13 @@ def known_operators() -> frozenset[tuple[str, str]]:
     from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
     return frozenset((x.domain, x.name) for x in get_all_operator_schema())
+
+
+def version() -> str:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    return str(onnxruntime.__version__)
 
 
 def _cause(error: Exception) -> str:

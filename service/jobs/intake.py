@@ -21,8 +21,8 @@ from satura.service.store.records import Job
 
 log = logging.getLogger(__name__)
 
-#: A request that does without these has the stored form, and so the id, that it had before them.
-_ONLY_IF_GIVEN = ("quantize", "max_quantization_loss")
+#: With these at their defaults, a request has the stored form that it had before them.
+_LATER_OPTIONS = ("quantize", "max_quantization_loss", "measure")
 
 
 class Intake:
@@ -99,7 +99,8 @@ class Intake:
 
 def stored_options(options: RequestOptions) -> dict[str, Any]:
     """The same for requests that mean the same. The target has a file of its own."""
-    unused = (name for name in _ONLY_IF_GIVEN if getattr(options, name) is None)
+    fields = RequestOptions.model_fields
+    unused = (name for name in _LATER_OPTIONS if getattr(options, name) == fields[name].default)
     values = options.model_dump(mode="json", exclude={"target", *unused})
     return values | {"disable": sorted(set(options.disable))}
 

@@ -36,7 +36,8 @@ def test_the_report_is_plain_data_about_each_stage(tmp_path):
     seen = []
     report = satura.optimize(MODEL, {"x": (2, 3)}, progress=seen.append, dump=tmp_path).report
     assert json.loads(json.dumps(report, allow_nan=False)) == report
-    assert set(seen) == set(Stage) - {Stage.QUANTIZE} == {*report["seconds"], "report"}
+    assert set(seen) == set(Stage) - {Stage.QUANTIZE, Stage.MEASURE}
+    assert set(seen) == {*report["seconds"], "report"}
     assert report["before"]["operators"] == {"Neg": 2, "Relu": 1}
     assert report["after"]["operators"] == {"Relu": 1}
     assert report["after"]["cost"] < report["before"]["cost"]

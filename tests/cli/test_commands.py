@@ -1,6 +1,7 @@
 """The `satura` command, called in this process."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -8,8 +9,10 @@ import numpy as np
 import onnx
 import pytest
 
+from satura import optimize
 from satura._cli import main
 from satura._cli.arguments import parse_shapes
+from satura._cli.speed import show_speed
 from satura.ir.errors import OptionError
 from support.expansions import normal
 from support.quantizing import perceptron, rows
@@ -48,18 +51,40 @@ def test_the_example_is_optimized_run_timed_and_inspected(satura):
     table = [[cell.strip() for cell in line.split("|")[1:-1]] for line in printed.splitlines()]
     assert ["BatchNormalization", "2", "0"] in table
     assert "Verification: passed, against ONNX Runtime" in printed
+    headline = printed.splitlines()[0]
+    assert re.fullmatch("Native code is .* than the original in ONNX Runtime", headline)
+    assert "image:1,3,64,64" in printed and "redicted" not in printed
 
     np.save("image.npy", image := normal(1, 3, 64, 64))
     assert "probabilities" in satura("run out --input image.npy -o answers.npz")
     expected = reference(EXAMPLE, {"image": image})
     assert_same([np.load("answers.npz")["probabilities"]], expected)
 
-    assert "Of roofline" in satura("bench out --seconds 0")
-    kernels = json.loads(satura("bench out --seconds 0 --json --threads 1"))["kernels"]
+    printed = satura("bench out --seconds 0")
+    assert "Of roofline" in printed and "than the portable model in ONNX Runtime" in printed
+    assert "other inputs or outputs" in satura("bench out --original small.onnx", 1)
+    timed = json.loads(satura("bench out --seconds 0 --json --threads 1 --original model.onnx"))
+    assert (timed["measured"]["baseline"], timed["measured"]["threads"]) == ("original", 1)
+    kernels = timed["kernels"]
     calls = json.loads(Path("out/report.json").read_text())["native"]["calls"]
     assert sum(kernel["calls"] for kernel in kernels) == len(calls)
     assert all(kernel["measured"] > 0 < kernel["predicted"] for kernel in kernels)
     assert satura("inspect out --stage loops").strip() == Path("out/loops.txt").read_text().strip()
+
+
+@pytest.mark.parametrize(
+    ("verdict", "speedup", "expected"),
+    [("faster", 2, "2.00x faster"), ("slower", 0.5, "2.00x SLOWER"), ("same", 1.01, "no faster")],
+)
+def test_the_headline_says_which_way_it_went(capsys, verdict, speedup, expected):
+    measured = optimize(SMALL, native=False, measure=True).report["measured"]
+    show_speed(measured | {"verdict": verdict, "speedup": speedup})
+    assert capsys.readouterr().out.startswith(f"The portable model is {expected} (")
+
+
+def test_measuring_can_be_left_out(satura):
+    printed = satura("optimize small.onnx -o out --no-measure --no-native")
+    assert printed.startswith("Speed: not measured: measuring is turned off")
 
 
 def test_a_dynamic_result_runs_at_the_shape_given(satura):

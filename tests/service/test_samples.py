@@ -38,6 +38,14 @@ def test_samples_calibrate_and_are_part_of_the_job(server):
 def test_a_request_without_the_options_does_not_store_them():
     assert not any("quantiz" in name for name in stored_options(RequestOptions()))
     assert stored_options(RequestOptions(quantize="int4"))["quantize"] == "int4"
+    assert "measure" not in stored_options(RequestOptions(measure=True))
+
+
+def test_a_job_is_measured_unless_it_asks_not_to_be(server):
+    model = perceptron()
+    usual, unmeasured = (server.optimize(model, x).json() for x in (None, {"measure": False}))
+    assert usual["report"]["measured"]["speedup"] > 0 and unmeasured["report"]["measured"] is None
+    assert usual["id"] != unmeasured["id"]
 
 
 def archive(content):

@@ -11,6 +11,7 @@ const ACTIVITIES = {
   lower: "Scheduling kernels",
   compile: "Generating machine code",
   verify: "Comparing with the original",
+  measure: "Timing it against ONNX Runtime",
   report: "Writing the report and the files",
 };
 

@@ -44,6 +44,7 @@ def optimize(
     native: bool = True,
     verify: bool = True,
     *,
+    measure: bool = False,
     quantize: Literal["int8", "int4"] | None = None,
     max_quantization_loss: float | None = None,
     tolerance: float | None = None,
@@ -71,6 +72,7 @@ def optimize(
         fallback: If false, an operator with no native code is an error.
         native: If false, only the portable model is made.
         verify: Whether to compare the results with the original model.
+        measure: Whether to time the original and the results, for `report["measured"]`.
         quantize: Quantizes a float model first, and verifies against the quantized one. "int8" is
             static if `sample_inputs` are given, and otherwise dynamic; "int4" is for weights.
         max_quantization_loss: The largest relative error that quantizing may cause in an output.
@@ -101,6 +103,7 @@ def optimize(
             "fallback": fallback,
             "native": native,
             "verify": verify,
+            "measure": measure,
             "quantize": quantize,
             "max_quantization_loss": max_quantization_loss,
             "tolerance": tolerance,

@@ -58,6 +58,8 @@ class RemoteOptions(BaseModel):
     """Whether to make native code as well as the portable model."""
     verify: bool = True
     """Whether to compare the results with the original model."""
+    measure: bool = True
+    """Whether to time the original in ONNX Runtime, the portable model and the native code."""
     tolerance: Positive | None = None
     """The largest error that verification accepts; by default it follows the model's types."""
     sample_shapes: dict[str, tuple[Extent, ...]] | None = None
@@ -93,6 +95,8 @@ class Options(RemoteOptions):
 
     target: Annotated[str, BeforeValidator(_path_as_text)] = "host"
     """`host`, the name of a preset, or a target file."""
+    measure: bool = False
+    """Whether to time the original in ONNX Runtime, the portable model and the native code."""
     rules: Annotated[tuple[Path, ...], BeforeValidator(_one_or_many)] = ()
     """Extra `.egg` files, or folders of them."""
     tune: bool = False

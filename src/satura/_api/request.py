@@ -45,4 +45,4 @@ def request_for(
         options.math,
     )
     quantization = options.quantize, options.max_quantization_loss
-    return Request(options.shapes, options.native, recipe, criteria, *quantization)
+    return Request(options.shapes, options.native, recipe, criteria, *quantization, options.measure)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,6 +13,7 @@ import satura
 from satura._cli import arguments
 from satura._cli.console import abridged, duration, say, show_table
 from satura._cli.run import choose_feeds
+from satura._cli.speed import show_speed
 
 if TYPE_CHECKING:
     from satura._cli.backends.benchmark import Benchmark
@@ -21,6 +23,10 @@ _HEADERS = ("Kernel", "Calls", "Time", "Share", "Predicted", "GFLOP/s", "Of roof
 
 def bench(
     folder: arguments.Saved,
+    original: Annotated[
+        Path | None,
+        typer.Option(metavar="MODEL", help="The model that it was made from, as the baseline."),
+    ] = None,
     inputs: arguments.Inputs = None,
     shape: arguments.Shape = None,
     threads: arguments.Threads = None,
@@ -28,15 +34,25 @@ def bench(
     top: Annotated[int, typer.Option(min=0, help="How many kernels to list; 0 for all.")] = 25,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
-    """Time a saved result, and each of its kernels."""
-    from satura._cli.backends.benchmark import benchmark
+    """Time a saved result against ONNX Runtime, and each of its kernels."""
+    from satura._cli.backends.benchmark import against_onnx_runtime, benchmark
 
     result = satura.load(folder)
-    measured = benchmark(result, choose_feeds(result, inputs, shape), threads, seconds)
+    feeds = choose_feeds(result, inputs, shape)
+    raced = against_onnx_runtime(result, original, feeds, bool(inputs), threads, seconds)
+    alone = benchmark(result, feeds, threads, seconds / 2)
+    measured = None if isinstance(raced, str) else dataclasses.asdict(raced)
     if as_json:
-        print(json.dumps(dataclasses.asdict(measured), indent=2))
+        baseline = {"measured": measured, "not_measured": None if measured else raced}
+        print(json.dumps(baseline | dataclasses.asdict(alone), indent=2))
+        return
+    if measured:
+        show_speed(measured, is_quantized=bool(result.report.get("quantization")))
     else:
-        _show(measured, top or len(measured.kernels))
+        say(f"Not compared with ONNX Runtime: {raced}\n", "yellow")
+    _show(alone, top or len(alone.kernels))
+    if measured and not original:
+        say("A saved result does not hold the original model: --original MODEL times that too")
 
 
 def _show(measured: Benchmark, top: int) -> None:

@@ -40,6 +40,9 @@ def optimize(
     ] = True,
     native: Annotated[bool, typer.Option(help="Make native code as well as ONNX.")] = True,
     verify: Annotated[bool, typer.Option(help="Compare the results with the original.")] = True,
+    measure: Annotated[
+        bool, typer.Option(help="Time the original in ONNX Runtime, and the results.")
+    ] = True,
     tolerance: Annotated[
         float | None, typer.Option(help="The largest error that verification accepts.")
     ] = None,
@@ -81,6 +84,7 @@ def optimize(
             fallback=fallback,
             native=native,
             verify=verify,
+            measure=measure,
             tolerance=tolerance,
             sample_inputs=arguments.read_samples(inputs) if inputs else None,
             sample_shapes=arguments.parse_shapes(sample_shape),

@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from satura._cli.console import abridged, duration, say, show_table, size
+from satura._cli.console import abridged, counted, say, show_table, size
+from satura._cli.speed import show_speed
 
 _VERDICTS = {True: ("passed", "green"), False: ("FAILED", "red"), None: ("not checked", "yellow")}
 _MOST_LISTED = 5
 
 
 def show_report(report: dict[str, Any]) -> None:
+    if measured := report.get("measured"):
+        show_speed(measured, is_quantized=bool(report["quantization"]))
+    else:
+        say(f"Speed: not measured: {report.get('not_measured')}\n", "yellow")
     _show_comparison(report["before"], report["after"])
     if report["native"]:
         _show_native(report["native"], report["inputs"])
@@ -40,8 +45,6 @@ def _show_comparison(before: dict[str, Any], after: dict[str, Any]) -> None:
             ("Weights", "weight_bytes", size),
         )
     ]
-    if before["cost"] and after["cost"]:  # they assume a typical core: only the ratio tells
-        rows.append(("Predicted cost", "100.0%", f"{after['cost'] / before['cost']:.1%}"))
     show_table(("Portable model", "Before", "After"), rows)
 
 
@@ -51,7 +54,7 @@ def _show_native(native: dict[str, Any], inputs: list[dict[str, Any]]) -> None:
         return
     say(
         f"Native code for {native['target']}: {len(native['calls'])} kernel calls, "
-        f"predicted {duration(native['cost_after'])}, arena {size(native['peak_memory_bytes'])}"
+        f"arena {size(native['peak_memory_bytes'])}"
     )
     dynamic = [
         x["name"] for x in inputs if x["shape"] != native["shapes"].get(x["name"], x["shape"])
@@ -88,10 +91,10 @@ def _show_nodes(heading: str, entries: list[dict[str, Any]], style: str) -> None
 def _show_quantization(outcome: dict[str, Any]) -> None:
     mode, method, floats = outcome["mode"], outcome["method"], outcome["float_layers"]
     kind = f"{mode} weights" if method == "weights" else f"{method} {mode}"
-    layers = _counted(outcome["quantized_layers"] + len(floats), "layer")
+    layers = counted(outcome["quantized_layers"] + len(floats), "layer")
     parts = [f"Quantization: {outcome['quantized_layers']} of {layers} in {kind}"]
     if count := outcome["calibration_samples"]:
-        parts.append(f"calibrated on {_counted(count, 'sample')}")
+        parts.append(f"calibrated on {counted(count, 'sample')}")
     if outcome["opset_after"] != outcome["opset_before"]:
         parts.append(f"opset raised from {outcome['opset_before']} to {outcome['opset_after']}")
     say(", ".join(parts), None if outcome["quantized_layers"] else "yellow")
@@ -110,7 +113,7 @@ def _show_loss(outcome: dict[str, Any]) -> None:
         return
     worst = max(outcome["outputs"], key=lambda output: output["loss"])
     is_real = outcome["measured_on"] == "sample_inputs"
-    inputs = _counted(outcome["samples"], "sample input" if is_real else "generated input")
+    inputs = counted(outcome["samples"], "sample input" if is_real else "generated input")
     cosine = "" if worst["cosine"] is None else f" (cosine {worst['cosine']:.4f})"
     limit = "" if outcome["max_loss"] is None else f"; the limit is {outcome['max_loss']:g}"
     loss = f"{outcome['loss']:.2g} in {worst['name']!r}{cosine}"
@@ -119,16 +122,12 @@ def _show_loss(outcome: dict[str, Any]) -> None:
     )
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
 def _show_verification(verification: dict[str, Any], is_quantized: bool) -> None:
     verdict, style = _VERDICTS[verification["passed"]]
     if not verification["oracle"]:
         say(f"Verification: {verdict}: {verification['reason']}", style)
         return
-    samples = _counted(verification["samples"], "sample")
+    samples = counted(verification["samples"], "sample")
     oracle = "the quantized model in " * is_quantized + verification["oracle"]
     proven = f"of which {verification['proven']} proved something"
     say(f"Verification: {verdict}, against {oracle} on {samples}, {proven}", style)

@@ -12,6 +12,7 @@ from satura._driver.portable import PortableBuild
 from satura._driver.recipe import Recipe
 from satura._driver.search import Rewritten
 from satura._quantize.outcome import Mode, Quantization
+from satura._verify.measurement import Measurement
 from satura._verify.verdicts import Check, RejectedRule, Verification
 from satura._verify.verifier import Criteria
 from satura.ir.graph import Graph
@@ -34,6 +35,8 @@ class Request:
     criteria: Criteria
     quantize: Mode | None = None
     max_quantization_loss: float | None = None
+    #: Whether to time the original and the results.
+    measure: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,3 +98,5 @@ class Job:
     verification: Verification
     #: If so, the results are verified against the quantized model, and not against `model`.
     quantized: Quantized | None = None
+    #: The times, or why there are none.
+    measured: Measurement | str = "measuring is turned off"

@@ -8,6 +8,7 @@ from functools import partial
 from satura._driver.driver import Driver
 from satura._driver.first_use import Variants
 from satura._driver.job import Job, Native, Portable, Request
+from satura._driver.measuring import measure
 from satura._driver.native import NativeCompiler
 from satura._driver.portable import build_portable
 from satura._driver.progress import Stage
@@ -37,9 +38,17 @@ _VERIFYING_SAMPLES = 8
 def run_pipeline(source: ModelSource, request: Request, driver: Driver) -> Job:
     model = driver.run(Stage.LOAD, load_model, source, request.recipe.limits)
     graph = driver.run(Stage.IMPORT, import_graph, model, request.shapes, for_export=True)
-    if request.quantize is None:
-        return _compile(source, model, graph, request, driver)
+    make = _compile if request.quantize is None else _quantize_and_compile
+    job = make(source, model, graph, request, driver)
+    if not request.measure:
+        return job
+    with driver.stopwatch.stage(Stage.MEASURE):
+        return replace(job, measured=measure(source, job, request))
 
+
+def _quantize_and_compile(
+    source: ModelSource, model: Model, graph: Graph, request: Request, driver: Driver
+) -> Job:
     samples = request.criteria.samples
     criteria = replace(request.criteria, samples=spread(samples, _VERIFYING_SAMPLES))
     request = replace(request, criteria=criteria)

@@ -19,6 +19,7 @@ class Stage(StrEnum):
     LOWER = "lower"
     COMPILE = "compile"
     VERIFY = "verify"
+    MEASURE = "measure"
     REPORT = "report"
 
 

@@ -16,7 +16,9 @@ _PATIENCE = 20
 _MOST_SECONDS = 10**7
 
 
-def limit_memory(allocated_bytes: int) -> None:
+def limit_memory(allocated_bytes: int, resident_bytes: int | None = None) -> None:
+    if resident_bytes:  # Linux ignores it, but the child can read what its supervisor allows
+        _lower(resource.RLIMIT_RSS, resident_bytes)
     _lower(resource.RLIMIT_CORE, 0)
     _lower(resource.RLIMIT_DATA, allocated_bytes)
     with suppress(OSError):  # if the machine runs out first, lose the child and not its parent

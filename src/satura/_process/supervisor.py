@@ -73,7 +73,7 @@ def supervise(
         os.environ["TMPDIR"] = tempfile.tempdir = temporary.name
         if orders.folder:
             os.chdir(orders.folder)
-        limit_memory(orders.allocated_bytes)
+        limit_memory(orders.allocated_bytes, orders.resident_bytes)
         body()
 
     with temporary:

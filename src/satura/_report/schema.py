@@ -7,10 +7,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from satura._quantize.outcome import Quantization
+from satura._verify.measurement import Measurement
 from satura._verify.verdicts import RejectedRule, Verification
 
-#: Version 2 added `native.first_use`, and version 3 `quantization`.
-#: Version 4 added `model_file`, `native.triple`, `native.features` and the calls' `runs`.
+#: Version 2 added `native.first_use`, and version 3 `quantization`. Version 4 added `measured`,
+#: `model_file`, `native.triple`, `native.features` and the calls' `runs`.
 REPORT_VERSION = 4
 
 
@@ -52,7 +53,7 @@ class ModelSummary(Record):
     operators: dict[str, int]
     weight_bytes: int
     cost: float | None
-    """Predicted microseconds in an ONNX runtime. Null for a model that satura has quantized."""
+    """What extraction minimizes, which is no time. Null for a model that satura has quantized."""
 
 
 class Search(Record):
@@ -96,6 +97,7 @@ class Native(Record):
     cost_before: float | None = None
     """Predicted microseconds with no rule applied. Null if the code has branches or loops."""
     cost_after: float | None = None
+    """Predicted microseconds. Its ratio to `cost_before` is no speedup: see `measured`."""
     peak_memory_bytes: int | None = None
     """The arena: what a call needs besides its inputs, outputs and weights."""
     weight_bytes: int | None = None
@@ -129,6 +131,10 @@ class Report(Record):
     outputs: list[Value]
     overridable_initializers: list[Value]
     verification: Verification
+    measured: Measurement | None = None
+    """The only times here that are no predictions."""
+    not_measured: str | None = None
+    """Why `measured` is null."""
     quantization: Quantization | None = None
     """Null unless it was asked for. `verification` is then against the quantized model."""
     fallback: list[Fallback]

@@ -54,6 +54,8 @@ def make_report(job: Job, options: dict[str, Any], seconds: Mapping[str, float])
         outputs=_values(interface.outputs),
         overridable_initializers=_values(interface.overridable),
         verification=job.verification,
+        measured=None if isinstance(job.measured, str) else job.measured,
+        not_measured=job.measured if isinstance(job.measured, str) else None,
         quantization=job.quantized.outcome if job.quantized else None,
         fallback=fallback,
         before=_summary(job.model, original.input_cost - original.input_storage_cost),

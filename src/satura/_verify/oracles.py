@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from onnx import ModelProto, NodeProto
@@ -30,9 +31,7 @@ _EXTERNAL_BYTES = 16 << 20
 
 def in_onnx_runtime(model: Model, source: ModelSource | None = None) -> Runner:
     """Runs `model` with graph optimization off. If possible it is read from `source` itself."""
-    depth = _loop_depth(model)
-    is_deep = depth > _USUAL_LOOP_DEPTH and source is not None
-    seconds = _DEEP_LOOP_SECONDS if is_deep else _LOOP_SECONDS if depth else None
+    seconds = run_seconds(model, is_original=source is not None)
     operators = {node.op_type for node in all_nodes(model.proto.graph.node)}
     # Without packed weights it ignores its `accuracy_level`, and so is not what users get.
     prepack = "MatMulNBits" in operators
@@ -40,20 +39,31 @@ def in_onnx_runtime(model: Model, source: ModelSource | None = None) -> Runner:
     threads = 1 if "DynamicQuantizeLSTM" in operators else host.usable_cores()
     if (exact := with_unsigned_products(model)) is not model:
         model, source = exact, None
-
-    def load(file: Path | bytes) -> Runner:
+    with as_file(model, source) as file:
         return OnnxRuntime(file, optimize=False, threads=threads, seconds=seconds, prepack=prepack)
 
+
+def run_seconds(model: Model, is_original: bool) -> float | None:
+    """How long to wait for a run. Only a model with a loop needs a bound."""
+    depth = _loop_depth(model)
+    is_deep = depth > _USUAL_LOOP_DEPTH and is_original
+    return _DEEP_LOOP_SECONDS if is_deep else _LOOP_SECONDS if depth else None
+
+
+@contextmanager
+def as_file(model: Model, source: ModelSource | None) -> Iterator[Path | bytes]:
+    """What ONNX Runtime can load: if possible, `source` itself."""
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):
-        return load(Path(source))
-    if isinstance(source, bytes | bytearray | memoryview):
-        return load(bytes(source))
-    if isinstance(source, ModelProto) and not needs_external_data(model):
-        return load(source.SerializeToString())
-    with tempfile.TemporaryDirectory(prefix="satura-") as folder:
-        path = Path(folder, "model.onnx")
-        save_model(model, path, external=model.weight_bytes > _EXTERNAL_BYTES)
-        return load(path)
+        yield Path(source)
+    elif isinstance(source, bytes | bytearray | memoryview):
+        yield bytes(source)
+    elif isinstance(source, ModelProto) and not needs_external_data(model):
+        yield source.SerializeToString()
+    else:
+        with tempfile.TemporaryDirectory(prefix="satura-") as folder:
+            path = Path(folder, "model.onnx")
+            save_model(model, path, external=model.weight_bytes > _EXTERNAL_BYTES)
+            yield path
 
 
 def _loop_depth(model: Model) -> int:

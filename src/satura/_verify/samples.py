@@ -66,6 +66,9 @@ class Sample:
         """Whether the two have the same shapes."""
         return all(np.shape(x) == np.shape(other.feeds[name]) for name, x in self.feeds.items())
 
+    def has_shapes(self, shapes: Shapes) -> bool:
+        return all(np.shape(self.feeds.get(name, ())) == shape for name, shape in shapes.items())
+
     @property
     def is_harsh(self) -> bool:
         return self.draw is not None and self.draw.is_harsh

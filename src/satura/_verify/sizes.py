@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -31,6 +32,8 @@ _ODD = (11, 13, 9, 15)
 _LARGE_BATCH = 263
 #: How many variants of one wanted size the oracle is asked about.
 _ATTEMPTS = 3
+#: Guessed sizes are not timed if a run would take many seconds, or an input is larger than this.
+_TIMED_WORK, _TIMED_ELEMENTS = 3 * 10**11, 1 << 24
 #: A model with many anonymous axes has as many groups. Only so many are varied on their own.
 _MOST_VARIED = 4
 
@@ -75,6 +78,17 @@ class FurtherSamples:
         )
         found = (self._shapes(x, like) for x in (self._variants(sizes) if sizes else ()))
         return [x for x in found if all(x[name] == tuple(given[name]) for name in x.keys() & given)]
+
+    def typical(self, like: Shapes, given: Shapes) -> Iterator[Shapes]:
+        """The shapes that kernels are chosen for, or the nearest that the model may take."""
+        kept = [g for g in self._groups if any(self._axes[x][0] in given for x in g)]
+        fitted = self._fitter.fitted(self._typical, kept)
+        for sizes in self._variants(fitted) if fitted else ():
+            shapes = {**self._shapes(sizes, like), **given}
+            guessed = (math.prod(x) for name, x in shapes.items() if name not in given)
+            is_light = self._workload.work(sizes) <= _TIMED_WORK or len(kept) == len(self._groups)
+            if is_light and max(guessed, default=0) <= _TIMED_ELEMENTS:
+                yield shapes
 
     def accepted(self, first: Sample, ask: Callable[[Sample], T | None]) -> Iterator[T]:
         """The answers of `ask`, which has taken `first` and gives None for what it refuses."""

@@ -27,7 +27,7 @@ from satura._verify.reference import Case, NoReference, Oracle, Reference, consu
 from satura._verify.samples import Sample, Sampler, Shapes
 from satura._verify.sizes import FurtherSamples
 from satura._verify.verdicts import Check, Verification
-from satura.ir.errors import Error, UnsupportedError
+from satura.ir.errors import Error, InputError, UnsupportedError
 from satura.ir.estimates import Estimate
 from satura.ir.graph import Graph
 from satura.ir.interface import Feeds, Interface, Runner
@@ -103,10 +103,8 @@ class Verifier:
         """The original model's answers, or why there are none."""
         if not self._criteria.verify:
             return "verification is turned off"
-        undrawable = [value for value in self._interface.inputs if value.dtype is None]
-        if undrawable and not self._given:
-            value = undrawable[0]
-            return f"no sample can be drawn for {value.name!r} ({value.type}); give your own inputs"
+        if reason := self._why_no_samples():
+            return reason
         try:
             return consult(self._oracles, self._attempts, None if self._given else self._more)
         except NoReference as error:
@@ -149,6 +147,29 @@ class Verifier:
             native=native and _as_reported(native),
             proven=min(check.proven for check in held if check.metric),
         )
+
+    def typical_samples(self) -> Iterator[Sample]:
+        """Inputs to time the model with, in case it refuses some: the most like real ones first."""
+        if reason := self._why_no_samples():
+            raise InputError(reason)
+        sampler, wanted = self._sampler, self._criteria.sample_shapes
+        if self._given:
+            yield from sorted(self._given, key=lambda x: not x.has_shapes(wanted))
+            return
+        candidates = sampler.candidates()
+        if sizes := self._further(sampler):
+            typical = sizes.typical(candidates[0], wanted)
+            candidates = [*typical, *sizes.solved(candidates[0], wanted), *candidates]
+        for shapes in candidates:
+            yield sampler.sample(shapes)
+            yield sampler.narrowed().sample(shapes)
+
+    def _why_no_samples(self) -> str | None:
+        undrawable = [value for value in self._interface.inputs if value.dtype is None]
+        if not undrawable or self._given:
+            return None
+        value = undrawable[0]
+        return f"no sample can be drawn for {value.name!r} ({value.type}); give your own inputs"
 
     def _original_in_onnx_runtime(self) -> Runner:
         if loses_a_past(self._graph):

@@ -1,4 +1,4 @@
-"""Times a result: whole runs, and each kernel beside its prediction and its roofline."""
+"""Times a result: against ONNX Runtime, and each kernel beside its prediction and its roofline."""
 
 from __future__ import annotations
 
@@ -8,19 +8,23 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from satura._api.result import Result, contents_of
+from satura._verify.measurement import Form, Measurement
+from satura._verify.race import Entrant, NotMeasured, race
 from satura._verify.samples import Sampler, Shapes
 from satura.ir import dims
 from satura.ir.calls import Work
 from satura.ir.dtypes import Array
-from satura.ir.errors import InputError
+from satura.ir.errors import InputError, OptionError
 from satura.ir.estimates import Estimate
-from satura.ir.interface import Feeds
+from satura.ir.interface import Feeds, Interface
 from satura.ir.native import CallSite
 from satura.ir.target import Target, host
-from satura.onnx_io import import_graph
+from satura.onnx_io import import_graph, load_model
+from satura.onnx_io.interface import interface_of
 from satura.runtime.program import NativeProgram
 from satura.runtime.segments import Trace
 
@@ -65,6 +69,33 @@ def sample_feeds(result: Result, shapes: Shapes | None) -> Feeds:
     shapes = shapes or {name: tuple(shape) for name, shape in typical.items()}
     sampler = Sampler(interface, import_graph(model), {}, shapes or {})
     return sampler.sample(sampler.candidates()[0]).feeds
+
+
+def against_onnx_runtime(
+    result: Result,
+    original: Path | None,
+    feeds: Feeds,
+    is_given: bool,
+    threads: int | None,
+    seconds: float,
+) -> Measurement | str:
+    """The times, or why there are none. Without `original`, the baseline is the portable model."""
+    contents, threads = contents_of(result), threads or host.usable_cores()
+    native, feeds = partial(result.session(threads).run, None), contents.interface.accept(feeds)
+    models: dict[Form, Entrant] = {}
+    if original:
+        models["original"] = Entrant(model := load_model(original), original)
+        if _names(interface_of(model)) != _names(contents.interface):
+            raise OptionError(f"{original} has other inputs or outputs than this result")
+    models["portable"] = Entrant(contents.portable_model())
+    try:
+        return race(models, native, [feeds], is_given=is_given, threads=threads, seconds=seconds)
+    except NotMeasured as error:
+        return str(error)
+
+
+def _names(interface: Interface) -> list[str]:
+    return [value.name for value in interface.inputs + interface.outputs]
 
 
 def benchmark(result: Result, feeds: Feeds, threads: int | None, seconds: float) -> Benchmark:

@@ -6,6 +6,7 @@ import { lossFigure, methodOf, quantizationCaveats } from "view/quantization.js"
 import { figure } from "view/widgets.js";
 
 const MOST_SHAPES = 3;
+const TONES = { faster: "good", same: "warning", slower: "bad" };
 
 export function verdict(passed) {
   if (passed === null) return { text: "Not checked", tone: "warning" };
@@ -19,18 +20,61 @@ export function subtitle({ native, options, quantization, satura }) {
 }
 
 export function headline(report) {
-  const { verification, quantization, before, after, native } = report;
+  const { measured, verification, quantization, before, after, native } = report;
   return html(
     "div",
+    speed(report),
     html(
       "div.figures",
       verificationFigure(verification, quantization),
       quantization && lossFigure(quantization),
-      figure("Portable model", `${count(before.nodes)} → ${count(after.nodes)}`, "ONNX nodes"),
-      nativeFigures(native),
+      portableFigure(before, after, measured),
+      nativeFigure(native),
     ),
     [...caveats(report)].map((caveat) => html("p.notice", { "data-tone": "warning" }, caveat)),
   );
+}
+
+/** Reports before version 4 have neither field. */
+function speed({ measured, not_measured: reason, quantization }) {
+  if (!measured) {
+    const why = reason ? `: ${reason}` : "";
+    return html("section.card.speed", html("p.note", `The speed was not measured${why}.`));
+  }
+  const { verdict: outcome, speedup, form, original_ms: original } = measured;
+  const factor = (outcome === "slower" ? 1 / speedup : speedup).toFixed(2);
+  const value = outcome === "same" ? "No faster" : `${factor}× ${outcome}`;
+  const subject = form === "native" ? "Native code" : "The portable model";
+  const detail =
+    `${subject} takes ${time(measured[`${form}_ms`])}, and the ` +
+    `${quantization ? "float " : ""}original takes ${time(original)} in ONNX Runtime.`;
+  return html(
+    "section.card.speed",
+    { "data-tone": TONES[outcome] },
+    html("div.value", `${value} than ONNX Runtime`),
+    html("p", detail),
+    html("p.note", conditions(measured)),
+  );
+}
+
+function conditions({ spread, threads, shapes, inputs, onnxruntime, speedup_range: range }) {
+  const named = Object.entries(shapes).map(([name, extents]) => `${name} ${shape(extents)}`);
+  const spreads = Object.entries(spread).map(([form, x]) => `${form} ${Math.round(100 * x)}%`);
+  return (
+    `Timed in turns with ONNX Runtime ${onnxruntime}, on ${plural(threads, "thread")} and ` +
+    `${inputs} inputs${named.length ? ": " : ""}${abridged(named)}. ` +
+    `Half of the rounds gave a speedup of ${range.map((x) => x.toFixed(2)).join(" to ")}. ` +
+    `Spread of the runs: ${spreads.join(", ")}.`
+  );
+}
+
+function time(milliseconds) {
+  return duration(1000 * milliseconds);
+}
+
+function abridged(items) {
+  const others = items.length > MOST_SHAPES ? ` and ${items.length - MOST_SHAPES} more` : "";
+  return items.slice(0, MOST_SHAPES).join(", ") + others;
 }
 
 function verificationFigure({ passed, reason, oracle, samples, proven, portable }, quantization) {
@@ -44,19 +88,23 @@ function verificationFigure({ passed, reason, oracle, samples, proven, portable 
   return figure("Verification", text, detail, tone);
 }
 
-function nativeFigures(native) {
+function portableFigure(before, after, measured) {
+  const nodes = `${count(before.nodes)} → ${count(after.nodes)}`;
+  const timed = measured?.portable_ms ? `; ${time(measured.portable_ms)} in ONNX Runtime` : "";
+  return figure("Portable model", nodes, `ONNX nodes${timed}`);
+}
+
+function nativeFigure(native) {
   if (!native) return figure("Native code", "None", "only the portable model was asked for");
   if (!native.shapes)
     return figure("Native code", "None yet", "what can be native is compiled on first use");
-  const weights = `for each call, beside ${size(native.weight_bytes)} of weights`;
-  const calls = `predicted, in ${plural(native.calls.length, "kernel call")}`;
-  return [
-    figure("Native code", duration(native.cost_after), calls),
-    figure("Working memory", size(native.peak_memory_bytes), weights),
-  ];
+  const memory = `${size(native.peak_memory_bytes)} of working memory`;
+  const detail = `${memory}, beside ${size(native.weight_bytes)} of weights`;
+  return figure("Native code", plural(native.calls.length, "kernel call"), detail);
 }
 
-function* caveats({ inputs, native, fallback, quantization, rejected_rules: rejected }) {
+function* caveats({ inputs, native, measured, fallback, quantization, rejected_rules: rejected }) {
+  for (const note of measured?.notes ?? []) yield `${sentence(note)}.`;
   if (quantization) yield* quantizationCaveats(quantization);
   const refused = fallback.filter((entry) => entry.runs === false).length;
   if (refused) {
@@ -70,10 +118,7 @@ function* caveats({ inputs, native, fallback, quantization, rejected_rules: reje
   const typical = inputs
     .filter((input) => isDynamic(input) && native?.shapes?.[input.name])
     .map(({ name }) => `${name} ${shape(native.shapes[name])}`);
-  if (typical.length) {
-    const others = typical.length > MOST_SHAPES ? ` and ${typical.length - MOST_SHAPES} more` : "";
-    yield `The native figures are for ${typical.slice(0, MOST_SHAPES).join(", ")}${others}.`;
-  }
+  if (typical.length) yield `The native figures are for ${abridged(typical)}.`;
   for (const { node, op_type: type, reason } of native?.first_use ?? []) {
     yield `Code for ${type} ${node} is compiled on first use. ${sentence(reason)}`;
   }

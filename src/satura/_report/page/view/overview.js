@@ -1,7 +1,7 @@
 // The first tab: before and after, verification, the interface and the compiler's own time.
 
 import { html } from "view/dom.js";
-import { count, duration, largest, percent, sentence, shape, size, sum } from "view/format.js";
+import { count, duration, largest, sentence, shape, size, sum } from "view/format.js";
 import { verdict } from "view/headline.js";
 import { quantizationCard } from "view/quantization.js";
 import { badge, bar, card, table } from "view/widgets.js";
@@ -22,12 +22,9 @@ function comparison({ before, after }) {
   const operators = [...new Set([...old.keys(), ...current.keys()])].sort();
   const total = (label, key, show) =>
     row(label, before[key], after[key], show).map((cell) => html("strong", cell));
-  // The portable costs assume a typical core and typical sizes, so only their ratio tells.
-  const share = (cost) => percent(cost, before.cost);
   const rows = [
     total("Nodes, without Constant", "nodes", count),
     total("Weights", "weight_bytes", size),
-    ...(before.cost && after.cost ? [total("Predicted cost", "cost", share)] : []),
     ...operators.map((name) => row(name, old.get(name) ?? 0, current.get(name) ?? 0, count)),
   ];
   const headings = ["", ">Before", ">After", ">Change"];
