@@ -60,6 +60,8 @@ def _attributes(op: Op) -> list[str]:
             return [" ".join(steps)]
         case ops.Onnx(op_type):
             return [_quoted(op_type)]
+        case ops.OnnxCall(header):
+            return [f"{name}={_value(value)}" for name, value in header.attributes]
     return _fields(op)
 
 

@@ -45,7 +45,7 @@ class NativeCost:
         if isinstance(op, ops.Onnx):
             return _CALL_MICROSECONDS  # it runs in ONNX Runtime, whatever is chosen around it
         values = (*operands, result)
-        if not all(isinstance(x.type, TensorType) for x in values):
+        if isinstance(op, ops.OnnxCall) or not all(isinstance(x.type, TensorType) for x in values):
             return math.inf
         total = 0.0
         for estimate, share in self._shares:

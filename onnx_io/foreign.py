@@ -83,5 +83,5 @@ def _around(graph: GraphProto, original: ModelProto) -> ModelProto:
         functions=functions.called_by(graph.node, functions.local_functions(original)),
         graph=graph,
     )
-    import_missing_opsets(proto, original)
+    import_missing_opsets(proto, original, {})
     return proto

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnx import ModelProto, ValueInfoProto
 
 from satura.ir.dtypes import Array
+from satura.ir.ops.named import Definition
 from satura.onnx_io import schemas
 
 #: Before this IR version every initializer had to be listed as an input, and none was meant as one.
@@ -37,6 +38,8 @@ class Model:
     limits: Limits = Limits()
     #: Whether the file stored any weight in sparse form. `weights` are always dense.
     has_sparse_weights: bool = False
+    #: The custom operators that rule files declare, by their qualified names.
+    definitions: Mapping[str, Definition] = field(default_factory=dict)
 
     @cached_property
     def opsets(self) -> Mapping[str, int]:

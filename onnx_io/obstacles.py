@@ -9,6 +9,7 @@ from onnx import NodeProto
 
 from satura.ir import ops
 from satura.ir.graph import Graph, Node
+from satura.ir.ops.named import qualified
 from satura.ir.sizes import mentioned
 from satura.onnx_io import functions, schemas, tensors
 from satura.onnx_io.model import Model
@@ -117,7 +118,8 @@ def _is_obstacle(node: Node, graph: Graph) -> bool:
 
 def _is_unknown(node: NodeProto, model: Model) -> bool:
     domain = schemas.domain_of(node.domain)
-    if (domain, node.op_type) in converters():
+    definition = model.definitions.get(qualified(domain, node.op_type))
+    if (domain, node.op_type) in converters() or (definition and not definition.is_opaque):
         return False
     if functions.callee(node) in functions.local_functions(model.proto):
         return False

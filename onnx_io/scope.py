@@ -12,9 +12,10 @@ from onnx import FunctionProto, GraphProto, NodeProto, TypeProto, defs
 from satura.ir import ops
 from satura.ir.errors import InputError, InvalidIRError, ModelError
 from satura.ir.graph import Node, postorder
+from satura.ir.ops.named import Definition, NotDefined, qualified
 from satura.ir.sizes import conditions_of
 from satura.ir.types import TensorType, TupleType, Type, require, symbols_of
-from satura.onnx_io import functions, inference, literals, schemas, tensors
+from satura.onnx_io import functions, headers, inference, literals, schemas, tensors
 from satura.onnx_io.context import Context, Declined, ValueNeeded
 from satura.onnx_io.registry import converters
 from satura.onnx_io.source import TOO_MUCH_WORK, Source, expanded_nodes, source_of
@@ -98,7 +99,9 @@ class Scope:
             with state.attempt(origin), self._bounded(proto):
                 if function := self.local_functions.get(functions.callee(proto)):
                     results = self._call(function, context)
-                elif state.for_export and _is_outside_standard(context):
+                elif definition := state.model.definitions.get(_name(proto)):
+                    results = self._defined(definition, context)
+                elif self._may_keep(proto) and _is_outside_standard(context):
                     results = self._kept(context)
                 else:
                     results = self._spelled(context, self._expand(context))
@@ -157,7 +160,7 @@ class Scope:
             schemas.check(schema, proto)
         elif converter and converter.signature:
             converter.signature.check(context)
-        if self.state.for_export and _is_kept_for_export(context):
+        if self._may_keep(proto) and _is_kept_for_export(context):
             raise Declined(_KEPT)
         if converter is None or not converter.takes_any_type:
             for x in context.operands:
@@ -171,6 +174,22 @@ class Scope:
         is_cast = proto.op_type in ("Cast", "CastLike")
         self.state.note_casts(filter(None, results), context.operands, implied=not is_cast)
         return results
+
+    def _defined(self, definition: Definition, context: Context) -> Sequence[Node | None]:
+        """A custom operator, by what a rule file says of it."""
+        for x in context.operands:
+            if not isinstance(x.type, TensorType):
+                raise Declined(f"it reads a value of type {x.type}")
+        try:
+            results = definition.expand(headers.header_of(context.proto), context.operands)
+        except NotDefined as error:
+            raise Declined(str(error)) from None
+        if definition.is_opaque:
+            return self._as_written(context, _types(results), "its rule file gives only its type")
+        return self._spelled(context, results)
+
+    def _may_keep(self, proto: NodeProto) -> bool:
+        return self.state.for_export and self.state.keeps(_name(proto))
 
     def _kept(self, context: Context) -> list[Node]:
         """The node as written, with the types of its expansion and what that needs of sizes."""
@@ -266,6 +285,8 @@ class Scope:
             reason,
             needs,
             expansion,
+            schemas.domain_of(proto.domain),
+            context.opset,
         )
         operands = [self.values[name] for name in (*proto.input, *captured) if name]
         type = types[0] if len(types) == 1 else TupleType(tuple(types))
@@ -275,6 +296,10 @@ class Scope:
         if fresh:
             state.frame.sizes.append(node)
         return [node] if len(types) == 1 else [ops.Result(i)(node) for i in range(len(types))]
+
+
+def _name(proto: NodeProto) -> str:
+    return qualified(schemas.domain_of(proto.domain), proto.op_type)
 
 
 def _by_output(context: Context, expansion: Sequence[Node | None]) -> list[Node | None]:

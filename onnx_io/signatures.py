@@ -11,7 +11,7 @@ from satura.ir.dtypes import DType
 from satura.ir.types import TensorType, require
 from satura.onnx_io.context import Context, Declined
 
-_KINDS: Mapping[object, int] = {
+KINDS: Mapping[object, int] = {
     int: AttributeProto.INT,
     float: AttributeProto.FLOAT,
     str: AttributeProto.STRING,
@@ -45,7 +45,7 @@ class Signature:
         for attribute in ctx.proto.attribute:
             if attribute.name not in self.attributes:
                 raise Declined(f"its attribute {attribute.name!r} is not known")
-            fits = attribute.type == _KINDS[self.attributes[attribute.name]]
+            fits = attribute.type == KINDS[self.attributes[attribute.name]]
             require(fits, f"attribute {attribute.name!r} is of the wrong type")
         require(ctx.wants(0) or not self.needs_first, "its first output is missing")
 

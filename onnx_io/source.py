@@ -33,6 +33,9 @@ class Source:
     needs: tuple[Node, ...] = ()
     #: Of a node that a portable model keeps, what it computes from the operands it had on import.
     expansion: tuple[Node, ...] = field(default=(), compare=False, repr=False)
+    #: The node's domain, and the version of that which is in force where the node stands.
+    domain: str = ""
+    opset: int = 1
 
     def __getstate__(self) -> dict[str, object]:
         """Only verification reads the expansion, so a process that rewrites is not sent it."""

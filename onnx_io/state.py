@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -39,6 +39,8 @@ class ImportState:
     #: Values that were computed by running a part of the model.
     known: Mapping[Node, Array]
     for_export: bool
+    #: Whether a portable model may hold the operator of this qualified name as it was written.
+    keeps: Callable[[str], bool] = lambda name: True
 
     #: The position of the main graph's node that is being converted.
     index: int = -1

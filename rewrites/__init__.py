@@ -2,6 +2,7 @@
 
 from satura.rewrites.engine.budget import Budget
 from satura.rewrites.engine.saturation import Saturated, saturate
+from satura.rewrites.engine.views import for_native_code
 from satura.rewrites.explain.explanation import Explainer, RuleExplanation
 from satura.rewrites.explain.neighbourhood import EClass, neighbourhood
 from satura.rewrites.extraction import Extraction, extract
@@ -17,6 +18,7 @@ __all__ = [
     "RuleInfo",
     "Saturated",
     "extract",
+    "for_native_code",
     "list_rules",
     "load_rules",
     "neighbourhood",

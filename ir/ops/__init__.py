@@ -17,6 +17,7 @@ from satura.ir.ops.fusion import Buffered, InPlace, Load, Staged, Store, TiledTr
 from satura.ir.ops.indexing import ArgSort, Gather, Scatter, WrapIndex
 from satura.ir.ops.leaves import Const, Dims, Fill, Folded, Input, Iota, Random, constant
 from satura.ir.ops.linear import ByteMatMul, MatMul
+from satura.ir.ops.named import OnnxCall
 from satura.ir.ops.native.channels_last import (
     ByteConv,
     ChannelsLastConv,
@@ -83,6 +84,7 @@ __all__ = [
     "MaskedAttention",
     "MatMul",
     "Onnx",
+    "OnnxCall",
     "Pad",
     "PairedMatMul",
     "PairedMatrix",

@@ -68,7 +68,8 @@ def _shorten(
         result = optimizer(_as_model(body, visible, known, model))
     except (ModelError, InputError):  # a body that does not fit is an error only if it runs
         return
-    if _length(result.proto.graph) >= _length(body):
+    # A body cannot import a domain that the model lacks.
+    if _length(result.proto.graph) >= _length(body) or result.opsets.keys() - model.opsets.keys():
         return
     for field in "node", "value_info", "initializer", "sparse_initializer":
         body.ClearField(field)
@@ -95,7 +96,7 @@ def _as_model(
         else:
             type = tensors.type_to_proto(x.type, lambda dim: f"outer {dim}")
             proto.graph.input.append(helper.make_value_info(name, type))
-    return load_model(proto, model.limits)
+    return replace(load_model(proto, model.limits), definitions=model.definitions)
 
 
 def _is_small(x: Node) -> bool:

@@ -54,7 +54,7 @@ class PortableCost:
 
     def __init__(self, model: Model) -> None:
         inputs = tuple(ops.Input(name, type)() for name, type in input_types(model).items())
-        self._dialect = Dialect(model.opsets.get("", 0), inputs)
+        self._dialect = Dialect(dict(model.opsets), inputs)
         self._negligible = max(_NEGLIGIBLE_BYTES, model.weight_bytes * _NEGLIGIBLE_SHARE)
         self._prices: dict[tuple[Op, tuple[Value, ...]], float] = {}
 
@@ -94,6 +94,8 @@ class PortableCost:
             work = _work("Gelu", [x.type for x in operands], node.type)
         else:
             work = sum(_work(op_type, [x.type for x in y.inputs], y.type) for op_type, y in calls)
+        if isinstance(op, ops.OnnxCall) and op.versions is None:
+            work += 2 * _typical(op.work) / _FLOPS_PER_MICROSECOND
         return _NODE * len(calls) + work
 
     def _calls(self, root: Node) -> list[tuple[str, Node]]:
@@ -101,7 +103,7 @@ class PortableCost:
             return node.inputs if isinstance(node.op, FINAL) else (select(self._dialect, node),)
 
         nodes = postorder([root], following)
-        return [(node.op.op_type, node) for node in nodes if isinstance(node.op, Call)]
+        return [(node.op.header.name, node) for node in nodes if isinstance(node.op, Call)]
 
 
 def is_stored(node: Node) -> bool:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from satura.ir import dims
+from satura.ir import dims, ops
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node, Op
-from satura.ir.types import TensorType, Type
+from satura.ir.ops.named import Header
+from satura.ir.types import TensorType, TupleType, Type
+from satura.onnx_io import calls, schemas, tensors
 
 
 class NotPortable(Exception):
@@ -17,11 +19,12 @@ class NotPortable(Exception):
 
 @dataclass(frozen=True)
 class Call(Op):
-    """One standard ONNX node that is about to be written."""
+    """One ONNX node that is about to be written."""
 
-    op_type: str
-    attributes: tuple[tuple[str, Hashable], ...]
+    header: Header
     type: Type
+    #: The opset to import, if the model has none for the node's domain.
+    version: int = 1
 
     foldable = False
 
@@ -88,9 +91,13 @@ SUPPORT: Mapping[str, Mapping[int, frozenset[DType]]] = {
 
 @dataclass(frozen=True)
 class Dialect:
-    opset: int
+    opsets: Mapping[str, int]
     #: The graph's inputs, from whose shapes the values of symbols are read.
     inputs: tuple[Node, ...]
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", 0)
 
     def has(self, op_type: str, dtype: DType) -> bool:
         by_opset = SUPPORT.get(op_type, {})
@@ -102,7 +109,31 @@ class Dialect:
         if not self.has(op_type, data.dtype):
             raise NotPortable(f"opset {self.opset} has no {op_type} for {data.dtype}")
         given = tuple((name, value) for name, value in attributes.items() if value is not None)
-        return Call(op_type, given, result)(*inputs)
+        outputs = len(result.items) if isinstance(result, TupleType) else 1
+        return Call(Header("", op_type, given, (), outputs), result)(*inputs)
+
+    def named(self, op: ops.OnnxCall, *inputs: Node) -> Node:
+        """The ONNX node for an operator that a rule has named."""
+        header = op.header
+        if op.versions is None:
+            return Call(header, op.type, op.definition.version)(*inputs)
+        opset = self.opsets.get(header.domain, op.definition.version)
+        version = calls.version_in(header, opset)
+        if version is None or version not in op.versions:
+            raise NotPortable(f"opset {opset} has no such {op.name}")
+        header, operands = calls.respelled(header, inputs, version)
+        if operands and not self._takes(header, version, operands):
+            raise NotPortable(f"opset {opset} has no {op.name} for these types")
+        return Call(header, op.type, opset)(*operands)
+
+    def _takes(self, header: Header, version: int, operands: Sequence[Node]) -> bool:
+        """Of an operator that `SUPPORT` does not list, only the standard can be asked."""
+        dtype = operands[-1 if header.name == "Where" else 0].dtype
+        if header.name in SUPPORT:
+            return self.has(header.name, dtype)
+        schema = schemas.find(header.domain, header.op_type, version)
+        name = f"tensor({tensors.type_name(tensors.CODES[dtype])})"
+        return schema is not None and name in schema.inputs[0].types
 
     def axis_holding(self, symbol: dims.Symbol) -> tuple[Node, int]:
         """An input, and the axis of it whose extent is `symbol`."""

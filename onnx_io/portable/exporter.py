@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from onnx import GraphProto, ModelProto, NodeProto, helper
+from collections.abc import Mapping
+
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from satura.ir import ops
 from satura.ir.dtypes import Array
 from satura.ir.graph import Graph, Node, postorder
 from satura.ir.types import TensorType, TupleType
-from satura.onnx_io import functions, schemas, tensors
+from satura.onnx_io import functions, headers, schemas, tensors
 from satura.onnx_io.messages import copy_without
 from satura.onnx_io.model import OVERRIDABLE_SINCE, Model
 from satura.onnx_io.portable.dialect import Call
@@ -34,7 +36,8 @@ def export_graph(graph: Graph, model: Model) -> Model:
         )
     )
     proto.graph.name = original.graph.name or "graph"
-    weights = _Writer(proto.graph, graph, model, translate(graph, model)).write()
+    translation = translate(graph, model)
+    weights = _Writer(proto.graph, graph, model, translation).write()
     if proto.ir_version < OVERRIDABLE_SINCE:
         proto.graph.input.extend(
             helper.make_tensor_value_info(name, tensors.code_of(array), array.shape)
@@ -43,15 +46,18 @@ def export_graph(graph: Graph, model: Model) -> Model:
     proto.functions.extend(
         functions.called_by(proto.graph.node, functions.local_functions(original))
     )
-    import_missing_opsets(proto, original)
-    return Model(proto, weights, model.limits)
+    written = (x.op for x in postorder(translation.outputs) if isinstance(x.op, Call))
+    import_missing_opsets(proto, original, {x.header.domain: x.version for x in written})
+    return Model(proto, weights, model.limits, definitions=model.definitions)
 
 
-def import_missing_opsets(proto: ModelProto, original: ModelProto) -> None:
-    """Nodes that were inlined from a function may be of domains that only it imported."""
+def import_missing_opsets(
+    proto: ModelProto, original: ModelProto, versions: Mapping[str, int]
+) -> None:
+    """For nodes that were inlined from a function, and those that rules wrote in these versions."""
     imported = schemas.opsets_of(proto.opset_import)
     offered = [entry for function in original.functions for entry in function.opset_import]
-    available = {"": 1, **schemas.opsets_of(offered)}
+    available = {"": 1, **versions, **schemas.opsets_of(offered)}
     used = {schemas.domain_of(node.domain) for node in all_nodes(proto.graph.node)}
     for domain in sorted(used.difference(imported).intersection(available)):
         proto.opset_import.add(domain=domain, version=available[domain])
@@ -126,11 +132,10 @@ class _Writer:
             if proto.name:
                 proto.name = self._node_names.claim(proto.name)
         else:
-            name = self._node_names.claim(self._hints.get(node, op.op_type))
-            count = len(op.type.items) if isinstance(op.type, TupleType) else 1
-            inputs, outputs = ["input"] * len(node.inputs), [f"{name}_output"] * count
-            proto = helper.make_node(op.op_type, inputs, outputs, name)
-            proto.attribute.extend(helper.make_attribute(*pair) for pair in op.attributes)
+            name = self._node_names.claim(self._hints.get(node, op.header.op_type))
+            inputs, outputs = ["input"] * len(node.inputs), [f"{name}_output"] * op.header.outputs
+            proto = headers.node_of(op.header, inputs, outputs)
+            proto.name = name
         proto.output[:] = [
             wanted and self._name((node, index), wanted)
             for index, wanted in enumerate(proto.output)
@@ -157,7 +162,12 @@ class _Writer:
             types = node.type.items if isinstance(node.type, TupleType) else (node.type,)
             for name, type in zip(proto.output, types):
                 is_useful = proto.domain or not isinstance(type, TensorType) or type.is_static
-                if is_useful and name in claimed and name not in self._outputs:
+                if not is_useful or name in self._outputs:
+                    continue
+                if proto.domain and isinstance(node.op, Call):  # no tool may know its type
+                    info = ValueInfoProto(name=name)
+                    self._proto.value_info.append(self._interface.declared(info, type))
+                elif name in claimed:
                     self._proto.value_info.append(self._interface.declared(claimed[name], type))
         kept = set(self._values.values())
         self._proto.quantization_annotation.extend(

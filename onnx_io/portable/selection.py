@@ -31,6 +31,8 @@ def select(dialect: Dialect, node: Node) -> Node:
     """An equal expression that is nearer to ONNX: a `Call`, or simpler primitives."""
     call, type, inputs = dialect.call, node.type, node.inputs
     match op := node.op:
+        case ops.OnnxCall():
+            return dialect.named(op, *inputs)
         case ops.Dims():
             return dimensions.computed(dialect, op)
         case ops.Fill():

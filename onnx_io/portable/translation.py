@@ -25,7 +25,7 @@ class Translation:
 def translate(graph: Graph, model: Model) -> Translation:
     stored = _with_constants_stored(graph, model)
     hints = dict(stored.hints)
-    dialect = Dialect(model.opsets.get("", 0), graph.inputs)
+    dialect = Dialect(model.opsets, graph.inputs)
     grouping = Grouping(dialect, stored.outputs)
     replacements: dict[Node, Node] = {}
 

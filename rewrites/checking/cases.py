@@ -110,7 +110,7 @@ class Case:
 
 def read_cases(path: Path, book: RuleBook) -> list[Case]:
     forms = parse(read_file(path))
-    language = with_globals(forms)
+    language = with_globals(forms, book)
     common = [form for form in forms if form.head == "with"]
     cases, machine = [], Machine()
     for form in forms:

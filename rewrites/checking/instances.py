@@ -16,6 +16,7 @@ from satura.ir.target.files import resolve_target
 from satura.rewrites.checking.choices import Choices
 from satura.rewrites.checking.leaves import Leaves
 from satura.rewrites.checking.native_operands import NATIVE_PROPOSERS
+from satura.rewrites.checking.onnx_operands import propose_call, propose_output
 from satura.rewrites.checking.operands import PROPOSERS, Site
 from satura.rewrites.checking.quantized_operands import QUANTIZED_PROPOSERS
 from satura.rewrites.checking.quantized_rows import FACTS
@@ -24,6 +25,7 @@ from satura.rewrites.helpers.registry import TENSOR, Context
 from satura.rewrites.helpers.uses import Uses
 from satura.rewrites.language.declarations import Operator, Relation
 from satura.rewrites.language.expressions import UNDEFINED, Match
+from satura.rewrites.language.onnx_operators import OnnxOperator
 from satura.rewrites.language.patterns import Atom, Attribute
 from satura.rewrites.language.rule import PHASES, Rule
 from satura.rewrites.language.rulebook import RuleBook, builtin_language
@@ -39,7 +41,7 @@ _OTHER_TARGETS = ("has-pair-dot", "has-signed-dot")
 _VECTOR_BYTES = 16
 #: A native rule that asks for a size of at least this much only judges what pays.
 _LARGE = 8
-_PROPOSERS = PROPOSERS | NATIVE_PROPOSERS | QUANTIZED_PROPOSERS
+_PROPOSERS = PROPOSERS | NATIVE_PROPOSERS | QUANTIZED_PROPOSERS | {"Output": propose_output}
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,9 @@ class _Attempt:
     def _satisfy(self, atom: Atom, site: Site, depth: int) -> Sequence[Any] | None:
         """Values for the atom's arguments, followed by its result if it has one."""
         if isinstance(atom.table, Operator):
-            if None in site.arguments and (propose := _PROPOSERS.get(atom.table.name)):
+            if isinstance(atom.table, OnnxOperator):
+                propose_call(atom.table, site)
+            elif None in site.arguments and (propose := _PROPOSERS.get(atom.table.name)):
                 propose(site)
             if None in site.arguments:
                 return None

@@ -56,7 +56,7 @@ def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Satur
     Every `let` is in the input graph from the start, and those that no other reads are its outputs.
     """
     forms = parse(read_file(path))
-    language = with_globals(forms)
+    language = with_globals(forms, rulebook)
     named = list(_tensors(language).values())
     read = {x for node in postorder(named) for x in node.inputs}
     outputs = tuple(dict.fromkeys(node for node in named if node not in read))
@@ -89,6 +89,7 @@ def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Satur
 def holds(check: Form, saturation: Saturation, language: Language) -> bool:
     query, scope, conditions = split_body(check.arguments, language)
     guards = scope.guards(conditions)
+    saturation.show(saturation.views_for([query]))
     context = dataclasses.replace(saturation.context, same=_Classes(saturation).same)
     saturation.egraph.search_for([query])
     for numbers in saturation.egraph.new_matches(_MAX_MATCHES).get(query) or ():
@@ -131,8 +132,9 @@ def diagnosis(saturation: Saturation) -> str:
     return "\n  ".join(lines)
 
 
-def with_globals(forms: Sequence[Form]) -> Language:
+def with_globals(forms: Sequence[Form], rulebook: RuleBook) -> Language:
     language, context = builtin_language().copy(), Context()
+    language.definitions.update(rulebook.definitions)
     for name, make in ("input", _input), ("weight", _weight):
         language.names[name] = (Function(("String", "String"), TENSOR, make),)
     language.names["full"] = (Function(("f64", "String"), TENSOR, _full),)

@@ -16,6 +16,8 @@ import numpy as np
 from satura.ir import dims
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Node, postorder
+from satura.ir.ops.named import NotDefined, expanded
+from satura.ir.types import TensorType
 from satura.rewrites.checking.choices import Choices
 from satura.rewrites.checking.comparison import Difference, Trial, try_equation
 from satura.rewrites.checking.instances import Instance, Rejection, RowSources, build_instance
@@ -108,6 +110,11 @@ class _Search:
         if values in self.seen:
             return instance, Trial(False)
         self.seen.add(values)
+        try:
+            unions = [(expanded(left), expanded(right)) for left, right in unions]
+        except NotDefined as error:
+            steps = len(self.rule.query.atoms) + len(self.rule.guards) + 1
+            raise Rejection(steps, frozenset(), str(error)) from None
         trials = [try_union(left, right, self.rule.math, self.random) for left, right in unions]
         failed = [trial for trial in trials if trial.difference]
         return instance, failed[0] if failed else Trial(any(x.is_conclusive for x in trials))
@@ -127,6 +134,10 @@ class _Search:
 
 
 def try_union(left: Node, right: Node, math: str, random: np.random.Generator) -> Trial:
+    try:
+        left, right = expanded(left), expanded(right)
+    except NotDefined:
+        return Trial(False)
     if left.type != right.type:
         differ = left.dtype is not right.dtype or left.rank != right.rank
         if differ or any(map(dims.differ, left.shape, right.shape)):
@@ -139,7 +150,8 @@ def try_union(left: Node, right: Node, math: str, random: np.random.Generator) -
 
 
 def _ill_typed(values: tuple[object, ...], error: InvalidIRError) -> Trial:
-    terms = postorder([x for x in values if isinstance(x, Node)])
+    tensors = [x for x in values if isinstance(x, Node) and isinstance(x.type, TensorType)]
+    terms = [x for x in postorder(tensors) if isinstance(x.type, TensorType)]
     if not terms or not all(x.tensor.is_static for x in terms):
         return Trial(False)
     return Trial(True, Difference(f"the result is ill-typed: {error}", terms[-1], terms[-1]))

@@ -157,7 +157,8 @@ class EGraph:
     def _declare(self, table: Table) -> None:
         """Declares `table`, and the rule that loads its rows."""
         is_operator = isinstance(table, Operator)
-        name = self._tables[table] = table.name if is_operator else f"table-{len(self._tables)}"
+        is_own = type(table) is Operator  # any other name is a user's text
+        name = self._tables[table] = table.name if is_own else f"table-{len(self._tables)}"
         self._present.add(table)
         sorts = " ".join(sort if sort == TENSOR else "i64" for sort in table.parameters)
         columns = [f"a{column}" for column in range(len(table.parameters))]

@@ -10,10 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from satura.ir import ops
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.estimates import NO_ESTIMATE, Estimate
 from satura.ir.graph import Graph, Node
+from satura.ir.ops.named import NotDefined
 from satura.ir.target import Target
 from satura.rewrites.engine.budget import DEFAULT_BUDGET, Budget
 from satura.rewrites.engine.collector import collector_paused
@@ -26,6 +28,7 @@ from satura.rewrites.engine.statistics import (
     Stop,
 )
 from satura.rewrites.engine.terms import ENTRIES, Application, Terms
+from satura.rewrites.engine.views import Views
 from satura.rewrites.helpers.chains import chain_positions
 from satura.rewrites.helpers.registry import Context
 from satura.rewrites.helpers.uses import Uses
@@ -105,6 +108,7 @@ class Saturation:
         self._phases: list[PhaseStatistics] = []
         #: When the clock ends the last phase, and the present one.
         self._end = self._deadline = time.monotonic() + budget.seconds
+        self._definitions = rulebook.definitions
         self._applied: set[tuple[Rule, Numbers]] = set()
 
         for row in rulebook.rows:
@@ -140,6 +144,15 @@ class Saturation:
         seconds = time.monotonic() - start
         self._phases.append(PhaseStatistics(phase, iterations, stop, seconds))
 
+    def views_for(self, queries: Sequence[Query]) -> Views:
+        return Views(queries, self._definitions)
+
+    def show(self, views: Views) -> None:
+        """Lets patterns see the ONNX nodes that have been added."""
+        for node, view in views.new(self.terms.nodes):
+            self._uses.note(view, node, node.inputs)
+            self.terms.equate(node, view, None)
+
     def result(self, bodies: Mapping[Graph, Saturated]) -> Saturated:
         terms, representatives = self.terms, self.egraph.representatives()
         enodes = {
@@ -158,8 +171,10 @@ class Saturation:
         seen: dict[Query, set[Numbers]] = {}
         spent: Counter[Rule] = Counter()
         stop: Stop = "saturated"
+        views = self.views_for([rule.query for rule in rules])
         self.egraph.search_for(rule.query for rule in rules)
         for iteration in range(1, self.budget.iterations + 1):
+            self.show(views)
             before = self._size(), len(terms.equations)
             matches = self._unseen_matches(seen, _MATCHES_PER_NODE * max(allowance, 1000))
             for rule in [rule for rule in rules if rule.query in matches]:
@@ -246,6 +261,7 @@ class Saturation:
     def _commit(self, outcome: Outcome, application: Application) -> None:
         self.terms.applications.setdefault(application.rule, []).append(application)
         matched = [x for x in application.values if isinstance(x, Node)]
+        known = len(self.terms.nodes)
         for left, right in outcome.unions:
             self._uses.note(right, left, matched)
             self._uses.note(left, right, matched)
@@ -259,6 +275,21 @@ class Saturation:
             if node not in self.terms.numbers:
                 self._uses.note(node, None, matched)
                 self.terms.requests.append((self.terms.add(node), application))
+        self._define(self.terms.nodes[known:])
+
+    def _define(self, terms: Sequence[Node]) -> None:
+        """An ONNX operator that a rule wrote equals its definition, for back ends without it."""
+        for node in terms:
+            op = node.op
+            if not isinstance(op, ops.OnnxCall) or op.definition.is_opaque:
+                continue
+            with contextlib.suppress(NotDefined, InvalidIRError):
+                results = op.definition.expand(op.header, node.inputs)
+                for at, result in enumerate(results):
+                    value = ops.Result(at)(node) if results[1:] else node
+                    if value.type == result.type and not self.terms.is_fused(result):
+                        self._uses.note(result, value, node.inputs)
+                        self.terms.equate(value, result, None)
 
     def _size(self) -> int:
         return len(self.terms.nodes) + len(self.terms.rows)

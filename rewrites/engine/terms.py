@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from satura.ir import ops
 from satura.ir.graph import Graph, Node, Op, postorder
 from satura.rewrites.helpers.constants import SMALL, Constants
-from satura.rewrites.language.declarations import Fused, Operator, operators_by_class
+from satura.rewrites.language.declarations import Fused, Operator, constructor_of
 from satura.rewrites.language.patterns import Atom, attribute_key
 from satura.rewrites.language.rule import Row, Rule
 
@@ -108,7 +108,7 @@ class Terms:
         """The constructor by which patterns see a term, if they do."""
         if node in self.fused and not isinstance(node.op, ENTRIES):
             return None
-        return operators_by_class().get(type(node.op))
+        return constructor_of(node.op)
 
     def with_same_value(self, node: Node) -> Node:
         """The first term with the value of this small constant; otherwise the node itself."""

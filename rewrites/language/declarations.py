@@ -6,27 +6,25 @@ This is the allow-list. Rule text can call nothing else, and never reaches egglo
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
 from satura.ir import dims, ops
-from satura.ir.errors import InvalidIRError
-from satura.ir.graph import Node, Op
+from satura.ir.graph import Op
 from satura.ir.types import TensorType
 from satura.rewrites.helpers import HELPERS, PRIMITIVES
 from satura.rewrites.helpers.registry import GUARD, TENSOR, VECTORS, Function
-from satura.rewrites.language.syntax import Form, Source, as_form, as_text, parse
+from satura.rewrites.language.onnx_operators import Declared, onnx_operator, operator_of
+from satura.rewrites.language.operators import Operator
+from satura.rewrites.language.syntax import Form, Source, as_form, as_text, parse, suggestion
 
 FOLDER = Path(__file__).parent
-#: NumPy can hold no more axes.
-_MAX_RANK = 64
 
 
 @dataclass(frozen=True)
@@ -39,37 +37,6 @@ class Fused(Op):
 
     def infer(self, x: TensorType) -> TensorType:
         return x
-
-
-@dataclass(frozen=True, eq=False)
-class Operator:
-    """A constructor of tensors. Its other parameters are the fields of `op_class`, in order."""
-
-    name: str
-    parameters: tuple[str, ...]
-    op_class: type[Op]
-    fields: tuple[str, ...]
-
-    def op(self, arguments: Sequence[Any]) -> Op:
-        return self.op_class(*[x for x in arguments if not isinstance(x, Node)])
-
-    def build(self, *arguments: Any) -> Node:
-        attributes: list[Any] = []
-        operands: list[Node] = []
-        for argument in arguments:
-            (operands if type(argument) is Node else attributes).append(argument)
-        node = self.op_class(*attributes)(*operands)
-        if not operands or isinstance(node.op, ops.Broadcast | ops.Reshape):
-            _require_possible(node.tensor)
-        return node
-
-    def arguments(self, node: Node) -> list[Any]:
-        """The inverse of `build`."""
-        operands, fields = iter(node.inputs), iter(self.fields)
-        return [
-            next(operands) if sort == TENSOR else getattr(node.op, next(fields))
-            for sort in self.parameters
-        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,13 +71,21 @@ Entry = Operator | Variant | Relation | Global | tuple[Function, ...]
 class Language:
     sorts: set[str] = field(default_factory=lambda: {"i64", "f64", "bool", "String"})
     names: dict[str, Entry] = field(default_factory=dict)
+    #: The custom ONNX operators, by their qualified names.
+    definitions: dict[str, Declared] = field(default_factory=dict)
 
     def copy(self) -> Language:
-        return Language(set(self.sorts), dict(self.names))
+        return Language(set(self.sorts), dict(self.names), dict(self.definitions))
+
+    def find(self, form: Form) -> Entry | None:
+        """What `form` applies. Any other name with a dot in it must be that of an ONNX operator."""
+        if form.head not in self.names and "." in form.head:
+            return onnx_operator(form, self.definitions)
+        return self.names.get(form.head)
 
     def lookup(self, form: Form) -> Entry:
-        if form.head in self.names:
-            return self.names[form.head]
+        if (entry := self.find(form)) is not None:
+            return entry
         if not form.head:
             raise form.error("expected the name of an operator or a function after (")
         hint = suggestion(form.head, self.names)
@@ -121,18 +96,6 @@ class Language:
             if as_text(item) not in self.sorts:
                 raise item.error(f"there is no sort {item}{suggestion(str(item), self.sorts)}")
         return tuple(map(as_text, form.items))
-
-
-def _require_possible(type: TensorType) -> None:
-    """For a shape that a rule spelled out."""
-    if type.rank > _MAX_RANK or any(isinstance(dim, int) and dim < 0 for dim in type.shape):
-        raise InvalidIRError(f"no tensor can have the shape of {str(type)[:100]}")
-
-
-def suggestion(name: str, known: Mapping[str, Any] | set[str]) -> str:
-    by_case = {other.lower(): other for other in sorted(known)}
-    close = difflib.get_close_matches(name[:100].lower(), by_case, n=1, cutoff=0.7)
-    return f"; did you mean {by_case[close[0]]}?" if close else ""
 
 
 @functools.cache
@@ -151,6 +114,13 @@ def native_language() -> Language:
 def operators_by_class() -> dict[type[Op], Operator]:
     entries = native_language().names.values()
     return {entry.op_class: entry for entry in entries if isinstance(entry, Operator)}
+
+
+def constructor_of(op: Op) -> Operator | None:
+    """The one by which patterns see an operator, if they do."""
+    if isinstance(op, ops.OnnxCall):
+        return operator_of(op)
+    return operators_by_class().get(type(op))
 
 
 def _declared(language: Language, file: str) -> Language:
@@ -214,7 +184,7 @@ def _ir_class(name: str, form: Form) -> Any:
 
 @functools.cache
 def _ir_classes() -> dict[str, type]:
-    classes: dict[str, type] = {"Fused": Fused}
+    classes: dict[str, type] = {"Fused": Fused, "Output": ops.Result}
     for module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}."):
         names = vars(importlib.import_module(module.name))
         classes.update({name: x for name, x in names.items() if isinstance(x, type)})

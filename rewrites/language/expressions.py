@@ -92,7 +92,10 @@ class Scope:
         return wanted or sort, evaluate
 
     def arguments(self, form: Form, sorts: Sequence[str]) -> list[Evaluator]:
-        return [self.expression(x, sort)[1] for x, sort in zip(form.exactly(len(sorts)), sorts)]
+        return self._typed(form.exactly(len(sorts)), sorts)
+
+    def _typed(self, exprs: Sequence[Expr], sorts: Sequence[str]) -> list[Evaluator]:
+        return [self.expression(x, sort)[1] for x, sort in zip(exprs, sorts)]
 
     def guards(self, forms: Sequence[Form]) -> tuple[Guard, ...]:
         """The guards in written order, except that each waits for the variables that it reads."""
@@ -179,7 +182,8 @@ class Scope:
             return self._vector(expr)
         match entry := self.language.lookup(expr):
             case Operator():
-                return TENSOR, _applying(entry.build, self.arguments(expr, entry.parameters))
+                arguments = self._typed(entry.expressions(expr), entry.parameters)
+                return TENSOR, _applying(entry.build, arguments)
             case Variant():
                 return entry.result, _applying(entry.build, self.arguments(expr, entry.parameters))
             case Relation() | Global():
@@ -213,7 +217,9 @@ class Scope:
 
     def _unbound(self, expr: Expr) -> Name | None:
         if isinstance(expr, Form):
-            return next(filter(None, map(self._unbound, expr.arguments)), None)
+            entry = self.language.find(expr)
+            parts = entry.expressions(expr) if isinstance(entry, Operator) else expr.arguments
+            return next(filter(None, map(self._unbound, parts)), None)
         if not isinstance(expr, Name) or expr.text in self.variables:
             return None
         return None if isinstance(self.language.names.get(expr.text), Global) else expr

@@ -80,7 +80,7 @@ class _Splitter:
         self.counter = itertools.count()
 
     def add_fact(self, fact: Form) -> None:
-        table = self.language.names.get(fact.head)
+        table = self.language.find(fact)
         if isinstance(table, Operator | Relation):
             self._add_atom(table, fact)
         elif fact.head == "=" and any(map(self._is_pattern, fact.arguments)):
@@ -120,7 +120,8 @@ class _Splitter:
         return Query(atoms, sorts), scope
 
     def _add_atom(self, table: Operator | Relation, form: Form) -> Name:
-        items = form.exactly(len(table.parameters))
+        count = len(table.parameters)
+        items = table.expressions(form) if isinstance(table, Operator) else form.exactly(count)
         arguments = list(map(self._argument, items, table.parameters))
         result = self._fresh(form)
         self.atoms.append((table, arguments, result if isinstance(table, Operator) else None))
@@ -155,10 +156,10 @@ class _Splitter:
         return Form(expr.source, expr.offset, items)
 
     def _is_pattern(self, expr: Expr) -> bool:
-        return isinstance(expr, Form) and isinstance(self.language.names.get(expr.head), Operator)
+        return isinstance(expr, Form) and isinstance(self.language.find(expr), Operator)
 
     def _pattern(self, form: Form) -> Name:
-        operator = self.language.names[form.head]
+        operator = self.language.find(form)
         assert isinstance(operator, Operator)
         return self._add_atom(operator, form)
 

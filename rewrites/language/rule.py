@@ -24,6 +24,7 @@ SETS = {
     "fusion": "fusion",
 }
 PHASES = tuple(dict.fromkeys(SETS.values()))
+NATIVE_PHASES = PHASES
 RULE_COMMANDS = ("rule", "rewrite", "birewrite")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from satura.ir.errors import OptionError, RuleError
 from satura.rewrites.helpers.registry import TENSOR
 from satura.rewrites.language.declarations import (
     FOLDER,
+    Entry,
     Global,
     Language,
     Relation,
@@ -20,7 +21,9 @@ from satura.rewrites.language.declarations import (
     public_language,
     suggestion,
 )
+from satura.rewrites.language.definitions import define
 from satura.rewrites.language.expressions import Scope
+from satura.rewrites.language.onnx_operators import Declared
 from satura.rewrites.language.retired import RETIRED
 from satura.rewrites.language.rule import (
     MATH_LEVELS,
@@ -35,6 +38,7 @@ from satura.rewrites.language.syntax import Form, Source, as_form, as_text, pars
 
 MAX_EXTRA_RULES = 2000
 MAX_EXTRA_FILES = 256
+_LATER_NAMES = ("Output",)
 
 BUILTIN_FOLDER = FOLDER.parent / "rules"
 
@@ -63,6 +67,8 @@ class RuleBook:
     #: The rows that the files state.
     rows: tuple[Row, ...]
     math: str = "fast"
+    #: The custom ONNX operators that the files declare, by their qualified names.
+    definitions: Mapping[str, Declared] = dataclasses.field(default_factory=dict)
 
     def named(self, name: str) -> list[Rule]:
         """The loaded rules of a set, a topic (with or without its set) or a rule's name."""
@@ -110,7 +116,7 @@ def load_rules(
         # Users' names win, so that a new built-in rule can never break their files.
         taken = {rule.name for rule in added.rules}
         rules = (*(_qualified(r) if r.name in taken else r for r in book.rules), *added.rules)
-        book = RuleBook(rules, rules, book.rows + added.rows)
+        book = RuleBook(rules, rules, book.rows + added.rows, definitions=added.definitions)
     return book.up_to(math).without(*disable)
 
 
@@ -139,9 +145,7 @@ def builtin_language() -> Language:
 def read_book(sources: Sequence[tuple[Source, RuleFile]], language: Language) -> RuleBook:
     """The rules of files that share their declarations, which are added to `language`."""
     files = [(parse(source), file) for source, file in sources]
-    for forms, _ in files:
-        for form in forms:
-            _declare(form, language)
+    _declare_all([form for forms, _ in files for form in forms], language)
     rules: list[Rule] = []
     rows = []
     for forms, file in files:
@@ -150,10 +154,10 @@ def read_book(sources: Sequence[tuple[Source, RuleFile]], language: Language) ->
         for form in forms:
             if form.head in RULE_COMMANDS:
                 rules += read_rules(form, file, language)
-            elif form.head not in ("relation", "let", "ruleset"):
+            elif form.head not in ("relation", "let", "ruleset") and not _defines(form, language):
                 rows.append(_row(form, language))
     unique = _with_unique_names(tuple(rules))
-    return RuleBook(unique, unique, tuple(rows))
+    return RuleBook(unique, unique, tuple(rows), definitions=language.definitions)
 
 
 @functools.cache
@@ -192,12 +196,38 @@ def _rule_files_under(folder: Path) -> list[Path]:
     ]
 
 
+def _declare_all(forms: Sequence[Form], language: Language) -> None:
+    for form in forms:
+        _declare(form, language)
+    texts = tuple((x.name, x.text) for x in dict.fromkeys(form.source for form in forms))
+    for form in forms:
+        if _defines(form, language):
+            define(form, language, functools.partial(_definition_in, texts))
+
+
+def _defines(form: Form, language: Language) -> bool:
+    """A file may have a relation of that name."""
+    return form.head == "operator" and form.head not in language.names
+
+
+def _definition_in(texts: tuple[tuple[str, str], ...], name: str) -> Declared:
+    return _definitions_in(texts)[name]
+
+
+@functools.lru_cache(maxsize=4)
+def _definitions_in(texts: tuple[tuple[str, str], ...]) -> Mapping[str, Declared]:
+    language = public_language().copy()
+    _declare_all([form for text in texts for form in parse(Source(*text))], language)
+    return language.definitions
+
+
 def _declare(form: Form, language: Language) -> None:
     if form.head not in ("relation", "let"):
         return
     first, second = form.exactly(2)
     name = as_text(first)
-    if name in language.names:
+    # A file's names win over those that the first release did not have.
+    if name in language.names and language.names[name] is not _yielding().get(name):
         raise first.error(f"{name} is already defined")
     if form.head == "relation":
         language.names[name] = Relation(name, language.sorts_of(as_form(second, "sorts")))
@@ -208,12 +238,17 @@ def _declare(form: Form, language: Language) -> None:
     language.names[name] = Global(sort, value)
 
 
+@functools.cache
+def _yielding() -> dict[str, Entry]:
+    return {name: public_language().names[name] for name in _LATER_NAMES}
+
+
 def _row(form: Form, language: Language) -> Row:
     relation = language.names.get(form.head)
     if not isinstance(relation, Relation) or TENSOR in relation.parameters:
         raise form.error(
             f"{form.head or 'this'} is not allowed in a rule file, which holds only rewrite, "
-            "birewrite, rule, relation, let, and rows of its relations"
+            "birewrite, rule, operator, relation, let, and rows of its relations"
         )
     pairs = zip(form.exactly(len(relation.parameters)), relation.parameters)
     return Row(relation, tuple(Scope(language).constant(x, sort)[1] for x, sort in pairs))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
 import io
 import json
 import logging
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -164,3 +166,9 @@ def _atom(token: str, source: Source, offset: int) -> Expr:
     if len(token) < 400 and _FLOAT.fullmatch(token):
         return Literal(source, offset, float(token))
     return Name(source, offset, token)
+
+
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.7) -> str:
+    by_case = {other.lower(): other for other in sorted(known)}
+    close = difflib.get_close_matches(name[:100].lower(), by_case, n=1, cutoff=cutoff)
+    return f"; did you mean {by_case[close[0]]}?" if close else ""

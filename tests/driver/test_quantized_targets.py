@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from satura._driver.native import without_onnx_spellings
 from satura.codegen import assembly_text
 from satura.ir.interpreter import interpret
 from satura.ir.loops.interpreter import interpret_program
@@ -16,7 +15,7 @@ from satura.ir.target.features import Architecture
 from satura.ir.target.presets import PRESETS
 from satura.lowering import NativeCost, lower
 from satura.onnx_io import import_graph, load_model
-from satura.rewrites import extract, load_rules, saturate
+from satura.rewrites import extract, for_native_code, load_rules, saturate
 from satura.runtime import why_not_runnable
 from support.c_programs import run_emulated
 from support.expansions import assert_outputs, parsed
@@ -60,7 +59,7 @@ def layers():
     values["scales"] = rng.standard_normal((12, 2), np.float32) / 100
     model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in values.items())
     floats = (rng.standard_normal((rows, 64), np.float32) for rows in (3, 1))
-    graph = without_onnx_spellings(import_graph(load_model(model)))
+    graph = for_native_code(import_graph(load_model(model)))
     return graph, [rng.integers(0, 256, (1, 24, 5, 6), np.uint8), *floats]
 
 

@@ -297,7 +297,7 @@ def test_every_supported_type_is_standard_and_has_a_kernel():
     for op_type in SUPPORT:
         own = [k for k in kernels if k.op_name == op_type]
         for opset in range(7, 24):
-            dtypes = [dtype for dtype in DType if Dialect(opset, ()).has(op_type, dtype)]
+            dtypes = [dtype for dtype in DType if Dialect({"": opset}, ()).has(op_type, dtype)]
             if not dtypes:
                 continue
             schema = onnx.defs.get_schema(op_type, opset)

@@ -89,7 +89,7 @@ class Saved:
             recipe = Recipe.from_json(self._manifest["recipe"])
         except _MALFORMED as error:
             raise layout.damaged(self._folder / layout.MANIFEST, repr(error)) from None
-        model = dataclasses.replace(self._model, limits=recipe.limits)
+        model = recipe.defining(dataclasses.replace(self._model, limits=recipe.limits))
         compiler = NativeCompiler(recipe, Driver())
         compiler.finish([])
         compiler.fallback.listener = partial(add_fallback, self.report)

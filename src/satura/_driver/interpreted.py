@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from satura._driver.first_use import Variants
-from satura._driver.native import fallback_for, without_onnx_spellings
+from satura._driver.native import fallback_for
 from satura.ir import ops
 from satura.ir.dtypes import Array
 from satura.ir.errors import UnsupportedError
@@ -20,6 +20,7 @@ from satura.ir.widening import with_float32_between
 from satura.onnx_io import Model, import_graph
 from satura.onnx_io.inputs import Shapes
 from satura.onnx_io.obstacles import lasting_obstacles
+from satura.rewrites import for_native_code
 from satura.runtime.segments import Fallback, Trace
 
 
@@ -45,7 +46,7 @@ class _Interpreter:
         graph = import_graph(model, shapes, values, known)
         for obstacle in () if self.fallback else lasting_obstacles(graph, model):
             raise UnsupportedError(f"node {obstacle.name!r}: {obstacle.reason}")
-        return without_onnx_spellings(graph)
+        return for_native_code(graph)
 
     def build(self, graph: Graph, model: Model) -> _Interpreted:
         graph = with_float32_between(graph) if self.widened else graph

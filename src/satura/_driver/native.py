@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from satura import codegen, lowering, runtime
 from satura._driver.driver import Driver
@@ -20,7 +20,7 @@ from satura.ir.estimates import Estimate
 from satura.ir.graph import Graph, Node
 from satura.ir.interface import Feeds
 from satura.ir.loops.program import Program
-from satura.ir.partition import Part, cut, is_opaque
+from satura.ir.partition import Part, cut
 from satura.ir.target import Target
 from satura.ir.types import TensorType
 from satura.ir.widening import with_float32_between
@@ -28,6 +28,7 @@ from satura.onnx_io import Model, import_graph
 from satura.onnx_io.foreign import foreign_model
 from satura.onnx_io.inputs import Shapes
 from satura.onnx_io.obstacles import Obstacle, lasting_obstacles, opaque_nodes
+from satura.rewrites import for_native_code
 from satura.runtime.program import NativeProgram
 from satura.runtime.segments import Fallback, Segment, Segments
 
@@ -67,7 +68,7 @@ class NativeCompiler:
             for info, x in zip(model.inputs, graph.inputs)
             if isinstance(x.type, TensorType) and info.name not in values
         }
-        return without_onnx_spellings(graph)
+        return for_native_code(graph, self._recipe.rulebook)
 
     def finish(self, programs: Sequence[NativeProgram]) -> tuple[NativeBuild, ...]:
         """How these were made. Nothing is kept of programs from now on but the code itself."""
@@ -108,14 +109,6 @@ def fallback_for(graph: Graph, model: Model, named: Obstacle | None = None) -> F
 
 def typed_for(recipe: Recipe, graph: Graph) -> Graph:
     return with_float32_between(graph) if recipe.widens else graph
-
-
-def without_onnx_spellings(graph: Graph) -> Graph:
-    """Native code cannot use a node as it was written, so the e-graph need not hold it."""
-    kept = {
-        x: tuple(s for s in others if not is_opaque(s)) for x, others in graph.spellings.items()
-    }
-    return replace(graph, spellings={x: others for x, others in kept.items() if others})
 
 
 def _compile(program: Program, target: Target) -> NativeProgram:

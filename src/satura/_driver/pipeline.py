@@ -37,6 +37,7 @@ _VERIFYING_SAMPLES = 8
 
 def run_pipeline(source: ModelSource, request: Request, driver: Driver) -> Job:
     model = driver.run(Stage.LOAD, load_model, source, request.recipe.limits)
+    model = request.recipe.defining(model)
     graph = driver.run(Stage.IMPORT, import_graph, model, request.shapes, for_export=True)
     make = _compile if request.quantize is None else _quantize_and_compile
     job = make(source, model, graph, request, driver)
@@ -55,6 +56,7 @@ def _quantize_and_compile(
     with driver.stopwatch.stage(Stage.QUANTIZE):
         smaller, quantized, rejected = quantize_model(source, model, graph, request, samples)
     request = replace(request, recipe=request.recipe.without([x.rule for x in rejected]))
+    smaller = request.recipe.defining(smaller)
     imported = driver.run(Stage.IMPORT, import_graph, smaller, request.shapes, for_export=True)
     job = _compile(None, smaller, imported, request, driver)
     rejected += job.rejected

@@ -10,7 +10,7 @@ from typing import Any
 
 from satura.ir.target import Target
 from satura.ir.target.files import target_from_json, target_to_json
-from satura.onnx_io import Limits
+from satura.onnx_io import Limits, Model
 from satura.rewrites import Budget, RuleBook, load_rules
 from satura.rewrites.language.syntax import Source
 
@@ -41,6 +41,11 @@ class Recipe:
     def widens(self) -> bool:
         """Whether native code keeps float32 between float16 operators."""
         return self.math != "strict"
+
+    def defining(self, model: Model) -> Model:
+        """`model` with what the rule files say of custom operators."""
+        definitions = self.rulebook.definitions if self.rule_files else {}
+        return dataclasses.replace(model, definitions=definitions) if definitions else model
 
     def without(self, names: Sequence[str]) -> Recipe:
         return dataclasses.replace(self, disable=(*self.disable, *names))

@@ -35,6 +35,7 @@ from satura.ir.interpreter import Step
 from satura.ir.queries import nested_nodes
 from satura.ir.widening import is_float16
 from satura.onnx_io import Model, import_graph
+from satura.onnx_io.headers import custom_operators
 from satura.onnx_io.loader import ModelSource
 from satura.runtime.context import draws_pinned
 
@@ -87,7 +88,13 @@ class Verifier:
         self._model, self._graph, self._criteria = model, graph, criteria
         self._in_interpreter, given = in_interpreter, criteria.samples
         self._source = source
-        interpreted = partial(in_interpreter, step=with_pinned_draws, widened=criteria.widened)
+        # Only the interpreter runs a custom operator, and it may need help with other nodes.
+        interpreted = partial(
+            in_interpreter,
+            step=with_pinned_draws,
+            fallback=bool(custom_operators(model)),
+            widened=criteria.widened,
+        )
         self._oracles = (
             Oracle("ONNX Runtime", _in_onnx_runtime, self._original_in_onnx_runtime),
             Oracle("the NumPy interpreter", interpreted, partial(interpreted, model)),
@@ -117,7 +124,13 @@ class Verifier:
         try:
             runner = self.reference.oracle.load(portable)
         except Error as error:
-            return Check(passed=False, reason=f"it does not load: {error}", cause="error")
+            if not (custom := custom_operators(portable)):
+                return Check(passed=False, reason=f"it does not load: {error}", cause="error")
+            for name in (name for name, x in custom.items() if x.is_opaque):
+                return Check(passed=None, reason=f"nothing here can run {name}")
+            # They are meant for another runtime, so their definitions stand in for them.
+            widened = self._criteria.widened
+            runner = self._in_interpreter(portable, with_pinned_draws, True, widened)
         return self._checker(self.reference, "f32").check(runner)
 
     def check_native(self, runner: Runner, at_all_sizes: bool) -> Check:

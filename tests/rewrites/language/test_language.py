@@ -18,7 +18,7 @@ from satura.rewrites.language.declarations import (
     operators_by_class,
 )
 
-OPAQUE = {"Const", "Folded", "If", "Input", "Loop", "Onnx", "Size", "Random", "Result"}
+OPAQUE = {"Const", "Folded", "If", "Input", "Loop", "Onnx", "OnnxCall", "Size", "Random"}
 PERMUTATIONS = list(itertools.permutations(range(3)))
 SHAPES = [(12,), (3, 4), (4, 3), (1, 12), (2, 3, 2), (3, 1, 4), (2, 2, 3), (6, 2, 1)]
 

@@ -18,7 +18,8 @@ from satura.onnx_io.loader import ModelSource
 def show_stage(source: ModelSource, options: Options, stage: str, dot: bool) -> str:
     """`stage` is a key of `STAGE_FILES`."""
     if stage == "graph":
-        graph = import_graph(load_model(source), options.shapes)
+        model = request_for(options).recipe.defining(load_model(source))
+        graph = import_graph(model, options.shapes)
         return graph_dot(graph_data(graph)) if dot else graph_text(graph)
 
     def run(verify: bool) -> Job:

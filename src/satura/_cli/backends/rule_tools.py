@@ -12,7 +12,7 @@ from satura._api.options import Options
 from satura._api.request import request_for
 from satura._driver.estimates import estimates_for
 from satura._driver.isolation import ChildDied, call_in_child
-from satura._driver.native import typed_for, without_onnx_spellings
+from satura._driver.native import typed_for
 from satura._driver.recipe import Recipe
 from satura._driver.search import contained, saturate_by
 from satura.ir.cost import CostModel
@@ -22,7 +22,7 @@ from satura.lowering import NativeCost
 from satura.onnx_io import PortableCost, import_graph, load_model
 from satura.onnx_io.loader import ModelSource
 from satura.onnx_io.obstacles import waiting_obstacles
-from satura.rewrites import Explainer, RuleBook, load_rules, neighbourhood
+from satura.rewrites import Explainer, RuleBook, for_native_code, load_rules, neighbourhood
 from satura.rewrites.checking import Verdict, check_rules
 from satura.rewrites.explain.explanation import RuleExplanation
 from satura.rewrites.explain.neighbourhood import EClass
@@ -69,12 +69,13 @@ def _around(node: str, explainer: Explainer, native: bool) -> list[EClass]:
 
 
 def _ask(source: ModelSource, options: Options, question: Callable[[Explainer, bool], T]) -> T:
-    recipe, model = request_for(options).recipe, load_model(source)
+    recipe = request_for(options).recipe
+    model = recipe.defining(load_model(source))
     graph = import_graph(model, options.shapes, model.defaults)
     cost_model: CostModel
     if native := options.native and not waiting_obstacles(graph):
         estimates = estimates_for(graph, {})
-        graph = typed_for(recipe, without_onnx_spellings(graph))
+        graph = typed_for(recipe, for_native_code(graph, recipe.rulebook))
         cost_model = NativeCost(recipe.target, estimates)
     else:
         graph, cost_model = (
