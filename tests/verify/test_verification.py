@@ -173,6 +173,21 @@ def test_tiny_values_are_confirmed_by_the_interpreter():
     assert verdict(model)["passed"] is True
 
 
+def test_tiny_values_blame_no_rule_for_the_rounding_of_onnx_runtimes_sigmoid(monkeypatch):
+    """Its results are multiples of 6e-8, and any other order of a sum moves some by one step."""
+    model = model_of(
+        """g (float[2000, 16] x) => (float[2000, 16] y) <float bias = {-11}> {
+            a = MatMul(x, u)  b = MatMul(a, v)  z = Add(b, bias)  y = Sigmoid(z)
+        }""",
+        u=normal(16, 16) / 16,
+        v=normal(16, 16).T / 16,
+    )
+    monkeypatch.setattr("satura._verify.noise.Noise.trials", None)  # each runs the whole model
+    report = satura.optimize(model, sample_inputs={"x": normal(2000, 16)}).report
+    assert not report["rejected_rules"] and report["after"]["nodes"] < 4
+    assert report["verification"]["passed"] is True
+
+
 def test_a_failure_that_no_rule_explains_raises():
     model = model_of("g (float[200] x) => (float[200] y) { y = Erf(x) }")
     given = {"x": np.arange(-100, 100, dtype=np.float32) % 4}

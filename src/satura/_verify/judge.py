@@ -82,6 +82,8 @@ class Judge:
 
         # The interpreter shares the importer, so it may not excuse what could be a wrong import.
         is_trusted = found.within or sample.is_harsh
+        if not is_trusted and (finding := self._below_resolution(case, position, actual, plain)):
+            return finding
         residual = Residual(actual, expected, self._tolerance)
         if is_trusted and _shapes(plain.outputs[position]) != _shapes(expected):
             residual = Residual(actual, plain.outputs[position], self._tolerance)
@@ -128,10 +130,34 @@ class Judge:
             return Finding(found.error, fault=(self._cause(found), found.description))
         if has_nan(actual) and has_nan(interpreted):  # ONNX Runtime's Max and Relu may drop one
             return Finding(found.error)
-        floor = _RESOLUTION / self._tolerance.limit
-        if magnitude(actual) and difference(actual, expected, self._tolerance, floor).within:
+        if self._is_unresolved(actual, expected):
             return Finding(found.error, proof=second.error)
         return self._arbitrated(case, position, actual, found, second)
+
+    def _below_resolution(
+        self, case: Case, position: int, actual: Any, plain: Evaluation
+    ) -> Finding | None:
+        """For an output so small that ONNX Runtime's own error shows, as a detector's of nothing.
+
+        A portable model has such an error too, and so may be as far from the interpreter.
+        """
+        expected, interpreted = case.outputs[position], plain.outputs[position]
+        if not self._is_unresolved(actual, expected):
+            return None
+        found, second, oracles = (
+            self._difference(*pair, position)
+            for pair in ((actual, expected), (actual, interpreted), (expected, interpreted))
+        )
+        if second.within:
+            return Finding(found.error, proof=second.error)
+        if self._is_unresolved(interpreted, expected) and second.error <= 2 * oracles.error:
+            is_near = found.error <= _NEAR * self._tolerance.limit
+            return Finding(found.error, proof=found.error if is_near else None)
+        return None
+
+    def _is_unresolved(self, value: Any, expected: Any) -> bool:
+        floor = _RESOLUTION / self._tolerance.limit
+        return bool(magnitude(value)) and difference(value, expected, self._tolerance, floor).within
 
     def _arbitrated(
         self,
