@@ -50,6 +50,18 @@ def load_model(source: ModelSource, limits: Limits | None = None) -> Model:
         raise ModelError(f"cannot read {str(path)!r}: {error.strerror}") from None
 
 
+def external_files(path: Path) -> list[str]:
+    """The files that hold the model's external data, relative to its folder. It reads no weight."""
+    try:
+        with path.open("rb") as file:
+            proto, stored = wire.parse_model(file)
+    except (OSError, DecodeError):  # `load_model` names the fault
+        return []
+    found = (*(x for x, _ in stored), *_sparse_parts(proto), *_nested_tensors(proto))
+    external = (x for x in found if x.data_location == TensorProto.EXTERNAL)
+    return sorted({weights.external_name(x, path) for x in external})
+
+
 def _read(file: BinaryIO, subject: str, path: Path | None, limits: Limits) -> Model:
     head = file.read(diagnosis.HEAD_BYTES)
     try:

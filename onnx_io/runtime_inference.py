@@ -60,11 +60,12 @@ def _outputs(model: bytes) -> dict[str, tuple[int, list[int | str | None]]]:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
+        from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, 1
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = onnxruntime.InferenceSession(
+        session = InferenceSession(
             model, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
     except Exception:  # it is missing, or refuses the node; its errors share no base

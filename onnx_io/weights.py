@@ -41,7 +41,7 @@ def read_external(tensor: TensorProto, model_path: Path | None) -> Array:
     """The value of a tensor that is stored in another file, inside the model's folder."""
     entries = {entry.key: as_text(entry.value) for entry in tensor.external_data}
     location = entries.get("location", "")
-    subject = f"the weights of {tensor.name!r} are in the external file {location!r}"
+    subject = _subject(tensor, location)
     if model_path is None:
         raise ModelError(
             f"{subject}, which a model given in memory cannot reach; give the model's path instead"
@@ -65,6 +65,17 @@ def read_external(tensor: TensorProto, model_path: Path | None) -> Array:
             return read_raw(tensor, file, span)
     except (OSError, RuntimeError) as error:  # RuntimeError is a loop of links
         raise ModelError(f"{subject}, which cannot be read ({type(error).__name__})") from None
+
+
+def external_name(tensor: TensorProto, model_path: Path) -> str:
+    """The file that `read_external` reads, relative to the model's folder."""
+    location = {x.key: as_text(x.value) for x in tensor.external_data}.get("location", "")
+    _confined(model_path, location, _subject(tensor, location))
+    return PureWindowsPath(location).as_posix()
+
+
+def _subject(tensor: TensorProto, location: str) -> str:
+    return f"the weights of {tensor.name!r} are in the external file {location!r}"
 
 
 def _confined(model_path: Path, location: str, subject: str) -> Path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import threading
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from satura.ir.errors import Error
-from satura.ir.interface import Feeds, Runner
+from satura.ir.interface import Feeds, Interface, ModelMetadata, NodeArg, Runner
 from satura.ir.narrow_types import NARROW_TYPES, holds_narrow_tensors
 from satura.runtime.narrow_values import from_ort_value, to_ort_value, widened_name, widening
 
@@ -69,7 +70,8 @@ class OnnxRuntime:
             raise OnnxRuntimeError(_cause(error)) from None
 
     def _load(self, model: Path | bytes, options: Any) -> None:
-        from onnxruntime import InferenceSession
+        # A user may have put satura's own class at `onnxruntime.InferenceSession`.
+        from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 
         load = partial(InferenceSession, providers=["CPUExecutionProvider"], enable_fallback=False)
         self._session = session = load(model, options)
@@ -89,6 +91,10 @@ class OnnxRuntime:
                 options.add_session_config_entry(_WEIGHTS_FOLDER, str(model.absolute().parent))
                 model = model.read_bytes()
             self._session = load(model + widening(narrow), options)
+
+    @property
+    def interface(self) -> Interface:
+        return interface_of_session(self._session)
 
     def __call__(self, feeds: Feeds) -> list[Any]:
         options = self._new_run_options()
@@ -123,6 +129,17 @@ class OnnxRuntime:
             x.astype(NARROW_TYPES[type].numpy) if type in NARROW_TYPES else x
             for x, (_, type) in zip(self._session.run(self._fetched, given, options), self._outputs)
         ]
+
+
+def interface_of_session(session: Any) -> Interface:
+    """It gives an unknown rank as an empty shape."""
+    groups = session.get_inputs(), session.get_outputs(), session.get_overridable_initializers()
+    inputs, outputs, overridable = (
+        tuple(NodeArg(x.name, x.type, x.shape) for x in group) for group in groups
+    )
+    metadata = session.get_modelmeta()
+    values = {x.name: getattr(metadata, x.name) for x in dataclasses.fields(ModelMetadata)}
+    return Interface(inputs, outputs, overridable, ModelMetadata(**values))
 
 
 @cache

@@ -10,14 +10,12 @@ configured-rules/    a copy of SATURA_RULES_DIR
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import satura
+from satura._version import fingerprint
 from satura.service.store.records import JOB_ID_DIGITS
 
 OPTIONS = Path("options.json")
@@ -55,7 +53,7 @@ class Inputs:
         return _combined(self._hashes)
 
     def job_id(self) -> str:
-        key = compiler_fingerprint() + self.digest()
+        key = fingerprint() + self.digest()
         return hashlib.sha256(key.encode()).hexdigest()[:JOB_ID_DIGITS]
 
 
@@ -81,19 +79,3 @@ def rule_files(folder: Path) -> list[Path]:
         for path in folder.rglob("*.egg")
         if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
     )
-
-
-@functools.cache
-def compiler_fingerprint() -> str:
-    """Identifies satura by its source, since a checkout changes while its version stays."""
-    package = Path(satura.__file__).parent
-    sources = sorted(
-        Path(folder, name)
-        for folder, _, names in os.walk(package, followlinks=True)
-        for name in names
-        if not name.startswith(".") and Path(folder).name != "__pycache__"
-    )
-    state = hashlib.sha256(satura.__version__.encode())
-    for source in sources:
-        state.update(source.read_bytes())
-    return state.hexdigest()

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from satura._version import fingerprint
 from satura.ir.target.files import resolve_target, target_to_json
 from satura.service import metrics
 from satura.service.jobs import inputs as layout
@@ -33,7 +34,7 @@ class Intake:
         self._host_target = resolve_target(self._settings.host_target)
         self._lock = threading.Lock()
         self._entering = 0
-        layout.compiler_fingerprint()  # taken now, while the source is what this process runs
+        fingerprint()  # taken now, while the source is what this process runs
 
     def identify(self, inputs: Inputs, options: RequestOptions) -> str:
         """Adds what the server contributes to the job, and returns the job's id."""

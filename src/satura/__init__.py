@@ -22,6 +22,7 @@ from satura.ir.errors import (
 )
 
 if TYPE_CHECKING:
+    from satura._api.inference.session import InferenceSession
     from satura._api.optimize import optimize
     from satura._api.result import Result, load
     from satura._api.session import Session
@@ -30,6 +31,7 @@ __version__ = _version.VERSION
 
 __all__ = [
     "Error",
+    "InferenceSession",
     "InputError",
     "LimitError",
     "LoadError",
@@ -45,7 +47,13 @@ __all__ = [
     "optimize",
 ]
 
-_HOMES = {"optimize": "optimize", "load": "result", "Result": "result", "Session": "session"}
+_HOMES = {
+    "optimize": "optimize",
+    "load": "result",
+    "Result": "result",
+    "Session": "session",
+    "InferenceSession": "inference.session",
+}
 
 
 def __getattr__(name: str) -> Any:

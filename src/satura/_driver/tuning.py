@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 
 from satura import codegen, lowering, runtime
+from satura._user_cache import user_cache
 from satura.ir.dtypes import Array
 from satura.ir.errors import InputError, OptionError
 from satura.ir.estimates import Estimate
@@ -60,8 +61,7 @@ def tuned(graph: Graph, target: Target, typical: Estimate) -> Program:
 def cache_file(target: Target) -> Path:
     """A rank means something only to the cost model that gave it, hence the release in the key."""
     key = json.dumps([version("satura"), target_to_json(target)], sort_keys=True)
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return home / "satura" / f"tuning-{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+    return user_cache() / f"tuning-{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
 
 
 def _winner(times: list[float]) -> int:
