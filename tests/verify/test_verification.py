@@ -173,7 +173,8 @@ def test_tiny_values_are_confirmed_by_the_interpreter():
     assert verdict(model)["passed"] is True
 
 
-def test_tiny_values_blame_no_rule_for_the_rounding_of_onnx_runtimes_sigmoid(monkeypatch):
+@pytest.mark.parametrize("spread", [1, 6], ids=["all tiny", "some tiny"])
+def test_no_rule_is_blamed_for_the_rounding_of_onnx_runtimes_sigmoid(monkeypatch, spread):
     """Its results are multiples of 6e-8, and any other order of a sum moves some by one step."""
     model = model_of(
         """g (float[2000, 16] x) => (float[2000, 16] y) <float bias = {-11}> {
@@ -182,8 +183,8 @@ def test_tiny_values_blame_no_rule_for_the_rounding_of_onnx_runtimes_sigmoid(mon
         u=normal(16, 16) / 16,
         v=normal(16, 16).T / 16,
     )
-    monkeypatch.setattr("satura._verify.noise.Noise.trials", None)  # each runs the whole model
-    report = satura.optimize(model, sample_inputs={"x": normal(2000, 16)}).report
+    monkeypatch.setattr("satura._verify.noise.Noise.trials", lambda *_: iter(()))  # they are slow
+    report = satura.optimize(model, sample_inputs={"x": spread * normal(2000, 16)}).report
     assert not report["rejected_rules"] and report["after"]["nodes"] < 4
     assert report["verification"]["passed"] is True
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -55,10 +56,18 @@ class Residual:
 
     def allow(self, moved: Any, origin: Any) -> None:
         """Takes the distance between two legitimate results as noise."""
-        a, b = tensors(moved), tensors(origin)
-        if list(map(kind_of, a)) == list(map(kind_of, b)) == self._kinds:
-            for part, x, y in zip(self._parts, a, b):
-                part.allow(x, y)
+        for part, x, y in self._paired(moved, origin):
+            part.allow(x, y)
+
+    def allow_resolution(self, exact: Any, oracle: Any) -> None:
+        """An absolute error that the oracle makes in some of the elements, it may make in all."""
+        for part, x, y in self._paired(exact, oracle):
+            part.allow_resolution(x, y)
+
+    def _paired(self, first: Any, second: Any) -> Iterable[tuple[_Part, Array, Array]]:
+        a, b = tensors(first), tensors(second)
+        is_alike = list(map(kind_of, a)) == list(map(kind_of, b)) == self._kinds
+        return zip(self._parts, a, b) if is_alike else ()
 
 
 class _Part:
@@ -107,6 +116,12 @@ class _Part:
             # The gain of a trial may be near zero by chance, which its norm is not.
             most = _NORM_MARGIN * norm, max(_MARGIN * gain, norm / 4)
             self._moments = [0 if x <= y else x for x, y in zip(self._moments, most)]
+
+    def allow_resolution(self, exact: Array, oracle: Array) -> None:
+        gaps = self._gaps(exact.reshape(-1)[self._places], oracle.reshape(-1)[self._places])
+        largest = gaps[gaps <= _RESOLUTION].max(initial=0)
+        remains = self._excess > min(_MARGIN * largest, _RESOLUTION)
+        self._places, self._excess = self._places[remains], self._excess[remains]
 
     def _gaps(self, a: Array, b: Array) -> Array:
         """Zero where `b` is NaN, and infinite where the two cannot be subtracted."""

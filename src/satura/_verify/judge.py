@@ -88,6 +88,7 @@ class Judge:
         if is_trusted and _shapes(plain.outputs[position]) != _shapes(expected):
             residual = Residual(actual, plain.outputs[position], self._tolerance)
         elif is_trusted:
+            residual.allow_resolution(plain.outputs[position], expected)
             residual.allow(plain.outputs[position], expected)
         if self._is_noise(case, position, residual, plain):
             return Finding(found.error, proof=found.error if self._proves(found) else None)
