@@ -144,6 +144,7 @@ def in_this_process(name: str, engine: str, seconds: float) -> tuple[list[Any], 
 
         warnings.filterwarnings("error", "satura leaves")
         base = satura.InferenceSession
+        base._in_onnx_runtime = None  # a run that is not native must fail
     accounts = {"__init__": "Start", "run": "Models", "run_with_iobinding": "Models"}
     methods = {x: timed(getattr(base, x), account) for x, account in accounts.items()}
     onnxruntime.InferenceSession = type("InferenceSession", (base,), methods)

@@ -122,11 +122,12 @@ def test_run_async_calls_back(ours, theirs):
     assert "'x' is missing" in answers.get(timeout=60)[2]
 
 
-def test_bound_memory_is_read_and_written_at_each_run(both):
+@pytest.mark.parametrize("new_binding", [lambda x: x.io_binding(), onnxruntime.IOBinding])
+def test_bound_memory_is_read_and_written_at_each_run(both, new_binding):
     def use(session):
         x, y = FEEDS["x"].copy(), np.zeros((2, 4), np.float32)
         top = OrtValue.ortvalue_from_shape_and_type([1, 1], np.float32)
-        binding = session.io_binding()
+        binding = new_binding(session)
         binding.bind_input("x", "cpu", 0, onnx.TensorProto.FLOAT, x.shape, x.ctypes.data)
         binding.bind_cpu_input("shift", FEEDS["shift"])
         binding.bind_ortvalue_input("scale", OrtValue.ortvalue_from_numpy(FEEDS["scale"]))
@@ -226,13 +227,25 @@ def test_a_model_without_verified_code_is_left_to_onnx_runtime(text, reason):
         satura.InferenceSession(model, fallback=False)
 
 
+def test_a_fault_of_the_compiler_does_not_stop_the_program(monkeypatch, theirs):
+    monkeypatch.setattr("satura._api.inference.compiling.optimize", lambda *_, **__: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="a fault in satura raised ZeroDivisionError"):
+        session = satura.InferenceSession(MODEL)
+    assert_same(session.run(None, FEEDS), theirs.run(None, FEEDS))
+
+
 def test_a_file_in_onnx_runtimes_own_format_still_runs(tmp_path, theirs):
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "model.ort")
     onnxruntime.InferenceSession(BYTES, options)
     with pytest.warns(RuntimeWarning, match="not an ONNX model"):
         session = satura.InferenceSession(tmp_path / "model.ort")
-    assert_same(session.run(None, FEEDS), theirs.run(None, FEEDS))
+    binding = onnxruntime.IOBinding(session)
+    for name, value in FEEDS.items():
+        binding.bind_cpu_input(name, value)
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    assert_same(binding.copy_outputs_to_cpu(), theirs.run(["y"], FEEDS))
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import onnxruntime
 from onnxruntime import OrtValue
 
 from satura.ir.dtypes import Array
@@ -31,11 +32,11 @@ def as_ort_value(array: Array) -> OrtValue:
     return to_ort_value(array, next(narrow, ""))
 
 
-class IOBinding:
+class IOBinding(onnxruntime.IOBinding):
     """Bound inputs are read at each run. Outputs are copied into the buffers that are bound."""
 
-    def __init__(self, interface: Interface) -> None:
-        self._interface = interface
+    def __init__(self, session: Any) -> None:
+        self._interface: Interface = session._interface
         self._inputs: dict[str, Any] = {}
         #: In the order of binding. None is for an output that each run allocates.
         self._buffers: dict[str, Array | OrtValue | None] = {}

@@ -13,7 +13,7 @@ from satura._api.inference.compiled import Compiled, Refusal
 from satura._api.inference.keys import Source
 from satura._api.optimize import optimize
 from satura._api.result import contents_of
-from satura.ir.errors import InvalidIRError, UnsupportedError, VerificationError
+from satura.ir.errors import Error, InvalidIRError, UnsupportedError, VerificationError
 from satura.ir.interface import Interface
 from satura.runtime.onnx_runtime import OnnxRuntime, OnnxRuntimeError
 
@@ -29,6 +29,11 @@ def compile_model(source: Source, options: Mapping[str, Any]) -> Compiled | Refu
         result = optimize(source, **options, progress=_Notice(source))
     except (InvalidIRError, UnsupportedError, VerificationError) as error:
         return Refusal(str(error))
+    except (Error, MemoryError, OSError):
+        raise
+    except Exception as error:  # the program worked before the switch, and must go on working
+        _log.debug("the compiler failed", exc_info=True)
+        return Refusal(f"a fault in satura raised {error!r}")
     contents, report = contents_of(result), result.report
     for x in report["fallback"]:
         if not x["runs"]:

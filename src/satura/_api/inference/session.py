@@ -136,7 +136,7 @@ class InferenceSession(reference.InferenceSession):
         threading.Thread(target=work).start()
 
     def io_binding(self) -> Any:
-        return IOBinding(self._interface) if self._native else self._in_onnx_runtime().io_binding()
+        return IOBinding(self) if self._native else self._in_onnx_runtime().io_binding()
 
     def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
         if isinstance(iobinding, IOBinding):
@@ -267,6 +267,16 @@ class InferenceSession(reference.InferenceSession):
         self._keywords["enable_fallback"] = is_enabled
         if session := self._reference:
             (session.enable_fallback if is_enabled else session.disable_fallback)()
+
+
+def _new_binding(cls: type, session: Any = None, *_: Any, **__: Any) -> Any:
+    is_native = isinstance(session, InferenceSession) and session._native
+    return object.__new__(IOBinding if is_native and cls is reference.IOBinding else cls)
+
+
+# Callers such as optimum write `IOBinding(session)`, whose bindings could not be read back, and
+# would run in ONNX Runtime. For any other session, that call gives what it always did.
+reference.IOBinding.__new__ = staticmethod(_new_binding)
 
 
 def _as_source(model: Any) -> Source:
