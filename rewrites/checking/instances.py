@@ -36,7 +36,7 @@ _MAX_DERIVATION = 5
 #: Guards about the target see the one that offers the most.
 _TARGET = "x86-64-zen5"
 #: These ask for what it lacks.
-_OTHER_TARGETS = ("has-pair-dot", "has-signed-dot")
+_OTHER_TARGETS = ("has-busy-adders", "has-pair-dot", "has-signed-dot")
 #: Its vectors are narrowed, so that small tensors span several.
 _VECTOR_BYTES = 16
 #: A native rule that asks for a size of at least this much only judges what pays.

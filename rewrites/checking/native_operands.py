@@ -81,10 +81,15 @@ def _winograd_conv(site: Site) -> None:
 
 def _product(site: Site, arrange: Op | None = None) -> None:
     a = site.tensor(0, DType.F32, site.leaves.shape(site.names[0], 2))
-    columns = site.bind(len(site.arguments) - 1, _count(site, 1))
+    columns = site.bind(3 if arrange else 2, _count(site, 1))
     w = _packed(site, (a.tensor.extent(-1), columns), arrange)
     if arrange:
         site.bind(2, ops.RowSizes()(w))
+
+
+def _strassen(site: Site) -> None:
+    _product(site, ops.StrassenMatrices())
+    site.choose(4, (False, True))
 
 
 NATIVE_PROPOSERS: dict[str, Callable[[Site], object]] = {
@@ -96,6 +101,6 @@ NATIVE_PROPOSERS: dict[str, Callable[[Site], object]] = {
     "PanelConv": _panel_conv,
     "PanelMatMul": _product,
     "PhaseConv": _phase_conv,
-    "StrassenMatMul": lambda site: _product(site, ops.StrassenMatrices()),
+    "StrassenMatMul": _strassen,
     "WinogradConv": _winograd_conv,
 }
