@@ -45,6 +45,10 @@ class RuleUse(Record):
     """Whether the portable model or the native code relies on the rule."""
     file: str | None = None
     """The name of the file, for a rule that is not built in. Such a rule is always listed."""
+    needs_math: str | None = None
+    """The rule's math level, if it was not tried because that is above the job's."""
+    disabled: bool = False
+    """Whether it was left out: by `disable`, or as one of `rejected_rules`."""
 
 
 class ModelSummary(Record):

@@ -1,7 +1,7 @@
 // Turns a graph into the boxes that are drawn: one for each operator, or for each fused kernel.
 
 import { familyOf, titleOf } from "view/families.js";
-import { duration } from "view/format.js";
+import { count, duration } from "view/format.js";
 import { grouped } from "view/programs.js";
 
 /** The boxes, operands first. With `calls`, the members of each kernel share one. */
@@ -28,15 +28,15 @@ export function boxesOf({ nodes, outputs }, calls = []) {
 
 function operatorBox(members, call) {
   const last = members.at(-1);
-  if (last.name !== null) return portBox(last.name, last.type);
+  if (last.name !== null) return { ...portBox(last.name, last.type), origins: last.origins };
   const operators = members.map((member) => member.op);
   return {
     title: titleOf(operators),
     operators,
     type: last.type,
-    note: call && duration(call.microseconds),
+    note: call && duration(call.microseconds) + (call.runs > 1 ? ` × ${count(call.runs)}` : ""),
     family: familyOf(operators),
-    origins: [...new Set(members.flatMap((member) => member.origins))],
+    origins: [...new Set([call ?? [], members].flat().flatMap((part) => part.origins))],
     constants: members.flatMap((member) => member.constants),
     call,
   };

@@ -32,8 +32,15 @@ const GROUPS = {
   },
 };
 
-const C_USAGE = "cc main.c -I. -L. -l:model.so -Wl,-rpath,'$ORIGIN' -o main";
+// As in codegen/standalone/example.py.
+const C_USAGE = "cc main.c -L. -l:model.so -Wl,-rpath,'$ORIGIN' -o main && ./main";
 const NO_LIBRARY = "A library needs native code for every node, all of it compiled ahead.";
+
+export function downloadAll(url, modelFile) {
+  const download = `${modelFile.replace(/\.[^.]*$/, "")}-satura.zip`;
+  const title = "Every file of the result, as a zip file that satura.load reads";
+  return html("a.download-all", { href: url, download, title }, "Download all");
+}
 
 export function downloadsTab(urls, report) {
   const entry = ([name, purpose]) =>
@@ -46,15 +53,17 @@ export function downloadsTab(urls, report) {
 
   const described = Object.assign({}, ...Object.values(GROUPS));
   const others = Object.keys(urls).filter((name) => !(name in described));
-  const forPython = "satura.load reads a folder that holds every file on this tab.";
+  const forPython = "satura.load reads a folder or a zip file that holds every file on this tab.";
+  const command = "main.c" in urls && html("pre.command", C_USAGE);
   return html(
     "div.columns",
     html(
       "div.stack",
       group("Portable model"),
       report.native?.standalone
-        ? group("C library", "It runs without Python.", html("pre.command", C_USAGE))
+        ? group("C library", "It runs without Python.", command)
         : card("C library", NO_LIBRARY),
+      report.native?.features && requirements(report.native),
       group("Report"),
     ),
     html(
@@ -63,4 +72,16 @@ export function downloadsTab(urls, report) {
       card("For Python", forPython, list(Object.fromEntries(others.map((name) => [name, ""])))),
     ),
   );
+}
+
+function requirements({ triple, features }) {
+  const system = `Linux with glibc, on ${triple.split("-")[0]}`;
+  const sets = features.map((name) => html("code", name));
+  const facts = { System: system, "Instruction sets": sets.length ? sets : "Only the baseline" };
+  const rows = Object.entries(facts).map(([term, value]) => [
+    html("dt", term),
+    html("dd", html("span.names", value)),
+  ]);
+  const note = "The code checks these as it loads. For another CPU, optimize with that target.";
+  return card("What the native code needs", note, html("dl", rows));
 }

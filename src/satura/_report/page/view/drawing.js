@@ -2,12 +2,16 @@
 
 import { svg } from "view/dom.js";
 import { largest, shortened } from "view/format.js";
+import { Roving } from "view/keyboard.js";
 import { layOut } from "view/layout.js";
 import { grouped } from "view/programs.js";
 
 const BOX_HEIGHT = 42;
+const LINE_HEIGHT = 16;
 const PADDING = 12;
 const LONGEST_LINE = 46;
+/** As much as fits, up to a "+" or a slash if there is one. */
+const LINE = new RegExp(`.{1,${LONGEST_LINE}}(?:$| \\+ |/)|.{${LONGEST_LINE}}`, "gsu");
 const ARROW = 5;
 const STUB_WIDTH = 100;
 
@@ -17,6 +21,7 @@ export class Drawing {
   #edges;
   #elements = new Map();
   #highlights = svg("g.highlights");
+  #keys;
 
   /** Resolves once the boxes are laid out. */
   static async of(boxes, onclick) {
@@ -40,6 +45,11 @@ export class Drawing {
     );
     this.height = largest(boxes, (box) => box.y + box.height / 2);
     for (const box of boxes) this.#elements.set(box, boxElement(box, onclick));
+    const order = boxes.toSorted((a, b) => a.y - b.y || a.x - b.x);
+    this.#keys = new Roving(
+      order.map((box) => this.#elements.get(box)),
+      (index, step) => order.indexOf(neighbour(order[index], order, step)),
+    );
     this.element = svg(
       "g",
       svg(
@@ -60,42 +70,58 @@ export class Drawing {
 
   select(boxes) {
     this.mark("selected", boxes);
+    if (boxes.length) this.#keys.stopAt(this.#elements.get(boxes[0]));
     const selected = new Set(boxes);
     const touching = this.#edges.filter(({ from, to }) => selected.has(from) || selected.has(to));
     this.#highlights.replaceChildren(...touching.map(line));
   }
+
+  focus(box) {
+    this.#elements.get(box).focus({ preventScroll: true });
+  }
 }
 
+/** The nearest operand above a box, or reader below it. */
+function neighbour(box, order, step) {
+  if (step < 0) return order.findLast((other) => box.inputs.includes(other));
+  return order.find((other) => other.inputs.includes(box));
+}
+
+/** A title is never cut, since two kernels may differ only in their last operator. */
 function lines(box) {
-  const title = box.family === "port" ? shortened(box.title, LONGEST_LINE) : abridged(box.title);
-  return [title, [shortened(box.type, LONGEST_LINE), box.note].filter(Boolean).join(" · ")];
-}
-
-function abridged(title) {
-  return title.length > LONGEST_LINE ? `${title.slice(0, LONGEST_LINE - 1)}…` : title;
+  const detail = [shortened(box.type, LONGEST_LINE), box.note].filter(Boolean).join(" · ");
+  return { titles: box.title.match(LINE) ?? [""], detail };
 }
 
 /** The fonts are those of `.box text` in the style sheet. */
 function measure(box, style) {
-  const fonts = [`600 13px ${style.fontFamily}`, `11px ${style.getPropertyValue("--monospace")}`];
-  const widths = lines(box).map((text, index) => {
-    ruler.font = fonts[index];
-    return ruler.measureText(text).width;
-  });
-  box.width = Math.ceil(Math.max(...widths)) + 2 * PADDING;
-  box.height = BOX_HEIGHT;
+  const { titles, detail } = lines(box);
+  const width = (text, font) => Object.assign(ruler, { font }).measureText(text).width;
+  const widest = Math.max(
+    largest(titles, (title) => width(title, `600 13px ${style.fontFamily}`)),
+    width(detail, `11px ${style.getPropertyValue("--monospace")}`),
+  );
+  box.width = Math.ceil(widest) + 2 * PADDING;
+  box.height = BOX_HEIGHT + LINE_HEIGHT * (titles.length - 1);
 }
 
 function boxElement(box, onclick) {
   const { x, y, width, height, family } = box;
-  const [title, detail] = lines(box);
+  const { titles, detail } = lines(box);
+  const top = (BOX_HEIGHT - height) / 2 - 3;
+  const row = (text, index) => svg("tspan", { x: 0, y: top + LINE_HEIGHT * index }, text);
   return svg(
     "g.box",
-    { transform: `translate(${x} ${y})`, "data-family": family, onclick: () => onclick(box) },
+    {
+      transform: `translate(${x} ${y})`,
+      "data-family": family,
+      "aria-label": [box.title, box.type, ...box.origins.slice(0, 1)].join(", "),
+      onclick: () => onclick(box),
+    },
     svg("title", box.origins.join("\n") || box.title),
     svg("rect", { x: -width / 2, y: -height / 2, width, height, rx: family === "port" ? 20 : 6 }),
-    svg("text.title", { y: -3 }, title),
-    svg("text.detail", { y: 13 }, detail),
+    svg("text.title", { y: top }, titles.length > 1 ? titles.map(row) : titles),
+    svg("text.detail", { y: top + LINE_HEIGHT * titles.length }, detail),
   );
 }
 

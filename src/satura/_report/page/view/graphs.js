@@ -4,10 +4,11 @@ import { boxesOf } from "view/boxes.js";
 import { html } from "view/dom.js";
 import { Pane } from "view/pane.js";
 import { withBodies } from "view/programs.js";
+import { Index } from "view/search.js";
 
 const HINT =
   "Click a node to find it on the other side, and a kernel for its loop IR. " +
-  "Drag to pan; Ctrl and the wheel zoom.";
+  "Drag to pan; Ctrl and the wheel zoom; the arrow keys and Enter work too.";
 
 export class GraphsTab {
   #before;
@@ -15,11 +16,15 @@ export class GraphsTab {
   #inspector;
   #panes;
 
-  constructor(details, programs, inspector) {
-    this.#before = formsOf({ name: "As imported", graph: details.imported });
-    this.#after = [...programs, { name: "Portable graph", graph: details.portable }].flatMap(
-      formsOf,
-    );
+  constructor(report, details, programs, inspector) {
+    const index = (graphs, foreign) =>
+      new Index(graphs.flatMap(formsOf), details.absent ?? [], foreign);
+    const foreign = report.fallback.map((entry) => entry.node);
+    this.#before = [index([{ name: "As imported", graph: details.imported }])];
+    this.#after = [
+      ...(programs.length ? [index(programs, foreign)] : []),
+      index([{ name: "Portable graph", graph: details.portable }]),
+    ];
     this.#inspector = inspector;
   }
 
@@ -38,7 +43,9 @@ export class GraphsTab {
   /** Selects whatever came from the ONNX node of this name. */
   showOrigin(name) {
     this.element.scrollIntoView();
-    for (const pane of this.#panes) pane.find((box) => box.origins.includes(name));
+    for (const pane of this.#panes) {
+      pane.find((index) => index.byNames([name]), { focus: pane === this.#panes[0] });
+    }
   }
 
   #searchControls() {
@@ -60,13 +67,14 @@ export class GraphsTab {
 
   #pick(picked, source) {
     const isPort = (box) => box.family === "port";
-    const related = (box) =>
+    const itself = (index) => index.byTest((box) => box === picked);
+    const related = (index) =>
       isPort(picked)
-        ? isPort(box) && box.title === picked.title
-        : box.origins.some((name) => picked.origins.includes(name));
+        ? index.byTest((box) => isPort(box) && box.title === picked.title)
+        : index.byNames(picked.origins);
     this.#inspector.showBox(picked); // first, since it makes room to scroll the last boxes up
     this.element.scrollIntoView();
-    for (const pane of this.#panes) pane.find(pane === source ? (box) => box === picked : related);
+    for (const pane of this.#panes) pane.find(pane === source ? itself : related);
   }
 }
 

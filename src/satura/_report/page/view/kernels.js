@@ -2,38 +2,46 @@
 
 import { html } from "view/dom.js";
 import { FAMILY_NAMES } from "view/families.js";
-import { count, duration, largest, percent, shortened, sum } from "view/format.js";
+import { count, duration, largest, percent, sum } from "view/format.js";
+import { Roving } from "view/keyboard.js";
 import { grouped } from "view/programs.js";
 import { bar, card, link, names, table } from "view/widgets.js";
 
-const timeOf = (calls) => sum(calls, (call) => call.microseconds);
+const timeOf = (calls) => sum(calls, (call) => call.total);
 
 export function kernelsTab(calls, inspector) {
   const note =
     "Predicted time, in the order of the calls; satura bench measures it. " +
     "Click a bar for the kernel's loop IR.";
+  const notes = [
+    "Calls with the same code share a kernel.",
+    calls.some((call) => call.runs > 1) && "A call in a loop counts at each trip.",
+    calls.some((call) => call.runs_vary) &&
+      "~ marks a count that data decides. Of an If, only the dearer arm is counted.",
+  ];
   return html(
     "div.stack",
     card("Cost per call", note, timeline(calls, inspector), legend(calls)),
-    card("Cost per kernel", "Calls with the same code share a kernel.", ranking(calls, inspector)),
+    card("Cost per kernel", notes.filter(Boolean).join(" "), ranking(calls, inspector)),
   );
 }
 
 function timeline(calls, inspector) {
-  const longest = largest(calls, (call) => call.microseconds);
+  const longest = largest(calls, (call) => call.total);
   const columns = calls.map((call) =>
     html(
       "div.column",
       {
-        title: `${call.number}. ${call.title}: ${duration(call.microseconds)}`,
+        title: `${call.number}. ${call.title}: ${duration(call.total)}`,
         onclick: () => inspector.showCall(call),
       },
       html("div", {
         "data-family": call.family,
-        style: `height: ${(100 * call.microseconds) / longest}%`,
+        style: `height: ${(100 * call.total) / longest}%`,
       }),
     ),
   );
+  new Roving(columns);
   return chart(duration(longest), duration(longest / 2), calls, html("div.timeline", columns));
 }
 
@@ -60,10 +68,6 @@ export function legend(calls, describe = (some) => percent(timeOf(some), timeOf(
   return html("div.legend", items);
 }
 
-function origin(name) {
-  return html("code.unbroken", { title: name }, shortened(name, 44));
-}
-
 function ranking(calls, inspector) {
   const kernels = [...grouped(calls, (call) => call.kernel).values()];
   kernels.sort((a, b) => timeOf(b) - timeOf(a));
@@ -72,13 +76,14 @@ function ranking(calls, inspector) {
     const [first] = same;
     return [
       link(first.title, () => inspector.showCall(first)),
-      html("code.unbroken", first.type ?? ""),
-      names(first.origins, 1, origin),
-      count(same.length),
+      html("code", first.type ?? ""),
+      names([...new Set(same.flatMap((call) => call.origins))], 1),
+      (same.some((call) => call.runs_vary) ? "~" : "") + count(sum(same, (call) => call.runs)),
       bar(timeOf(same) / timeOf(kernels[0]), first.family),
       duration(timeOf(same)),
       percent(timeOf(same), total),
     ];
   });
-  return table(["Kernel", "Result", "ONNX nodes", ">Calls", "", ">Time", ">Share"], rows);
+  const headings = ["Kernel", "Result", "ONNX nodes", ">Calls", "", ">Time", ">Share"];
+  return table(headings, rows, "ranking");
 }

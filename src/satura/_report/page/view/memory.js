@@ -3,6 +3,7 @@
 import { fill, html } from "view/dom.js";
 import { count, largest, percent, size, sum } from "view/format.js";
 import { chart, legend } from "view/kernels.js";
+import { Roving } from "view/keyboard.js";
 import { card, choice, empty, figure } from "view/widgets.js";
 
 export function memoryTab(programs, inspector) {
@@ -39,6 +40,7 @@ function plan({ calls, allocations, arena_bytes: arena }, inspector) {
       onclick: () => inspector.showCall(call),
     });
   });
+  new Roving(blocks);
   const unshared = sum(allocations, (allocation) => allocation.bytes);
   const needed = mostLive(allocations, calls);
   const note =

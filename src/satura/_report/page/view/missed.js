@@ -3,7 +3,7 @@
 import { html } from "view/dom.js";
 import { sentence } from "view/format.js";
 import { grouped } from "view/programs.js";
-import { card, empty, link, names, table } from "view/widgets.js";
+import { card, empty, link, names, nodeName, table } from "view/widgets.js";
 
 const TITLES = {
   fallback: "Operators without native code",
@@ -13,16 +13,20 @@ const TITLES = {
   broadcast: "Broadcasts that are written out",
 };
 
-export function missedTab({ missed }, showInGraph) {
+/** `reworded` gives the options in a message the names by which the reader knows them. */
+export function missedTab({ missed }, showInGraph, reworded) {
   if (!missed.length) {
     return empty("No blocked fusion, layout conversion, fallback or spent budget was found.");
   }
-  const nodeLink = (name) => link(html("code", name), () => showInGraph(name));
+  const nodeLink = (name) => link(nodeName(name), () => showInGraph(name));
   const rank = ([kind]) => Object.keys(TITLES).indexOf(kind);
   const kinds = [...grouped(missed, (item) => item.kind)].sort((a, b) => rank(a) - rank(b));
   const cards = kinds.map(([kind, items]) => {
-    const rows = items.map((item) => [sentence(item.message), names(item.nodes, 3, nodeLink)]);
-    return card(TITLES[kind] ?? kind, null, table(["What and why", "ONNX nodes"], rows));
+    const rows = items.map(({ message, nodes }) => [
+      sentence(reworded(message)),
+      names(nodes, 3, nodeLink),
+    ]);
+    return card(TITLES[kind] ?? kind, null, table(["What and why", "ONNX nodes"], rows, "missed"));
   });
   return html("div.stack", cards);
 }

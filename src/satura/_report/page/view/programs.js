@@ -11,8 +11,11 @@ export function readPrograms(details) {
       // A copy, or the counting of a loop, computes no region of the graph.
       const nodes = call.region === null ? [] : (members.get(call.region) ?? []);
       const operators = nodes.map((node) => node.op);
+      const runs = call.runs ?? 1; // the first version of details.json does not say
       return {
         ...call,
+        runs,
+        total: runs * call.microseconds,
         number: ++number,
         operators,
         title: titleOf(operators) || call.kernel.replace(/_[0-9a-f]+$/, ""),

@@ -1,7 +1,7 @@
 // A finished job: the headline figures, and a tab for each way of looking at it.
 
 import { fill, html } from "view/dom.js";
-import { downloadsTab } from "view/downloads.js";
+import { downloadAll, downloadsTab } from "view/downloads.js";
 import { GraphsTab } from "view/graphs.js";
 import { headline, subtitle } from "view/headline.js";
 import { Inspector } from "view/inspector.js";
@@ -10,16 +10,16 @@ import { memoryTab } from "view/memory.js";
 import { missedTab } from "view/missed.js";
 import { overviewTab } from "view/overview.js";
 import { readPrograms } from "view/programs.js";
-import { rulesTab, usedRules } from "view/rules.js";
+import { rulesTab, skippedRuleNotices, usedRules } from "view/rules.js";
 import { Tabs } from "view/tabs.js";
 import { empty } from "view/widgets.js";
 
-/** `urls` has each artifact's URL by its name. */
-export function showResult(root, { title, report, details, urls }) {
+/** `urls` has each artifact's URL by its name. Only the service has an `archive` of them all. */
+export function showResult(root, { title, report, details, urls, archive, reworded = String }) {
   const programs = readPrograms(details);
   const calls = programs.flatMap((program) => program.calls);
   const inspector = new Inspector(calls, showInGraph);
-  const graphs = new GraphsTab(details, programs, inspector);
+  const graphs = new GraphsTab(report, details, programs, inspector);
   const ifCompiled = (build) => () => (calls.length ? build() : empty(whyNoKernels(report)));
 
   const tabs = new Tabs(
@@ -34,7 +34,11 @@ export function showResult(root, { title, report, details, urls }) {
       },
       { name: "Memory", build: ifCompiled(() => memoryTab(programs, inspector)) },
       { name: "Rules", count: usedRules(report).length, build: () => rulesTab(report) },
-      { name: "Missed", count: report.missed.length, build: () => missedTab(report, showInGraph) },
+      {
+        name: "Missed",
+        count: report.missed.length,
+        build: () => missedTab(report, showInGraph, reworded),
+      },
       { name: "Downloads", build: () => downloadsTab(urls, report) },
     ],
   );
@@ -44,8 +48,11 @@ export function showResult(root, { title, report, details, urls }) {
     graphs.showOrigin(name);
   }
 
-  const heading = html("header.heading", html("h1", title), subtitle(report));
-  fill(root, heading, headline(report), tabs.element, inspector.element);
+  const all = archive && downloadAll(archive, title);
+  const heading = html("header.heading", html("h1", { tabindex: -1 }, title), subtitle(report), all);
+  const notices = skippedRuleNotices(report);
+  fill(root, heading, headline(report), notices, tabs.element, inspector.element);
+  document.title = `${title} · satura`;
   tabs.select("Overview");
 }
 

@@ -8,6 +8,16 @@ export function usedRules(report) {
   return Object.values(report.rules).filter((rule) => rule.used);
 }
 
+/** A rule of the user's that never ran would otherwise look like one that is of no use. */
+export function skippedRuleNotices({ rules, options }) {
+  return Object.entries(rules)
+    .filter(([, rule]) => rule.needs_math)
+    .map(([name, { needs_math: level }]) => {
+      const text = `Rule ${name} was not tried: it needs ${level} math, and this job has ${options.math}.`;
+      return html("p.notice", { "data-tone": "warning" }, text);
+    });
+}
+
 export function rulesTab(report) {
   const rules = Object.entries(report.rules).map(([name, rule]) => ({ name, ...rule }));
   rules.sort((a, b) => b.used - a.used || b.matches - a.matches);
@@ -26,12 +36,18 @@ export function rulesTab(report) {
 }
 
 function ruleTable(rules) {
-  const rows = rules.map(({ name, file, matches, used }) => [
-    html("span.names", html("code", name), file && html("span.note", file)),
-    count(matches),
-    used ? badge("used", "good") : badge(matches ? "not chosen" : "no match"),
+  const rows = rules.map((rule) => [
+    html("span.names", html("code", rule.name), rule.file && html("span.note", rule.file)),
+    count(rule.matches),
+    outcome(rule),
   ]);
   return table(["Rule", ">Matches", "Result"], rows);
+}
+
+function outcome({ used, matches, needs_math: level, disabled }) {
+  if (level) return badge(`needs ${level} math`, "warning");
+  if (used) return badge("used", "good");
+  return badge(disabled ? "disabled" : matches ? "not chosen" : "no match");
 }
 
 function distance(gap) {

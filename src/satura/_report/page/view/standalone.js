@@ -5,4 +5,5 @@ import { showResult } from "view/result.js";
 
 const { report, details, artifacts } = pageData();
 const urls = Object.fromEntries(artifacts.map((name) => [name, encodeURIComponent(name)]));
-showResult(document.getElementById("result"), { title: "satura report", report, details, urls });
+const title = report.model_file ?? "Optimized model";
+showResult(document.getElementById("result"), { title, report, details, urls });

@@ -25,7 +25,7 @@ export class Viewport {
       drawing.element,
     );
     this.#canvas = html("div.canvas", picture);
-    this.element = html("div.viewport", { tabindex: 0, "aria-label": label }, this.#canvas);
+    this.element = html("div.viewport", { role: "group", "aria-label": label }, this.#canvas);
     this.element.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
     this.element.addEventListener("pointerdown", (event) => this.#drag(event));
     this.#resize(1);

@@ -1,6 +1,6 @@
 // The parts that the tabs are made of.
 
-import { html } from "view/dom.js";
+import { fill, html } from "view/dom.js";
 import { count } from "view/format.js";
 
 export function card(title, note, ...content) {
@@ -29,8 +29,8 @@ export function link(text, onclick) {
   return html("button.link", { type: "button", onclick }, text);
 }
 
-/** A column whose heading starts with ">" holds numbers. */
-export function table(headings, rows) {
+/** A column whose heading starts with ">" holds numbers. `kind` is a class for the style sheet. */
+export function table(headings, rows, kind = "plain") {
   const cell = (tag, column, content) =>
     html(headings[column].startsWith(">") ? `${tag}.number` : tag, content);
   const head = headings.map((text, column) => cell("th", column, text.replace(">", "")));
@@ -40,7 +40,8 @@ export function table(headings, rows) {
       row.map((content, column) => cell("td", column, content)),
     ),
   );
-  return html("div.table", html("table", html("thead", html("tr", head)), html("tbody", body)));
+  const parts = [html("thead", html("tr", head)), html("tbody", body)];
+  return html("div.table", html(`table.${kind}`, parts));
 }
 
 export function bar(fraction, family) {
@@ -50,11 +51,30 @@ export function bar(fraction, family) {
   );
 }
 
-/** The first few of a list of names, and how many more there are. */
-export function names(list, most, show = (name) => html("code", name)) {
-  const more = list.length - most;
-  const rest = more > 0 && html("span.note", `and ${count(more)} more`);
-  return html("span.names", list.slice(0, most).map(show), rest);
+/** The first few of a list of names, and a button for the rest. */
+export function names(list, most, show = nodeName) {
+  const element = html("span.names");
+  const render = (isOpen) => {
+    const text = isOpen ? "show fewer" : `and ${count(list.length - most)} more`;
+    const toggle = link(text, () => render(!isOpen).lastChild.focus({ preventScroll: true }));
+    toggle.classList.add("more");
+    toggle.ariaExpanded = isOpen;
+    const shown = isOpen ? list : list.slice(0, most);
+    return fill(
+      element,
+      shown.map((name) => show(name)),
+      list.length > most && toggle,
+    );
+  };
+  return render(false);
+}
+
+/** It is shown whole, since names may differ anywhere, and breaks after its slashes. */
+export function nodeName(name) {
+  return html(
+    "code",
+    name.split(/(?<=\/)/).map((part, index) => [index > 0 && html("wbr"), part]),
+  );
 }
 
 export function choice(label, options, onchange) {
