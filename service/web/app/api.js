@@ -13,12 +13,37 @@ export class Problem extends Error {
   }
 }
 
-export function submitJob(form, signal, onprogress) {
-  return request("POST", "optimize", { body: form, signal, onprogress });
+/**
+ * Once the whole body is out, the service may accept it at any moment. So from then on an abort
+ * leaves the request open, and withdraws it when it has been answered.
+ */
+export async function submitJob(body, signal, onprogress) {
+  signal.throwIfAborted();
+  const upload = new AbortController();
+  let isSent = false;
+  signal.addEventListener("abort", () => isSent || upload.abort());
+  const job = await request("POST", "optimize", {
+    body,
+    signal: upload.signal,
+    onprogress: (fraction) => {
+      isSent = fraction === 1;
+      if (!signal.aborted) onprogress(fraction);
+    },
+  });
+  if (signal.aborted) await withdraw(interestOf(job));
+  signal.throwIfAborted();
+  return job;
 }
 
-export function cancelJob(id) {
-  return request("DELETE", jobUrl(id), {});
+export function interestOf(job) {
+  return `${jobUrl(job.id)}/interests/${job.interest.split("/").at(-1)}`;
+}
+
+/** The job goes on if another client wants it, and a finished one stays. */
+export async function withdraw(interest) {
+  await request("DELETE", interest, {}).catch((problem) => {
+    if (problem.status !== 404) throw problem;
+  });
 }
 
 /** Gives the job once it has succeeded. A job outlives a restart, so this waits one out. */
@@ -42,6 +67,10 @@ export function fetchDetails(job, signal) {
 export function artifactUrls(job) {
   const url = (name) => `${jobUrl(job.id)}/artifacts/${encodeURIComponent(name)}`;
   return Object.fromEntries(Object.keys(job.artifacts).map((name) => [name, url(name)]));
+}
+
+export function archiveUrl(job) {
+  return `${jobUrl(job.id)}/archive`;
 }
 
 function jobUrl(id) {

@@ -15,7 +15,7 @@ export class Dimensions {
   /** For each input with something to fill in, its name and a number or a field for each axis. */
   #open;
 
-  /** `inputs` come from `readInputs`. */
+  /** `inputs` come from `readModel`. */
   constructor(inputs) {
     this.#open = inputs
       .filter((input) => input.isTensor)

@@ -2,13 +2,17 @@
 
 import { Problem } from "app/api.js";
 import { Dimensions } from "app/dimensions.js";
-import { readInputs } from "app/onnx.js";
+import { Editor } from "app/editor.js";
+import { chosenEntries, droppedEntries, Files, isVisible } from "app/files.js";
+import { explained, TYPED_RULES } from "app/messages.js";
+import { Options } from "app/options.js";
 import { fill, html } from "view/dom.js";
 import { plural, size, sum } from "view/format.js";
+import { names } from "view/widgets.js";
 
-const INVALID_OPTION = "An option is not valid";
 const MOST_CHIPS = 12;
-const ROLES = { rules: "rules", sample_inputs: "sample", data: "weights" };
+const MOST_MISSING = 3;
+const OWN_DROPS = ".fields [type=file]";
 
 const byId = (id) => document.getElementById(id);
 
@@ -16,58 +20,87 @@ export class Form {
   #uploadLimit;
   #onproblem;
   #onchange;
-  #model = null;
+  #options;
+  #editor = new Editor();
+  #files = new Files();
+  /** Files are read as they are added, one batch after another. */
+  #adding = Promise.resolve();
+  #shownModel = null;
   #dimensions = null;
-  /** Rule files, sample inputs and external weights, by name. */
-  #others = new Map();
 
   constructor({ targets, allowsRules, uploadLimit }, onproblem, onchange) {
     this.#uploadLimit = uploadLimit;
     this.#onproblem = onproblem;
     this.#onchange = onchange;
-    byId("form").elements.target.append(...targets.map((name) => html("option", name)));
+    this.#options = new Options(targets, onproblem);
     byId("rules-card").hidden = !allowsRules;
-    byId("files").addEventListener("change", ({ target }) => {
-      this.#add([...target.files]);
-      target.value = ""; // so that the same file can be chosen again once it has been edited
-    });
+    for (const input of [byId("files"), byId("folder")]) {
+      input.addEventListener("change", () => {
+        this.#add(chosenEntries(input));
+        input.value = ""; // so that the same file can be chosen again once it has been edited
+      });
+    }
+    byId("choose-folder").addEventListener("click", () => byId("folder").click());
     byId("form").elements.quantize.addEventListener("change", () => this.#showQuantization());
     addEventListener("pageshow", () => this.#showQuantization()); // a browser restores the choice
     this.#acceptDrops();
   }
 
-  get modelName() {
-    return this.#model.name;
-  }
-
   /** Throws a Problem for what is wrong before anything is sent. */
   async body() {
-    if (!this.#model) throw new Problem("There is no model", "Choose an ONNX file first.");
-    const total = sum(this.#files(), (file) => file.size);
+    await this.#adding;
+    const parts = this.#parts();
+    const total = sum(parts, ([, file]) => file.size);
     if (total > this.#uploadLimit) {
       const detail = `The files have ${size(total)}; this service takes ${size(this.#uploadLimit)}.`;
       throw new Problem("The upload is too large", detail);
     }
-    await Promise.all(this.#files().map(checkReadable));
+    await Promise.all(parts.map(([, file]) => checkReadable(file)));
     const body = new FormData();
-    const shapes = (await this.#dimensions)?.shapes();
-    body.append("options", JSON.stringify({ ...(await readOptions()), shapes }));
-    const typed = byId("rules").value;
-    if (typed.trim()) body.append("rules", new Blob([typed]), "typed.egg");
-    for (const file of this.#others.values()) body.append(fieldOf(file), file);
-    body.append("model", this.#model);
+    const shapes = this.#dimensions?.shapes();
+    body.append("options", JSON.stringify({ ...this.#options.read(), shapes }));
+    const typed = this.#editor.value;
+    if (typed.trim()) body.append("rules", new Blob([typed]), TYPED_RULES);
+    for (const part of parts) body.append(...part);
     return body;
   }
 
-  #files() {
-    return [this.#model, ...this.#others.values()].filter(Boolean);
+  /** The text for a problem with what this form holds. The focus goes to what is at fault. */
+  explain(problem) {
+    const samples = this.#files.of("sample_inputs").map((entry) => entry.path);
+    const { text, field, line } = explained(problem, samples);
+    if (line) this.#editor.show(line);
+    field?.closest("details")?.setAttribute("open", "");
+    field?.focus({ preventScroll: true });
+    return text;
+  }
+
+  /** Each as its field, its file and its name. */
+  #parts() {
+    const files = this.#files;
+    // The service can tell what kind of file was mistaken for a model.
+    const model = files.model ?? (files.of("data").length === 1 && files.of("data")[0]);
+    if (!model) throw new Problem("There is no model", "Choose an ONNX file first.");
+    const missing = this.#missing();
+    if (missing.length) {
+      const others = missing.length > 1 ? ` and ${plural(missing.length - 1, "other file")}` : "";
+      const detail = `Add ${missing[0]}${others}, or the folder that holds ${model.file.name}.`;
+      throw new Problem("The model’s weights are missing", detail);
+    }
+    const parts = (field) => files.of(field).map(({ file }) => [field, file, file.name]);
+    const weights = [...files.weights()].map(([location, { file }]) => ["data", file, location]);
+    const last = ["model", model.file, model.file.name];
+    return [...parts("rules"), ...parts("sample_inputs"), ...weights, last];
+  }
+
+  #missing() {
+    return [...this.#files.weights()].filter(([, entry]) => !entry).map(([location]) => location);
   }
 
   #acceptDrops() {
     const highlight = (on) => document.body.classList.toggle("dragging", on);
     const whenFiles = (act) => (event) => {
-      if (!event.dataTransfer.types.includes("Files") || event.target === byId("target-file"))
-        return;
+      if (!event.dataTransfer.types.includes("Files") || event.target.matches?.(OWN_DROPS)) return;
       event.preventDefault();
       if (!byId("fields").disabled) act(event);
     };
@@ -79,85 +112,63 @@ export class Form {
     addEventListener("drop", () => highlight(false));
     addEventListener(
       "drop",
-      whenFiles((event) => this.#add([...event.dataTransfer.files])),
+      whenFiles((event) => this.#add(droppedEntries(event.dataTransfer))),
     );
   }
 
-  #add(files) {
-    const named = files.filter((file) => /\.onnx$/i.test(file.name));
-    if (named.length > 1) {
-      return this.#onproblem(new Problem("There are several models", "Add one at a time."));
-    }
-    const unnamed = files.filter(isData);
-    const model = named[0] ?? (!this.#model && unnamed.length === 1 ? unnamed[0] : null);
-    if (model) {
-      // The weights of the model that this one replaces go with it.
-      const stale = this.#model ? [...this.#others.values()].filter(isData) : [];
-      for (const file of stale) this.#others.delete(file.name);
-      this.#setModel(model);
-    }
-    for (const file of files) if (file !== model) this.#others.set(file.name, file);
-    this.#showFiles();
+  #add(entries) {
+    this.#onchange();
+    this.#adding = this.#adding
+      .then(async () => this.#files.add((await entries).filter(isVisible)))
+      .catch(this.#onproblem)
+      .then(() => this.#showFiles());
   }
 
-  #remove(file) {
-    if (file === this.#model) this.#setModel(null);
-    else this.#others.delete(file.name);
+  #remove(entry) {
+    this.#files.remove(entry);
+    this.#onchange();
     this.#showFiles();
-  }
-
-  #setModel(model) {
-    this.#model = model;
-    fill(byId("inputs"));
-    const show = (content) => this.#model === model && fill(byId("inputs"), content);
-    this.#dimensions =
-      model &&
-      readInputs(model).then(
-        (inputs) => {
-          const dimensions = new Dimensions(inputs);
-          show(dimensions.elements);
-          return dimensions;
-        },
-        () => {
-          show(
-            html("p.notice", { "data-tone": "warning" }, "This does not look like an ONNX model."),
-          );
-          return null;
-        },
-      );
+    byId("files").focus();
   }
 
   #showFiles() {
-    const chip = (file) => {
-      const attributes = { type: "button", "aria-label": `Remove ${file.name}` };
-      const remove = html("button.link", { ...attributes, onclick: () => this.#remove(file) }, "×");
-      const role = file === this.#model ? "model" : ROLES[fieldOf(file)];
-      const note = html("span.note", `${role}, ${size(file.size)}`);
-      return html("span.chip", html("strong", file.name), note, remove);
+    const files = this.#files;
+    const weights = new Set(files.weights().values());
+    const unused = files.model?.content ? "not used by the model" : "not an ONNX model";
+    const roles = [
+      ...(files.model ? [[files.model, "model"]] : []),
+      ...files.of("rules").map((entry) => [entry, "rules"]),
+      ...files.of("sample_inputs").map((entry) => [entry, "sample"]),
+      ...files.of("data").flatMap((entry) => (weights.has(entry) ? [[entry, "weights"]] : [])),
+      ...files.of("data").flatMap((entry) => (weights.has(entry) ? [] : [[entry, unused]])),
+    ];
+    const chip = ([entry, role]) => {
+      const attributes = { type: "button", "aria-label": `Remove ${entry.path}` };
+      const remove = html("button.link", { ...attributes, onclick: () => this.#remove(entry) }, "×");
+      const note = html("span.note", `${role}, ${size(entry.file.size)}`);
+      return html("span.chip", html("strong", entry.path), note, remove);
     };
-    const files = this.#files();
-    const more =
-      files.length > MOST_CHIPS && html("span.chip", `and ${files.length - MOST_CHIPS} more`);
-    fill(byId("chosen"), files.slice(0, MOST_CHIPS).map(chip), more);
+    fill(byId("chosen"), roles.length > 0 && names(roles, MOST_CHIPS, chip));
+    const missing = this.#missing();
+    byId("missing").hidden = !missing.length;
+    fill(byId("missing"), "Add the weights too, or their folder: ", names(missing, MOST_MISSING));
+    if (files.model !== this.#shownModel) this.#showInputs((this.#shownModel = files.model));
     this.#showQuantization();
-    this.#onchange();
+  }
+
+  #showInputs(model) {
+    this.#dimensions = model?.content && new Dimensions(model.content.inputs);
+    const text = "This does not look like an ONNX model.";
+    const warning = model && html("p.notice", { "data-tone": "warning" }, text);
+    fill(byId("inputs"), this.#dimensions?.elements ?? warning);
   }
 
   #showQuantization() {
     const { quantize, max_quantization_loss: limit } = byId("form").elements;
-    const samples = [...this.#others.values()].filter((x) => fieldOf(x) === "sample_inputs");
+    const samples = this.#files.of("sample_inputs");
     byId("loss-limit").hidden = byId("calibration").hidden = limit.disabled = !quantize.value;
     fill(byId("calibration"), calibrationNote(quantize.value, samples.length));
   }
-}
-
-/** The field of the request that takes a file other than the model. */
-function fieldOf({ name }) {
-  return /\.egg$/i.test(name) ? "rules" : /\.npz$/i.test(name) ? "sample_inputs" : "data";
-}
-
-function isData(file) {
-  return fieldOf(file) === "data";
 }
 
 function calibrationNote(mode, samples) {
@@ -173,28 +184,5 @@ async function checkReadable(file) {
     await file.slice(0, 1).arrayBuffer();
   } catch {
     throw new Problem("A file cannot be read", `${file.name} has changed or moved: add it again.`);
-  }
-}
-
-/** Each named field of the form is the option of that name. A blank one keeps its default. */
-async function readOptions() {
-  const options = {};
-  for (const field of byId("form").querySelectorAll("[name]:not([disabled])")) {
-    const { name, type, value } = field;
-    if (type === "checkbox") options[name] = field.checked;
-    else if (field.validity.badInput) throw new Problem(INVALID_OPTION, `${name} must be a number`);
-    else if (value) options[name] = type === "number" ? Number(value) : value;
-  }
-  options.disable = options.disable?.split(/[\s,]+/).filter(Boolean);
-  const [targetFile] = byId("target-file").files;
-  if (targetFile) options.target = await readTarget(targetFile);
-  return options;
-}
-
-async function readTarget(file) {
-  try {
-    return JSON.parse(await file.text());
-  } catch (error) {
-    throw new Problem(INVALID_OPTION, `${file.name} is not a target file: ${error.message}`);
   }
 }

@@ -1,23 +1,24 @@
-// The page's three states: the form, a job in progress, and its result.
-// The job's id is kept in the address, so a reload or a shared link comes back to it.
+// The page's states: the form, the form's job in progress, a job that the address names, and a
+// result. The job's id is kept in the address, so a reload or a shared link comes back to it.
 
-import { artifactUrls, cancelJob, fetchDetails, followJob, Problem, submitJob } from "app/api.js";
+import { archiveUrl, artifactUrls, fetchDetails, followJob, Problem, submitJob } from "app/api.js";
 import { Form } from "app/form.js";
+import { reworded } from "app/messages.js";
 import { Progress } from "app/progress.js";
+import { recalled, remember, withdrawAll } from "app/submissions.js";
 import { fill, html, pageData } from "view/dom.js";
 import { showResult } from "view/result.js";
 
 const byId = (id) => document.getElementById(id);
-const form = new Form(pageData(), showProblem, () => showState("form"));
-const titles = new Map();
+const form = new Form(pageData(), showProblem, leaveJob);
 let running = null;
 
 byId("form").addEventListener("submit", (event) => {
   event.preventDefault();
-  run(async (signal, progress) => {
+  run("running", async (signal, progress) => {
     const body = await form.body();
     const job = await submitJob(body, signal, (fraction) => progress.uploading(fraction));
-    titles.set(job.id, form.modelName);
+    remember(job, body.get("model").name);
     if (jobInAddress() !== job.id) history.pushState(null, "", `#job=${job.id}`);
     return job.id;
   });
@@ -26,9 +27,13 @@ byId("cancel").addEventListener("click", () => {
   const { id, controller } = running;
   controller.abort();
   leaveJob();
-  if (id) cancelJob(id).catch(showProblem);
+  byId("submit").focus();
+  if (id) withdrawAll(id).catch(showProblem);
 });
-byId("edit").addEventListener("click", leaveJob);
+byId("edit").addEventListener("click", () => {
+  leaveJob();
+  byId("files").focus();
+});
 addEventListener("popstate", openAddress);
 openAddress();
 
@@ -39,7 +44,7 @@ function jobInAddress() {
 function openAddress() {
   running?.controller.abort();
   const id = jobInAddress();
-  if (id) run(async () => id);
+  if (id) run("watching", async () => id);
   else showState("form");
 }
 
@@ -49,37 +54,61 @@ function leaveJob() {
 }
 
 /** Follows the job whose id `start` gives, to its result or its problem. */
-async function run(start) {
+async function run(state, start) {
   const attempt = (running = { id: null, controller: new AbortController() });
   const { signal } = attempt.controller;
   const progress = new Progress(byId("progress"));
-  showState("running");
+  showState(state);
+  fill(byId("watched"), "Opening the job");
+  fill(byId("cancel"), state === "running" ? "Cancel" : "Close");
+  if (state === "running") byId("cancel").focus({ preventScroll: true });
   try {
     attempt.id = await start(signal, progress);
-    const job = await followJob(attempt.id, signal, (job) => progress.working(job));
+    const job = await followJob(attempt.id, signal, (job) => {
+      progress.working(job);
+      if (job) showWatched(job);
+    });
+    const { report } = job;
     const details = await fetchDetails(job, signal);
-    const title = titles.get(job.id) ?? `Job ${job.id.slice(0, 8)}`;
+    const links = { urls: artifactUrls(job), archive: archiveUrl(job) };
     showState("result");
-    showResult(byId("result"), { title, report: job.report, details, urls: artifactUrls(job) });
+    showResult(byId("result"), { title: titleOf(job), report, details, reworded, ...links });
+    byId("result").querySelector("h1").focus({ preventScroll: true });
     scrollTo(0, 0);
   } catch (error) {
     if (!signal.aborted) showProblem(error);
   }
 }
 
+function titleOf({ id, model_file: name }) {
+  return recalled(id).modelFile ?? name ?? `Job ${id.slice(0, 8)}`;
+}
+
+/** Only a tab that sent the job can cancel it. */
+function showWatched(job) {
+  byId("watched").textContent = `Optimizing ${titleOf(job)}`;
+  byId("cancel").textContent = recalled(job.id).interests.length ? "Cancel" : "Close";
+}
+
+/** The fields are hidden beside a job from the address, since they say nothing about it. */
 function showState(state) {
+  const isBusy = state === "running" || state === "watching";
   byId("form").hidden = state === "result";
   byId("result").hidden = byId("edit").hidden = state !== "result";
-  byId("cancel").hidden = byId("progress").hidden = state !== "running";
-  byId("submit").disabled = byId("fields").disabled = state === "running";
+  byId("fields").hidden = byId("submit").hidden = state === "watching";
+  byId("watched").hidden = state !== "watching";
+  byId("cancel").hidden = byId("progress").hidden = !isBusy;
+  byId("submit").disabled = byId("fields").disabled = isBusy;
   byId("problem").hidden = true;
   if (state !== "result") fill(byId("result"));
+  document.title = "satura";
 }
 
 function showProblem(error) {
-  const title = error instanceof Problem ? error.title : "The page failed";
+  const isKnown = error instanceof Problem;
   showState("form");
-  fill(byId("problem"), html("strong", title), html("p", error.message));
+  const text = isKnown ? form.explain(error) : error.message;
+  fill(byId("problem"), html("strong", isKnown ? error.title : "The page failed"), html("p", text));
   byId("problem").hidden = false;
   byId("problem").scrollIntoView({ block: "nearest" });
 }

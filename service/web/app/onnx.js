@@ -1,15 +1,26 @@
-// Reads a model's inputs from its file, so that its dimensions can be asked for before the upload.
-// It steps over the weights without reading them.
+// Reads a model's inputs and the names of its external files, so that both can be asked for before
+// the upload. It steps over the weights without reading them.
 
 // Field numbers from onnx.proto.
-const MODEL = { graph: 7 };
+const MODEL = { irVersion: 1, graph: 7 };
 const GRAPH = { initializer: 5, input: 11 };
-const TENSOR = { name: 8 };
+const TENSOR = { name: 8, externalData: 13 };
+const ENTRY = { key: 1, value: 2 };
 const VALUE_INFO = { name: 1, type: 2 };
 const TYPE = { tensor: 1 };
 const TENSOR_TYPE = { shape: 2 };
 const SHAPE = { dim: 1 };
 const DIMENSION = { value: 1, param: 2 };
+
+/** For each kind of message, the fields that lead to tensors, and their kinds. */
+const NESTING = {
+  model: { 7: "graph", 25: "function" },
+  function: { 7: "node" },
+  graph: { 1: "node", 5: "tensor", 15: "sparse" },
+  node: { 5: "attribute" },
+  attribute: { 5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse" },
+  sparse: { 1: "tensor", 2: "tensor" },
+};
 
 // As in onnx_io/inputs.py: these mean "any size", and not that two such sizes are equal.
 const ANONYMOUS = /^(|\*|-1|None|none|null|unk|unknown|dynamic|\?.*)$/s;
@@ -18,13 +29,34 @@ const [VARINT, FIXED_64, DELIMITED, FIXED_32] = [0, 1, 2, 5];
 const LONGEST_HEADER = 20;
 const WINDOW_BYTES = 1 << 16;
 
+/** {inputs, locations}, the latter being its external files. Rejects if the file is no model. */
+export async function readModel(file) {
+  const model = new Message(new Reader(file), 0, file.size);
+  const graph = await model.first(MODEL.graph);
+  if (!graph || !(await model.first(MODEL.irVersion))) throw new Error("this is no model");
+  const locations = new Set();
+  await findLocations(model, "model", locations);
+  return { inputs: await readInputs(graph), locations: [...locations] };
+}
+
+async function findLocations(message, kind, found) {
+  if (kind === "tensor") {
+    for (const entry of await message.all(TENSOR.externalData)) {
+      const key = await (await entry.first(ENTRY.key)).text();
+      if (key === "location") found.add(await (await entry.first(ENTRY.value)).text());
+    }
+    return;
+  }
+  for await (const [number, inner] of message.fields()) {
+    if (number in NESTING[kind]) await findLocations(inner, NESTING[kind][number], found);
+  }
+}
+
 /**
  * The inputs that have no default, as {name, isTensor, shape}. A shape is null if the rank is
- * unknown, and otherwise a list of numbers, names and nulls. Rejects if the file is no model.
+ * unknown, and otherwise a list of numbers, names and nulls.
  */
-export async function readInputs(file) {
-  const graph = await new Message(new Reader(file), 0, file.size).first(MODEL.graph);
-  if (!graph) throw new Error("the model has no graph");
+async function readInputs(graph) {
   const defaults = new Set();
   for (const tensor of await graph.all(GRAPH.initializer)) {
     defaults.add(await (await tensor.first(TENSOR.name))?.text());
@@ -60,17 +92,17 @@ class Message {
   }
 
   async first(number) {
-    for await (const value of this.#values(number)) return value;
+    for await (const [field, value] of this.fields()) if (field === number) return value;
   }
 
   async all(number) {
     const values = [];
-    for await (const value of this.#values(number)) values.push(value);
+    for await (const [field, value] of this.fields()) if (field === number) values.push(value);
     return values;
   }
 
-  /** Each occurrence of a field, as a number or a Message. */
-  async *#values(number) {
+  /** Each field's number, and its value as a number or a Message. */
+  async *fields() {
     for (let position = this.start; position < this.end;) {
       const header = await this.reader.bytes(position, position + LONGEST_HEADER);
       const [tag, afterTag] = varint(header, 0);
@@ -81,8 +113,7 @@ class Message {
       const start = position + afterValue;
       position = start + length;
       if (tag < 8 || !(position <= this.end)) throw new Error("this is not a protobuf message");
-      if (tag >>> 3 !== number) continue;
-      yield kind === DELIMITED ? new Message(this.reader, start, position) : value;
+      yield [tag >>> 3, kind === DELIMITED ? new Message(this.reader, start, position) : value];
     }
   }
 }

@@ -23,6 +23,9 @@ def show_report(report: dict[str, Any]) -> None:
     _show_fallback(report["fallback"])
     used = [name for name, rule in report["rules"].items() if rule["used"]]
     say(f"Rules used: {abridged(used, _MOST_LISTED) or 'none'}")
+    for name, rule in report["rules"].items():
+        if level := rule.get("needs_math"):
+            say(f"Rule {name} was not tried: it needs --math {level}", "yellow")
     for rejected in report["rejected_rules"]:
         say(f"Rule {rejected['rule']} was left out: {rejected['reason']}", "red")
     if missed := Counter(item["kind"] for item in report["missed"]):

@@ -155,11 +155,17 @@ def _rules(searches: Sequence[Rewritten], recipe: Recipe) -> dict[str, schema.Ru
     for search in searches:
         matches |= Counter({name: x.matches for name, x in search.statistics.rules.items()})
     used = {name for search in searches for name in search.extraction.rules_used}
-    files = {x.name: Path(x.file).name for x in recipe.rulebook.rules if not x.is_builtin}
-    return {
-        x: schema.RuleUse(matches=matches[x], used=x in used, file=files.get(x))
-        for x in sorted({*matches, *files})
-    }
+    uses = {x: schema.RuleUse(matches=count, used=x in used) for x, count in matches.items()}
+    book, running = recipe.rulebook, set(recipe.rulebook.rules)
+    for rule in (x for x in book.loaded if not x.is_builtin):
+        uses[rule.name] = schema.RuleUse(
+            matches=matches[rule.name],
+            used=rule.name in used,
+            file=Path(rule.file).name,
+            needs_math=None if book.allows(rule) else rule.math,
+            disabled=book.allows(rule) and rule not in running,
+        )
+    return dict(sorted(uses.items()))
 
 
 def _search(runs: Sequence[Rewritten]) -> schema.Search:
