@@ -6,13 +6,14 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from satura.service.api.headers import head_as_get
+from satura.service.api.problem_page import is_navigation, problem_page
 from satura.service.problems import Kind, Problem, diagnose, fault
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,9 @@ _RETRY_SECONDS = 5
 
 def problem_response(
     request: Request, problem: Problem, headers: Mapping[str, str] = {}, **members: str
-) -> JSONResponse:
+) -> Response:
+    if is_navigation(request):
+        return problem_page(problem, headers)
     body = problem.model_dump() | members
     if "/v2/" in request.scope["path"]:
         body["error"] = problem.detail  # where Open Inference clients look
@@ -32,7 +35,7 @@ def problem_response(
     return JSONResponse(body, problem.status, headers, MEDIA_TYPE)
 
 
-def error_response(request: Request, error: Exception) -> JSONResponse:
+def error_response(request: Request, error: Exception) -> Response:
     problem = diagnose(error)
     if problem is None:
         log.error("A request failed", exc_info=error, extra={"path": request.scope["path"]})
@@ -55,7 +58,7 @@ def replace_default_handlers(app: FastAPI) -> None:
     """FastAPI's own errors become problems. All other exceptions reach the `Gate`."""
 
     @app.exception_handler(HTTPException)
-    async def routing_failed(request: Request, error: HTTPException) -> JSONResponse:
+    async def routing_failed(request: Request, error: HTTPException) -> Response:
         if error.status_code == Kind.METHOD_NOT_ALLOWED.status:
             allowed = ", ".join(_allowed_methods(request))
             problem = Kind.METHOD_NOT_ALLOWED.problem(f"this route takes {allowed}")
@@ -65,7 +68,7 @@ def replace_default_handlers(app: FastAPI) -> None:
         return problem_response(request, Kind.BAD_REQUEST.problem(error.detail))
 
     @app.exception_handler(RequestValidationError)
-    async def parameter_failed(request: Request, error: RequestValidationError) -> JSONResponse:
+    async def parameter_failed(request: Request, error: RequestValidationError) -> Response:
         faults = (f"{' '.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
         return problem_response(request, Kind.BAD_REQUEST.problem("; ".join(faults)))
 

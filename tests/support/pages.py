@@ -126,3 +126,10 @@ def cells(scope, first):
     )
     (row,) = [row for row in rows if row[0] == first]
     return row[1:]
+
+
+def overflowing(page):
+    """What has to be scrolled sideways to be read, apart from graphs and listings."""
+    return page.evaluate("""() => [document.documentElement, ...document.querySelectorAll(
+        ".table, .card, .tabs, .pane header, td, .inspector dl")]
+        .filter(x => x.scrollWidth > x.clientWidth + 1).map(x => x.outerHTML.slice(0, 80))""")

@@ -36,17 +36,16 @@ export class Files {
 
   /** The entry, if any, for each file that the model names for its weights. */
   weights() {
-    const locations = this.model?.content?.locations ?? [];
+    const locations = [...new Set(this.model?.content?.locations.map(normalized))];
     const folder = this.model?.path.replace(/[^/]*$/, "");
     const wanted = Map.groupBy(locations, baseName);
     const given = Map.groupBy(this.of("data"), (entry) => baseName(entry.path));
     const find = (location) => {
       const alike = given.get(baseName(location)) ?? [];
-      const path = normalized(location);
       const isOnly = alike.length === 1 && wanted.get(baseName(location)).length === 1;
       return (
-        alike.find((entry) => entry.path === folder + path) ??
-        alike.find((entry) => `/${entry.path}`.endsWith(`/${path}`)) ??
+        alike.find((entry) => entry.path === folder + location) ??
+        alike.find((entry) => `/${entry.path}`.endsWith(`/${location}`)) ??
         // A browser tells a file's folder only if that folder was chosen.
         (isOnly ? alike[0] : undefined)
       );

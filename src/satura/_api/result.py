@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from satura._api import folder as layout
+from satura._api.archive import is_archive, open_archive
 from satura._api.saved import Saved
 from satura._api.session import Session
 from satura.ir.errors import LoadError, OptionError, UnsupportedError
@@ -87,8 +88,12 @@ class Result:
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
-    """A result that `Result.save` wrote. It holds machine code, so load only what you trust."""
-    saved = Saved(Path(folder).absolute())
+    """A result that `Result.save` wrote, or a zip file of one, such as the service's archive.
+
+    It holds machine code, so load only what you trust.
+    """
+    path = Path(folder).absolute()
+    saved = open_archive(path) if is_archive(path) else Saved(path)
     return Result(saved.report, saved)
 
 

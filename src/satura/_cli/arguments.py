@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
 Saved = Annotated[
     Path,
-    typer.Argument(metavar="FOLDER", help="A folder from `satura optimize`.", show_default=False),
+    typer.Argument(metavar="FOLDER", help="A saved result, or its zip file.", show_default=False),
 ]
 Shape = Annotated[
     list[str] | None,

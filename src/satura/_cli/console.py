@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.text import Text
 
 output = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -44,19 +45,23 @@ def show_table(
 
 @contextmanager
 def stage_progress(quiet: bool = False) -> Iterator[Callable[[str], None]]:
-    """Shows the running stage on standard error: a spinner on a terminal, else a line each."""
+    """Shows the running stage on standard error: a spinner on a terminal, else a line each.
+
+    Only the spinner shows what follows the stage's name, as in "upload 40%".
+    """
     if quiet:
         yield lambda stage: None
     elif errors.is_terminal:
         with errors.status("starting") as status:
-            yield lambda stage: status.update(f"{stage}...")
+            yield lambda stage: status.update(Text(printable(f"{stage}...")))
     else:
         seen: set[str] = set()
 
-        def announce(stage: str) -> None:
+        def announce(text: str) -> None:
+            stage = text.partition(" ")[0]
             if stage not in seen:
                 seen.add(stage)
-                errors.print(f"{stage}...")
+                errors.print(printable(f"{stage}..."))
 
         yield announce
 

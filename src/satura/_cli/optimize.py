@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -63,6 +63,15 @@ def optimize(
     dump: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write each stage there as it ends.")
     ] = None,
+    server: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="Have a satura service do the job. --target server is its CPU."
+        ),
+    ] = None,
+    api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", envvar="SATURA_API_KEY", help="For --server.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only errors.")] = False,
 ) -> None:
@@ -70,36 +79,47 @@ def optimize(
     from satura._api.folder import check_destination
 
     check_destination(output)  # before the long part
+    options: dict[str, Any] = {
+        "shapes": arguments.parse_shapes(shape),
+        "target": target,
+        "math": math,
+        "precision": precision,
+        "quantize": quantize,
+        "max_quantization_loss": max_quantization_loss,
+        "rules": rules or (),
+        "disable": disable or (),
+        "fallback": fallback,
+        "native": native,
+        "verify": verify,
+        "measure": measure,
+        "tolerance": tolerance,
+        "sample_shapes": arguments.parse_shapes(sample_shape),
+        "external_data": external_data,
+        "max_iterations": max_iterations,
+        "max_enodes": max_enodes,
+        "max_seconds": max_seconds,
+        "tune": tune,
+    }
+    samples = arguments.read_samples(inputs or ())
     with stage_progress(quiet) as progress:
-        result = satura.optimize(
-            model,
-            shapes=arguments.parse_shapes(shape),
-            target=target,
-            math=math,
-            precision=precision,
-            quantize=quantize,
-            max_quantization_loss=max_quantization_loss,
-            rules=rules or (),
-            disable=disable or (),
-            fallback=fallback,
-            native=native,
-            verify=verify,
-            measure=measure,
-            tolerance=tolerance,
-            sample_inputs=arguments.read_samples(inputs) if inputs else None,
-            sample_shapes=arguments.parse_shapes(sample_shape),
-            external_data=external_data,
-            max_iterations=max_iterations,
-            max_enodes=max_enodes,
-            max_seconds=max_seconds,
-            tune=tune,
-            dump=dump,
-            progress=progress,
-        )
-        progress("save")
-        names = result.save(output)
+        if server is None:
+            result = satura.optimize(
+                model, **options, sample_inputs=samples, dump=dump, progress=progress
+            )
+            progress("save")
+            report, names = result.report, result.save(output)
+        else:
+            from satura._api.options import Options
+            from satura._cli.backends.remote import optimize_remotely
+
+            if dump:
+                raise satura.OptionError(
+                    "--dump cannot go with --server; the result has each stage"
+                )
+            job = model, Options.parse(options), samples
+            report, names = optimize_remotely(server, api_key, *job, output, progress)
     if as_json:
-        print(json.dumps(result.report, indent=2))
+        print(json.dumps(report, indent=2))
     elif not quiet:
-        show_report(result.report)
+        show_report(report)
         say(f"Saved to {output}: {' '.join(names)}")
