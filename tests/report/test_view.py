@@ -164,6 +164,11 @@ def test_every_tab_fits_the_screen(page, attention, width):
     panel.locator("tbody button").first.click()
     assert not overflowing(page)
 
+    _, after = open_graphs(page)
+    after.locator(".box").nth(1).click()
+    top = page.get_by_label("Inspector").bounding_box()["y"]
+    assert 0 < after.locator(".box.selected").bounding_box()["y"] < top
+
 
 def test_names_are_whole_and_the_rest_of_a_list_opens(page, attention):
     page.goto(attention)
@@ -172,6 +177,14 @@ def test_names_are_whole_and_the_rest_of_a_list_opens(page, attention):
     expect(cell).to_contain_text(LONG.format("value"))
     page.keyboard.press("Enter")
     expect(cell.locator("code")).to_have_text([LONG.format("query")])
+
+
+def test_a_long_list_of_shapes_opens(page, tmp_path):
+    inputs = ", ".join(f"float[n] {name}" for name in "abcde")
+    model = model_of(f"g ({inputs}) => (float[n] y) {{ y = Sum (a, b, c, d, e) }}")
+    page.goto(saved_page(tmp_path, model))
+    page.get_by_role("button", name="and 2 more").click()
+    expect(page.locator(".notice")).to_contain_text(re.compile(r"c \[\d+\], d \[\d+\], e \["))
 
 
 def test_a_long_kernel_keeps_its_last_operator(page, tmp_path):

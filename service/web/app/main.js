@@ -57,7 +57,7 @@ function leaveJob() {
 async function run(state, start) {
   const attempt = (running = { id: null, controller: new AbortController() });
   const { signal } = attempt.controller;
-  const progress = new Progress(byId("progress"));
+  const progress = new Progress(byId("progress"), state === "running");
   showState(state);
   fill(byId("watched"), "Opening the job");
   fill(byId("cancel"), state === "running" ? "Cancel" : "Close");

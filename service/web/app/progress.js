@@ -23,8 +23,9 @@ export class Progress {
   #furthest = 0;
   #quantizes = false;
 
-  constructor(element) {
-    fill(element, this.#steps, this.#status, this.#clock);
+  /** Only a job that is seen from its start gets a clock. */
+  constructor(element, isNew) {
+    fill(element, this.#steps, this.#status, isNew && this.#clock);
   }
 
   uploading(fraction) {

@@ -7,8 +7,8 @@ import { withBodies } from "view/programs.js";
 import { Index } from "view/search.js";
 
 const HINT =
-  "Click a node to find it on the other side, and a kernel for its loop IR. " +
-  "Drag to pan; Ctrl and the wheel zoom; the arrow keys and Enter work too.";
+  "Click a node, or press Enter on it, to find it on the other side. " +
+  "Drag to pan; Ctrl and the wheel zoom.";
 
 export class GraphsTab {
   #before;
@@ -73,7 +73,8 @@ export class GraphsTab {
         ? index.byTest((box) => isPort(box) && box.title === picked.title)
         : index.byNames(picked.origins);
     this.#inspector.showBox(picked); // first, since it makes room to scroll the last boxes up
-    this.element.scrollIntoView();
+    const [before, after] = this.#panes.map((pane) => pane.element.offsetTop);
+    (before === after ? this : source).element.scrollIntoView(); // or they lie one above the other
     for (const pane of this.#panes) pane.find(pane === source ? itself : related);
   }
 }

@@ -3,7 +3,7 @@
 import { html } from "view/dom.js";
 import { count, duration, plural, sentence, shape, size } from "view/format.js";
 import { lossFigure, methodOf, quantizationCaveats } from "view/quantization.js";
-import { figure } from "view/widgets.js";
+import { figure, names } from "view/widgets.js";
 
 const MOST_SHAPES = 3;
 const TONES = { faster: "good", same: "warning", slower: "bad" };
@@ -60,12 +60,13 @@ function speed({ measured, not_measured: reason, quantization }) {
 function conditions({ spread, threads, shapes, inputs, onnxruntime, speedup_range: range }) {
   const named = Object.entries(shapes).map(([name, extents]) => `${name} ${shape(extents)}`);
   const spreads = Object.entries(spread).map(([form, x]) => `${form} ${Math.round(100 * x)}%`);
-  return (
-    `Timed in turns with ONNX Runtime ${onnxruntime}, on ${plural(threads, "thread")} and ` +
-    `${inputs} inputs${named.length ? ": " : ""}${abridged(named)}. ` +
-    `Half of the rounds gave a speedup of ${range.map((x) => x.toFixed(2)).join(" to ")}. ` +
-    `Spread of the runs: ${spreads.join(", ")}.`
-  );
+  return [
+    `Timed in turns with ONNX Runtime ${onnxruntime}, on ${plural(threads, "thread")} and `,
+    `${inputs} inputs${named.length ? ": " : ""}`,
+    abridged(named),
+    `. Half of the rounds gave a speedup of ${range.map((x) => x.toFixed(2)).join(" to ")}. `,
+    `Spread of the runs: ${spreads.join(", ")}.`,
+  ];
 }
 
 function time(milliseconds) {
@@ -73,8 +74,9 @@ function time(milliseconds) {
 }
 
 function abridged(items) {
-  const others = items.length > MOST_SHAPES ? ` and ${items.length - MOST_SHAPES} more` : "";
-  return items.slice(0, MOST_SHAPES).join(", ") + others;
+  const list = names(items, MOST_SHAPES, (item) => (item === items[0] ? item : `, ${item}`));
+  list.className = "phrase";
+  return list;
 }
 
 function verificationFigure({ passed, reason, oracle, samples, proven, portable }, quantization) {
@@ -118,7 +120,7 @@ function* caveats({ inputs, native, measured, fallback, quantization, rejected_r
   const typical = inputs
     .filter((input) => isDynamic(input) && native?.shapes?.[input.name])
     .map(({ name }) => `${name} ${shape(native.shapes[name])}`);
-  if (typical.length) yield `The native figures are for ${abridged(typical)}.`;
+  if (typical.length) yield ["The native figures are for ", abridged(typical), "."];
   for (const { node, op_type: type, reason } of native?.first_use ?? []) {
     yield `Code for ${type} ${node} is compiled on first use. ${sentence(reason)}`;
   }
