@@ -70,6 +70,16 @@ def test_a_quantized_result_is_timed_too():
     assert measure(perceptron(), quantize="int8")["runs"].keys() == {*race.NAMES}
 
 
+def test_runs_that_differ_in_work_are_pointed_out():
+    model = model_of(
+        """g (float[100000] x) => (int64[1, n] y, int64[1, m] z) {
+            r = RandomNormalLike(x)  is_above = Greater(r, x)  y = NonZero(is_above)
+            s = RandomNormalLike(x)  is_below = Less(s, x)  z = NonZero(is_below)
+        }"""
+    )
+    assert any("vary in size" in note for note in measure(model, verify=False)["notes"])
+
+
 def test_what_cannot_be_measured_has_a_reason():
     custom = model_of("g (float[3] x) => (float[3] y) { y = my.Op(x) }", '"": 18, "my": 1')
     assert "ONNX Runtime cannot run the original" in measure(custom)

@@ -70,15 +70,18 @@ def race(
     loader = _Loader(threads)
     try:
         runtime = loader.load(models[baseline], {})
-        feeds = _first_accepted(runtime, candidates)
+        feeds, outputs = _first_accepted(runtime, candidates)
     except (OnnxRuntimeError, LimitError) as error:
         raise NotMeasured(f"ONNX Runtime cannot run {NAMES[baseline]}: {error}") from None
     engines = {_Engine(baseline): partial(runtime.unguarded(), feeds)}
     notes: list[str] = []
+    output_shapes = {tuple(map(_shape, outputs))}
 
-    def enter(engine: _Engine, prepare: Callable[[], Runner]) -> None:
+    def enter(engine: _Engine, warm: Callable[[], tuple[Runner, list[Any]]]) -> None:
         try:
-            engines[engine] = partial(prepare(), feeds)
+            runner, outputs = warm()
+            engines[engine] = partial(runner, feeds)
+            output_shapes.add(tuple(map(_shape, outputs)))
         except Error as error:
             if not engine.is_told_shapes:
                 notes.append(f"{NAMES[engine.form]} was not timed: {error}")
@@ -88,7 +91,7 @@ def race(
     if isinstance(native, str):
         notes.append(f"{NAMES['native']} was not timed: {native}")
     elif native:
-        enter(_Engine("native"), partial(_warmed, native, feeds))
+        enter(_Engine("native"), lambda: (native, native(feeds)))
     for form in others:
         enter(_Engine(form), partial(loader.warmed, models[form], {}, feeds))
     if len(engines) == 1:
@@ -97,6 +100,8 @@ def race(
         if _Engine(form) in engines and (sizes := _named_sizes(entrant.model, feeds)):
             enter(_Engine(form, True), partial(loader.warmed, entrant, sizes, feeds))
 
+    if len(output_shapes) > 1:
+        notes.append("the outputs vary in size, so runs differ in work and the figures are rough")
     times = time_in_turns(engines, seconds)
     if times.contention > _MOST_CONTENTION:
         notes.append(
@@ -126,10 +131,11 @@ class _Loader:
                 file, optimize=True, threads=self._threads, seconds=seconds, spin=True, sizes=sizes
             )
 
-    def warmed(self, entrant: Entrant, sizes: Mapping[str, int], feeds: Feeds) -> Runner:
+    def warmed(
+        self, entrant: Entrant, sizes: Mapping[str, int], feeds: Feeds
+    ) -> tuple[Runner, list[Any]]:
         runtime = self.load(entrant, sizes)
-        runtime(feeds)
-        return runtime.unguarded()
+        return runtime.unguarded(), runtime(feeds)
 
 
 def _memory_left(held: int) -> int:
@@ -138,22 +144,15 @@ def _memory_left(held: int) -> int:
     return min(psutil.virtual_memory().available, min(limits) - held)
 
 
-def _warmed(runner: Runner, feeds: Feeds) -> Runner:
-    runner(feeds)
-    return runner
-
-
-def _first_accepted(runtime: OnnxRuntime, candidates: Iterable[Feeds]) -> Feeds:
+def _first_accepted(runtime: OnnxRuntime, candidates: Iterable[Feeds]) -> tuple[Feeds, list[Any]]:
     refusals = []
     for feeds in candidates:
         try:
-            runtime(feeds)
+            return feeds, runtime(feeds)
         except RunTimedOut:
             raise
         except OnnxRuntimeError as error:
             refusals.append(error)
-        else:
-            return feeds
     raise refusals[0]
 
 
