@@ -146,16 +146,18 @@ def test_a_bad_input_is_a_status_and_the_context_goes_on(fussy, inputs, status, 
     fussy.assert_right(answer, [IMAGE, IDS])
 
 
-@pytest.mark.parametrize("file", ["memory.max", "memory/memory.limit_in_bytes"])
+@pytest.mark.parametrize("file", ["memory.max", "memory/pod/memory.limit_in_bytes"])
 def test_the_container_limits_the_arenas(tmp_path, target, file):
     """The linker gives the library an fopen that shows it a limit of 64 MB."""
     (tmp_path / "limit").write_text(f"{64 << 20}\n")
+    (tmp_path / "groups").write_text("4:memory:/pod/app\n")
     (stand_in := tmp_path / "limit.c").write_text(
         f"""#include <stdio.h>
         #include <string.h>
         FILE *__real_fopen(const char *, const char *);
         FILE *__wrap_fopen(const char *path, const char *mode) {{
           if (!strcmp(path, "/sys/fs/cgroup/{file}")) return __real_fopen("{tmp_path}/limit", mode);
+          if (!strcmp(path, "/proc/self/cgroup")) return __real_fopen("{tmp_path}/groups", mode);
           return strncmp(path, "/sys/", 5) ? __real_fopen(path, mode) : NULL;
         }}"""
     )
