@@ -24,7 +24,8 @@ EXPOSE 8000
 
 HEALTHCHECK --interval=15s --timeout=5s --start-period=30s CMD ["python3", "-c", \
     "import http.client, os; \
-    service = http.client.HTTPConnection('127.0.0.1', int(os.environ['SATURA_PORT'])); \
+    port = os.environ['SATURA_PORT']; \
+    service = http.client.HTTPConnection('127.0.0.1', int(port) if port.isdigit() else 8000); \
     service.request('GET', '/healthz'); \
     raise SystemExit(service.getresponse().status != 200)"]
 

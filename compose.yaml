@@ -35,7 +35,7 @@ services:
     environment:
       <<: *settings
       SATURA_WORKERS: "1"
-      # This port answers on every path, and so serves the image's health check too.
+      # The image's health check asks this port, and fails while the worker cannot take jobs.
       SATURA_WORKER_METRICS_PORT: "8000"
     volumes:
       - store:/store

@@ -88,7 +88,8 @@ def _announce(listener: socket.socket, settings: Settings) -> None:
     address, port = listener.getsockname()[:2]
     warn_if_exposed(address, settings)
     url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-    log.info("Listening on %s", url)
+    fields = {"workers": settings.workers, "job_memory": settings.job_memory}
+    log.info("Listening on %s", url, extra=fields)
 
 
 def warn_if_exposed(address: str, settings: Settings) -> None:

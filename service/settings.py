@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,10 +16,13 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    ValidationInfo,
+    field_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from satura.ir.errors import OptionError
+from satura.service.container import Container
 
 PREFIX = "SATURA_"
 MIB = 2**20
@@ -88,6 +92,21 @@ class Settings(BaseSettings):
         Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
     ] = "info"
 
+    @field_validator("port", "worker_metrics_port", mode="before")
+    @classmethod
+    def _unless_a_link(cls, value: Any, info: ValidationInfo) -> Any:
+        """For a Service called NAME, Kubernetes sets NAME_PORT to its address in every pod."""
+        is_link = isinstance(value, str) and re.match("(tcp|udp|sctp)://", value)
+        return cls.model_fields[str(info.field_name)].default if is_link else value
+
+    def within(self, container: Container) -> Self:
+        """Lowers the number of jobs and their memory to fit, as far as they have not been set."""
+        given = self.model_fields_set
+        memory = self.job_memory if "job_memory" in given else None
+        workers = self.workers if "workers" in given else container.workers(self.workers, memory)
+        memory = memory or ByteSize(container.job_bytes(self.job_memory, workers))
+        return self.model_copy(update={"workers": workers, "job_memory": memory})
+
     @property
     def model_limits(self) -> dict[str, int]:
         """The fields of `onnx_io.Limits`, which only children import."""
@@ -110,7 +129,7 @@ class Settings(BaseSettings):
                 "with SATURA_BROKER_URL, also set SATURA_STORE_URL to a folder or a bucket "
                 "that the service and all workers share"
             )
-        return settings
+        return settings.within(Container.detect())
 
 
 def variable(field: str) -> str:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import logging
 import threading
-
-import prometheus_client
+from contextlib import ExitStack
 
 from satura.ir.errors import OptionError
 from satura.service.jobs.backend import Backend
 from satura.service.jobs.runner import Runner
 from satura.service.logs import configure_logging
+from satura.service.problems import Kind, ProblemError
 from satura.service.settings import Settings
+from satura.service.worker_probes import serving_probes
 
 log = logging.getLogger(__name__)
 
@@ -24,14 +25,15 @@ def run_worker(settings: Settings) -> None:
         )
     configure_logging(settings)
     backend = Backend(settings)
-    assert backend.broker
-    runner = Runner(backend)
-    if settings.worker_metrics_port is not None:
-        prometheus_client.start_http_server(settings.worker_metrics_port, settings.host)
+    broker, runner = backend.broker, Runner(backend)
+    assert broker
 
     def run(job_id: str) -> None:
-        backend.scratch.clear_abandoned()  # with a bucket, the janitor cannot see this machine's
-        runner.run(job_id)
+        try:
+            backend.clear_abandoned()  # the janitor may be on another machine
+            runner.run(job_id)
+        except ProblemError as error:
+            log.warning("The job could not be run for now: %s", error, extra={"job": job_id})
 
     deadline = threading.Timer(settings.drain_seconds, runner.interrupt)
     deadline.daemon = True
@@ -43,10 +45,20 @@ def run_worker(settings: Settings) -> None:
         else:
             runner.interrupt()
 
-    log.info("Worker started", extra={"workers": settings.workers})
-    try:
-        backend.broker.consume(run, settings.workers, on_signal=drain)
-    finally:
-        runner.interrupt()
-        backend.close()
+    def check_health() -> None:
+        if deadline.ident is not None:
+            raise Kind.UNAVAILABLE.error("the worker is shutting down")
+        broker.check_consuming()
+        backend.store.check()
+
+    with ExitStack() as stack:
+        stack.callback(backend.close)
+        stack.callback(runner.interrupt)
+        if (port := settings.worker_metrics_port) is not None:
+            port = stack.enter_context(serving_probes(settings.host, port, check_health))
+        fields = {"workers": settings.workers, "job_memory": settings.job_memory, "port": port}
+        log.info("Worker started", extra=fields)
+        broker.consume(run, settings.workers, on_signal=drain)
+    if deadline.ident is None:
+        raise Kind.INTERNAL.error("the worker has stopped taking jobs; its log has the cause")
     log.info("Stopped")

@@ -59,7 +59,12 @@ def usable_cores(root: Path = Path("/")) -> int:
         _read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or cpu
         for cpu in os.sched_getaffinity(0)
     }
-    return max(1, math.floor(min([len(cores), *_quotas(root)])))
+    return max(1, math.floor(min(len(cores), cpu_quota(root))))
+
+
+def cpu_quota(root: Path = Path("/")) -> float:
+    """The container's limit in cores. Without one it is infinite."""
+    return min(_quotas(root), default=math.inf)
 
 
 @cache

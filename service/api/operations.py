@@ -18,18 +18,35 @@ class Health(BaseModel):
     status: Literal["ok"] = "ok"
 
 
+class Live(Health):
+    live: Literal[True] = True
+
+
+class Ready(Health):
+    ready: Literal[True] = True
+
+
 @router.get("/healthz", summary="Is the process alive?")
-@router.get("/v2/health/live", summary="The same as /healthz")
 async def live() -> Health:
     return Health()
 
 
 @router.get("/readyz", summary="Can it take jobs?")
-@router.get("/v2/health/ready", summary="The same as /readyz")
 def ready(service: ServiceDep) -> Health:
     """Fails while the service drains, or cannot reach its store or its broker."""
     service.check_ready()
     return Health()
+
+
+@router.get("/v2/health/live", summary="/healthz, as Open Inference clients read it")
+async def server_live() -> Live:
+    return Live()
+
+
+@router.get("/v2/health/ready", summary="/readyz, as Open Inference clients read it")
+def server_ready(service: ServiceDep) -> Ready:
+    service.check_ready()
+    return Ready()
 
 
 @router.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse)

@@ -89,6 +89,11 @@ class Child:
 
     def _cause_of_death(self) -> ProblemError:
         ending = self._process.wait()
+        if ending.crowded:
+            return Kind.LIMIT.error(
+                "the work needs more memory than the container has left; raise its limit, or "
+                f"lower {variable('workers')} or {variable('max_sessions')}"
+            )
         if ending.out_of_memory:
             return self._out_of_memory()
         log.error(
@@ -100,7 +105,8 @@ class Child:
 class Nursery:
     """Starts children. They all end when this process does, however it ends."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, shared_bytes: int | None = None) -> None:
+        self._shared_bytes = shared_bytes
         self._memory = int(settings.job_memory)
         self._lock = threading.Lock()
         self._start_zygote()
@@ -129,7 +135,7 @@ class Nursery:
         """A child that works in `folder`. When the block ends, it is gone."""
         # The watch enforces the limit. An allocation that is far beyond it is refused at once.
         reserve = _RESERVED_BYTES_PER_CORE * (2 + (os.cpu_count() or 1))
-        orders = Orders(2 * self._memory + reserve, self._memory, str(folder))
+        orders = Orders(2 * self._memory + reserve, self._memory, str(folder), self._shared_bytes)
         channel, far_channel = Pipe()
 
         def start(lifeline: int, output: int) -> None:

@@ -9,8 +9,10 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from satura._process import temporary
 from satura.ir.errors import OptionError
 from satura.service.children.nursery import Nursery
+from satura.service.container import Container
 from satura.service.settings import Settings
 from satura.service.store.files import Files, LocalFiles
 from satura.service.store.jobs import JobStore
@@ -27,16 +29,21 @@ class Backend:
         self.broker = _connect_broker(settings)
         try:
             files, local = _open_files(settings.store_url)
-            self._locks: Locks = self.broker or FileLocks(local / "locks")
-            self.store = JobStore(files, self._locks)
+            self.locks: Locks = self.broker.locks if self.broker else FileLocks(local / "locks")
+            self.store = JobStore(files, self.locks)
             self.scratch = Scratch(local / "scratch")
         except OSError as error:
             raise OptionError(f"SATURA_STORE_URL cannot be used: {error}") from error
-        self.nursery = Nursery(settings)
+        self.nursery = Nursery(settings, Container.detect().children_bytes)
 
     def lease(self, job_id: str) -> AbstractContextManager[bool]:
         """Tries for the lock that a job's runner holds from start to end."""
-        return self._locks.hold(f"{job_id}.lease", wait=False)
+        return self.locks.lease(f"{job_id}.lease")
+
+    def clear_abandoned(self) -> None:
+        """Removes the local folders of processes that were killed."""
+        self.scratch.clear_abandoned()
+        temporary.clear_abandoned(Path(tempfile.gettempdir()))
 
     def close(self) -> None:
         self.nursery.close()

@@ -1,68 +1,91 @@
-"""The queue and the locks of a cluster: Celery and Redis."""
+"""The queue of a cluster: Celery on Redis."""
 
 from __future__ import annotations
 
 import json
-import logging
+import math
+import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import cast
+import time
+from collections.abc import Callable
+from queue import Empty
+from typing import Any, cast
 
 import celery
 import celery.signals
-import kombu.exceptions
-import redis
-import redis.lock
+import kombu.transport.redis
 
-from satura.ir.errors import OptionError
+from satura.service.jobs.broker_url import BrokerUrl
+from satura.service.jobs.redis_locks import RedisLocks, reachable
 from satura.service.problems import Kind
-
-log = logging.getLogger(__name__)
 
 _QUEUE = "satura"
 _TASK = "satura.run_job"
-_TIMEOUT_SECONDS = 5
+#: A worker with a free slot hears from Redis every second, even if there is no job.
+_MOST_SILENT_SECONDS = 10
 
 
-@contextmanager
-def _reachable() -> Iterator[None]:
-    try:
-        yield
-    except (redis.RedisError, kombu.exceptions.OperationalError) as error:
-        raise Kind.UNAVAILABLE.error("the broker cannot be reached") from error
+class _Channel(kombu.transport.redis.Channel):
+    """Notes when Redis last answered a request for a job. Celery has no call that tells."""
+
+    last_answer = -math.inf
+
+    def _brpop_read(self, **options: Any) -> Any:
+        try:
+            delivered = super()._brpop_read(**options)
+        except Empty:
+            _Channel.last_answer = time.monotonic()
+            raise
+        _Channel.last_answer = time.monotonic()
+        return delivered
+
+
+class Transport(kombu.transport.redis.Transport):
+    Channel = _Channel
 
 
 class Broker:
-    """Implements `Queue` and `Locks`."""
+    """Implements `Queue`."""
 
     def __init__(self, url: str, lease_seconds: float) -> None:
-        if not url.startswith(("redis://", "rediss://")):
-            raise OptionError("SATURA_BROKER_URL must start with redis:// or rediss://")
-        self._lease_seconds = lease_seconds
-        timeouts = {"socket_timeout": _TIMEOUT_SECONDS, "socket_connect_timeout": _TIMEOUT_SECONDS}
-        self._redis = redis.Redis.from_url(url, **timeouts)
-        self._celery = celery.Celery("satura", broker=url, set_as_current=False)
+        parsed = BrokerUrl.parse(url)
+        self._redis = parsed.client()
+        self.locks = RedisLocks(self._redis, lease_seconds)
+        self._changing = threading.Lock()
+        self._free_slots = 0
+        self._last_freed = -math.inf
+        # Celery puts these variables above all that it is told, and reads them at each use.
+        for name in [name for name in os.environ if name.startswith("CELERY_")]:
+            del os.environ[name]
+        self._celery = celery.Celery("satura", set_as_current=False)
+        settings = parsed.celery_settings()
+        # kombu would keep a copy of each message in Redis until its acknowledgement. If that fails,
+        # the slot is never freed, and a worker with no slot never sees its connection break.
+        # The janitor replaces lost messages, so acknowledgements need not leave the process.
+        settings["broker_transport_options"] |= {"ack_emulation": False, "max_retries": 0}
         self._celery.conf.update(
+            settings,
+            broker_transport=f"{__name__}:{Transport.__name__}",
             task_default_queue=_QUEUE,
             task_ignore_result=True,
             task_publish_retry=False,  # the janitor retries
             # Together, these keep a busy worker from reserving a job that an idle one could run.
             task_acks_late=True,
             worker_prefetch_multiplier=1,
+            worker_enable_prefetch_count_reduction=False,  # or a reconnection would cost slots
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
-            broker_transport_options={"max_retries": 0, **timeouts},
+            broker_channel_error_retry=True,  # as from a Redis that is a replica for the moment
             worker_cancel_long_running_tasks_on_connection_loss=False,
             worker_enable_remote_control=False,
         )
 
-    @_reachable()
+    @reachable()
     def push(self, job_id: str) -> None:
         self._celery.send_task(_TASK, args=[job_id], task_id=job_id)
 
-    @_reachable()
+    @reachable()
     def waiting(self) -> list[str]:
         # Celery keeps a queue as a Redis list of JSON messages, and has no call to read it.
         messages = cast(list[bytes], self._redis.lrange(_QUEUE, 0, -1))
@@ -88,10 +111,21 @@ class Broker:
             signal.signal(signal.SIGINT, lambda *_: on_signal())
             on_signal()
 
+        def run_in_slot(job_id: str) -> None:
+            with self._changing:
+                self._free_slots -= 1
+            try:
+                run(job_id)
+            finally:
+                with self._changing:
+                    self._last_freed = time.monotonic()
+                    self._free_slots += 1
+
+        self._free_slots = threads
         # With a receiver for this signal, Celery leaves logging as it is.
         celery.signals.setup_logging.connect(lambda **_: None, weak=False)
         celery.signals.worker_shutting_down.connect(shutting_down, weak=False)
-        self._celery.task(run, name=_TASK, shared=False)
+        self._celery.task(run_in_slot, name=_TASK, shared=False)
         self._celery.Worker(
             pool="threads",
             concurrency=threads,
@@ -102,29 +136,12 @@ class Broker:
             without_heartbeat=True,
         ).start()
 
-    @contextmanager
-    def hold(self, name: str, *, wait: bool = True) -> Iterator[bool]:
-        """The lock expires unless it is renewed, so a dead process holds it only briefly."""
-        lock = self._redis.lock(
-            f"satura:lock:{name}", timeout=self._lease_seconds, sleep=0.02, thread_local=False
-        )
-        with _reachable():
-            held = lock.acquire(blocking=wait)
-        if not held:
-            yield False
-            return
-        released = threading.Event()
-        threading.Thread(target=self._renew, args=(lock, released), daemon=True).start()
-        try:
-            yield True
-        finally:
-            released.set()
-            with suppress(redis.RedisError):
-                lock.release()
-
-    def _renew(self, lock: redis.lock.Lock, released: threading.Event) -> None:
-        while not released.wait(self._lease_seconds / 4):
-            try:
-                lock.reacquire()
-            except redis.RedisError:
-                log.warning("A lock could not be renewed", extra={"lock": lock.name})
+    def check_consuming(self) -> None:
+        """Raises unless `consume` is busy in every slot, or is asking Redis for jobs."""
+        with reachable():
+            self._redis.ping()
+        silence = time.monotonic() - max(_Channel.last_answer, self._last_freed)
+        if _Channel.last_answer == -math.inf or (
+            self._free_slots and silence > _MOST_SILENT_SECONDS
+        ):
+            raise Kind.UNAVAILABLE.error("the worker is not connected to the broker's queue")

@@ -28,6 +28,8 @@ class Janitor:
         self._backend = backend
         self._store = backend.store
         self._queue = queue
+        #: Since when each run's lease has been free at every look.
+        self._silent_since: dict[str | None, float] = {}
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._loop, daemon=True)
 
@@ -54,6 +56,8 @@ class Janitor:
                 return
 
     def recover(self) -> None:
+        # A look that fails starts the count again: no worker could renew its lease either.
+        silent_since, self._silent_since = self._silent_since, {}
         unfinished = []
         for job_id in self._store.pending_ids():
             job = self._store.get(job_id)
@@ -66,25 +70,26 @@ class Janitor:
         metrics.JOBS_PENDING.labels("running").set(states["running"])
 
         waiting = set(self._queue.waiting())
+        still_silent: dict[str | None, float] = {}
         for job in sorted(unfinished, key=lambda job: job.created_at):
-            if job.id not in waiting:
-                self._requeue_if_lost(job.id)
-
-    def _requeue_if_lost(self, job_id: str) -> None:
-        def release(job: Job) -> Job | None:
-            if job.state == "running":
-                log.warning("Job lost its worker", extra={"job": job.id, "attempt": job.attempts})
-                metrics.JOBS_RETRIED.inc()
-            return None if job.finished else job.queued_again()
-
-        with self._backend.lease(job_id) as free:
-            lost = free and self._store.update(job_id, release)
-        if lost:
-            self._queue.push(job_id)
+            if job.state == "queued" and job.id in waiting:
+                continue
+            with self._backend.lease(job.id) as free:
+                if not free:
+                    continue
+                since = silent_since.get(job.run, time.monotonic())
+                if job.run and time.monotonic() < since + self._backend.locks.grace_seconds:
+                    still_silent[job.run] = since
+                    continue
+                lost = self._store.update_run(job, _released)
+            if lost and not lost.finished and job.id not in waiting:
+                self._queue.push(job.id)
+        self._silent_since = still_silent
 
     def sweep(self) -> None:
         settings = self._backend.settings
-        self._backend.scratch.clear_abandoned()
+        self._backend.clear_abandoned()
+        self._store.check()
         jobs = [job for job in self._store.audit() if job.finished]
         size = sum(job.size for job in jobs)
         for job in expired(jobs, now(), settings.store_max_days, settings.store_max_size):
@@ -94,6 +99,14 @@ class Janitor:
                 metrics.JOBS_EVICTED.inc()
                 log.info("Job expired", extra={"job": job.id})
         metrics.STORE_BYTES.set(size)
+
+
+def _released(job: Job) -> Job:
+    if job.state != "running":
+        return job
+    log.warning("Job lost its worker", extra={"job": job.id, "attempt": job.attempts})
+    metrics.JOBS_RETRIED.inc()
+    return job.queued_again()
 
 
 def expired(jobs: list[Job], time: datetime, max_days: float, max_bytes: int) -> list[Job]:

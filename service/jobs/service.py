@@ -50,10 +50,7 @@ class Service:
 
     def check_ready(self) -> None:
         self._check_accepting()
-        try:
-            self.store.check_format()
-        except OSError as error:
-            raise Kind.UNAVAILABLE.error(f"the store cannot be used: {error.strerror}") from error
+        self.store.check()
         self._queue.waiting()
 
     def is_idle(self) -> bool:

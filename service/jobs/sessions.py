@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from satura.service import metrics
 from satura.service.children.nursery import Child
@@ -19,7 +20,19 @@ class _Session:
     job: Job
     child: Child
     resources: ExitStack
+    folder: Path
+    changed_at: dict[str, int]
     idle_since: float = field(default_factory=time.monotonic)
+
+    def is_usable(self) -> bool:
+        """The child maps its files and reads some late, so it would feel any change to them."""
+        return self.child.is_alive() and _change_times(self.folder) == self.changed_at
+
+
+def _change_times(folder: Path) -> dict[str, int]:
+    with suppress(OSError):
+        return {file.name: file.stat().st_ctime_ns for file in folder.iterdir()}
+    return {}
 
 
 class Sessions:
@@ -68,7 +81,7 @@ class Sessions:
         with self._lock:
             self._busy += 1
             for session in self._idle[::-1]:
-                if not session.child.is_alive():
+                if not session.is_usable():
                     self._close(session)
                 elif job.has_result_of(session.job):
                     self._idle.remove(session)
@@ -82,7 +95,7 @@ class Sessions:
             scratch = resources.enter_context(self._backend.scratch.folder())
             folder = self._backend.store.artifacts(job, scratch)
             child = resources.enter_context(self._backend.nursery.child(job.id, folder))
-            return _Session(job, child, resources.pop_all())
+            return _Session(job, child, resources.pop_all(), folder, _change_times(folder))
 
     def _close(self, session: _Session) -> None:
         self._idle.remove(session)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -54,9 +54,13 @@ class BucketFiles:
     def read(self, key: str) -> bytes:
         return self._system.cat_file(self._path(key))
 
-    @_reachable()
-    def write(self, key: str, content: bytes) -> None:
-        self._system.pipe_file(self._path(key), content)
+    def write(self, key: str, content: bytes, check: Callable[[], None] = lambda: None) -> None:
+        check()
+        with _reachable():
+            self._system.pipe_file(self._path(key), content)
+
+    def fence(self, key: str) -> None:
+        """A request that is on its way cannot be called back."""
 
     @_reachable()
     def names(self, key: str) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
@@ -18,8 +19,11 @@ class Files(Protocol):
 
     def read(self, key: str) -> bytes: ...
 
-    def write(self, key: str, content: bytes) -> None:
-        """Replaces a file atomically and durably."""
+    def write(self, key: str, content: bytes, check: Callable[[], None] = ...) -> None:
+        """Replaces a file atomically and durably, unless `check` raises at the last moment."""
+
+    def fence(self, key: str) -> None:
+        """Makes the writes to a folder that have passed their check fail, if the store can."""
 
     def names(self, key: str) -> list[str]:
         """The entries of a folder; none if it is missing."""
@@ -51,17 +55,23 @@ class LocalFiles:
     def read(self, key: str) -> bytes:
         return (self.root / key).read_bytes()
 
-    def write(self, key: str, content: bytes) -> None:
+    def write(self, key: str, content: bytes, check: Callable[[], None] = lambda: None) -> None:
         path = self.root / key
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{secrets.token_hex(8)}")
         try:
             draft.write_bytes(content)
             _flush(draft)
+            check()
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
         _flush(path.parent)
+
+    def fence(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            for draft in (self.root / key).glob("." + "[0-9a-f]" * 16):
+                draft.unlink(missing_ok=True)
 
     def names(self, key: str) -> list[str]:
         try:

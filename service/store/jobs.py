@@ -19,6 +19,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from satura.ir.errors import OptionError
@@ -27,12 +28,16 @@ from satura.service.problems import Kind, Problem, ProblemError, is_disk_full
 from satura.service.store.files import Files
 from satura.service.store.locks import Locks
 from satura.service.store.records import JOB_ID_DIGITS, LASTING, STORE_VERSION, Job, now
-from satura.service.store.results import Damage, Output, StoredResult
+from satura.service.store.results import Damage, Output, StoredResult, readable
 
 log = logging.getLogger(__name__)
 
 _FORMAT = "format.json"
 _JOB_ID = re.compile(f"[0-9a-f]{{{JOB_ID_DIGITS}}}")
+
+
+class _UnreadableFormat(OptionError):
+    pass
 
 
 @contextmanager
@@ -61,16 +66,37 @@ class JobStore:
     def __init__(self, files: Files, locks: Locks) -> None:
         self._files = files
         self._locks = locks
-        self.check_format()
+        self._check_version(self._read_version())
 
-    def check_format(self) -> None:
+    def check(self) -> None:
+        """Raises if the store cannot be used now. Its format is known, so that file is mended."""
         try:
-            version = json.loads(self._files.read(_FORMAT))["version"]
+            try:
+                self._check_version(self._read_version())
+            except _UnreadableFormat:
+                log.error("The store's %s was damaged, and is written again", _FORMAT)
+                self._write_version()
+        except OSError as error:
+            raise Kind.UNAVAILABLE.error(f"the store cannot be used: {error.strerror}") from error
+        except OptionError as error:
+            raise Kind.UNAVAILABLE.error(str(error)) from error
+
+    def _read_version(self) -> object:
+        try:
+            return json.loads(self._files.read(_FORMAT))["version"]
         except FileNotFoundError:
-            version = STORE_VERSION
-            self._files.write(_FORMAT, json.dumps({"version": version}).encode())
+            self._write_version()
+            return STORE_VERSION
         except (ValueError, TypeError, KeyError):
-            version = "unknown"
+            raise _UnreadableFormat(
+                f"the store's {_FORMAT} is damaged: delete it if this version of satura or an "
+                "earlier one wrote the store, or set SATURA_STORE_URL to another place"
+            ) from None
+
+    def _write_version(self) -> None:
+        self._files.write(_FORMAT, json.dumps({"version": STORE_VERSION}).encode())
+
+    def _check_version(self, version: object) -> None:
         if version != STORE_VERSION:
             raise OptionError(
                 f"the store's format is version {version}, and this satura uses {STORE_VERSION}: "
@@ -86,12 +112,13 @@ class JobStore:
             return _in_place_of_record(job_id, damage)
 
     def _read(self, job_id: str) -> Job | None:
-        try:
-            job = Job.model_validate_json(self._files.read(f"jobs/{job_id}/job.json"))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except ValueError:
-            job = None
+        with readable("the job's record"):
+            try:
+                job = Job.model_validate_json(self._files.read(f"jobs/{job_id}/job.json"))
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+            except ValueError:
+                job = None
         if job is None or job.id != job_id or not job.is_consistent():
             raise Damage("the job's record cannot be read")
         return job
@@ -116,15 +143,14 @@ class JobStore:
         return list(filter(_JOB_ID.fullmatch, self._files.names("pending")))
 
     def inputs(self, job_id: str, scratch: Path) -> Path:
-        return self._files.get_folder(f"jobs/{job_id}/input", scratch)
+        with readable("the job's folder of inputs"):
+            return self._files.get_folder(f"jobs/{job_id}/input", scratch)
 
     def artifacts(self, job: Job, scratch: Path) -> Path:
         """A local folder with the job's result, all of which has been checked."""
         with self.reading(job) as result:
-            try:
+            with readable("the result"):
                 folder = self._files.get_folder(f"jobs/{job.id}/artifacts", scratch)
-            except FileNotFoundError:
-                raise Damage("the result is missing") from None
             result.check_copy(folder)
             return folder
 
@@ -155,7 +181,7 @@ class JobStore:
             raise ProblemError(failed.error) from None
 
     def _discard(self, job: Job, failed: Job) -> bool:
-        with self._locks.hold(job.id):
+        with self._locked(job.id):
             current = self.get(job.id)
             if not (current and current.has_result_of(job)):
                 return False
@@ -170,7 +196,7 @@ class JobStore:
     def reuse(self, job_id: str, interest: str = LASTING) -> Job | None:
         """The job, if a new request can share it. A failure may not recur, so none is shared."""
         self._check_result(job_id)
-        with self._locks.hold(job_id):
+        with self._locked(job_id):
             return self._reuse(job_id, interest)
 
     def create(
@@ -183,7 +209,7 @@ class JobStore:
     ) -> tuple[Job, bool]:
         """A job that `reuse` accepts, and whether it had to be made from `inputs`."""
         self._check_result(job_id)
-        with self._locks.hold(job_id):
+        with self._locked(job_id):
             if job := self._reuse(job_id, interest):
                 return job, False
             self._files.write(f"pending/{job_id}", b"")
@@ -212,7 +238,7 @@ class JobStore:
 
     def withdraw(self, job_id: str, interest: str) -> None:
         """Takes back one request's interest. An unfinished job that nobody wants is deleted."""
-        with self._locks.hold(job_id):
+        with self._locked(job_id):
             job = self.get(job_id)
             if job is None or job.finished or interest == LASTING or interest not in job.interests:
                 return
@@ -223,7 +249,7 @@ class JobStore:
 
     def update(self, job_id: str, change: Callable[[Job], Job | None]) -> Job | None:
         """Applies `change` atomically. None means that the job is gone or `change` declined."""
-        with self._locks.hold(job_id):
+        with self._locked(job_id):
             job = self.get(job_id)
             changed = change(job) if job else None
             if changed:
@@ -261,7 +287,7 @@ class JobStore:
         """Removes a job, unless it is missing or its record is other than `expected`."""
         if not _JOB_ID.fullmatch(job_id):
             return False
-        with self._locks.hold(job_id):
+        with self._locked(job_id):
             job = self.get(job_id)
             if job is None or expected not in (None, job):
                 return False
@@ -290,7 +316,7 @@ class JobStore:
 
     def settle(self, job_id: str) -> None:
         """Makes a job's files and its mark agree with its record."""
-        with self._locks.hold(job_id, wait=False) as held:
+        with self._locked(job_id, wait=False) as held:
             if held:
                 self._settle(job_id)
 
@@ -300,9 +326,10 @@ class JobStore:
         except Damage as damage:
             job = _in_place_of_record(job_id, damage)
             report_damage(job)
-            self._remove_files(job_id, "input", "artifacts")  # makes room for the record
+            self._remove_files(job_id, "input", "artifacts", "job.json")  # makes room
             self._put(job)
         if job is None:
+            self._locks.confirm(job_id)
             self._files.remove(f"jobs/{job_id}")
         elif job.state == "failed":
             self._remove_files(job_id, "input", "artifacts")
@@ -324,9 +351,23 @@ class JobStore:
         return job
 
     def _remove_files(self, job_id: str, *names: str) -> None:
+        self._locks.confirm(job_id)
         for name in names:
             self._files.remove(f"jobs/{job_id}/{name}")
 
     def _put(self, job: Job) -> Job:
-        self._files.write(f"jobs/{job.id}/job.json", job.model_dump_json().encode())
+        check = partial(self._locks.confirm, job.id)
+        try:
+            self._files.write(f"jobs/{job.id}/job.json", job.model_dump_json().encode(), check)
+        except FileNotFoundError:
+            check()  # it was fenced off
+            raise
         return job
+
+    @contextmanager
+    def _locked(self, job_id: str, wait: bool = True) -> Iterator[bool]:
+        """The last holder may only be paused, about to write a record that is now out of date."""
+        with self._locks.hold(job_id, wait=wait) as held:
+            if held:
+                self._files.fence(f"jobs/{job_id}")
+            yield held

@@ -11,16 +11,33 @@ from typing import Protocol
 
 
 class Locks(Protocol):
+    #: For how long a lease may look free while its holder is alive.
+    grace_seconds: float
+
     def hold(self, name: str, *, wait: bool = True) -> AbstractContextManager[bool]:
         """Holds a lock for the block, and says whether it was had. It always is, with `wait`."""
 
+    def confirm(self, name: str) -> None:
+        """Raises if this thread has lost a lock that it is holding, as by a long pause."""
+
+    def lease(self, name: str) -> AbstractContextManager[bool]:
+        """Tries for a lock that only shows its holder to be alive. If lost, it is taken again."""
+
 
 class FileLocks:
-    """Locks among the threads and processes that share a folder."""
+    """Locks among the threads and processes that share a folder. None is ever lost."""
+
+    grace_seconds = 0.0
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
+
+    def confirm(self, name: str) -> None:
+        pass
+
+    def lease(self, name: str) -> AbstractContextManager[bool]:
+        return self.hold(name, wait=False)
 
     @contextmanager
     def hold(self, name: str, *, wait: bool = True) -> Iterator[bool]:

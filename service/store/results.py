@@ -22,6 +22,7 @@ from satura.service.store.records import Job
 BLOCK_BYTES = 4 * 2**20
 
 _MANIFEST = "satura.json"
+#: The errors that tell of damage to one file, and not of a store that is out of reach.
 _UNREADABLE = (errno.EIO, errno.EISDIR, errno.ENOTDIR, errno.EBADMSG)
 
 
@@ -76,7 +77,7 @@ class StoredResult:
 
     def check_copy(self, folder: Path) -> None:
         for name, expected in self.job.checksums.items():
-            with _readable(name), (folder / name).open("rb") as file:
+            with readable(name), (folder / name).open("rb") as file:
                 if checksums(file) != expected:
                     raise _altered(name)
 
@@ -92,7 +93,7 @@ class StoredResult:
         size = self.job.artifacts[name]
         span = range(size) if span is None else span
         blocks = range(span.start // BLOCK_BYTES, -(-span.stop // BLOCK_BYTES))
-        with _readable(name):
+        with readable(name):
             file = self._files.snapshot(
                 f"{self._key}/{name}",
                 range(blocks.start * BLOCK_BYTES, min(blocks.stop * BLOCK_BYTES, size)),
@@ -110,10 +111,10 @@ class StoredResult:
         """For a record that has none. The result's own manifest vouches for the model's files."""
         sums = {}
         for name, size in self.job.artifacts.items():
-            with _readable(name), self._files.snapshot(f"{self._key}/{name}", range(size)) as file:
+            with readable(name), self._files.snapshot(f"{self._key}/{name}", range(size)) as file:
                 sums[name] = checksums(file)
         try:
-            with _readable(_MANIFEST):
+            with readable(_MANIFEST):
                 manifest = json.loads(self._files.read(f"{self._key}/{_MANIFEST}"))
             for name, expected in manifest["crc32"].items():
                 if _of_whole_file(sums[name]) != expected:
@@ -134,7 +135,7 @@ class Excerpt:
     def __iter__(self) -> Iterator[bytes]:
         self._file.seek(self._start)
         for index in self._blocks:
-            with _readable(self._name):
+            with readable(self._name):
                 block = self._file.read(BLOCK_BYTES)
             if [zlib.crc32(block, self._sums[index])] != self._sums[index + 1 : index + 2]:
                 raise _altered(self._name)
@@ -160,7 +161,8 @@ def _altered(name: str) -> Damage:
 
 
 @contextmanager
-def _readable(name: str) -> Iterator[None]:
+def readable(name: str) -> Iterator[None]:
+    """Turns the errors that tell of a lost file into `Damage`."""
     try:
         yield
     except FileNotFoundError:

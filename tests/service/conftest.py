@@ -1,5 +1,6 @@
 import pytest
 
+from support.programs import require
 from support.servers import Server, s3_server
 
 
@@ -8,6 +9,11 @@ def server(tmp_path_factory):
     """A service with the default settings. Tests that share it send models of their own."""
     with Server(tmp_path_factory.mktemp("server")) as running:
         yield running
+
+
+@pytest.fixture
+def redis():
+    return require("redis-server")
 
 
 @pytest.fixture(scope="session")

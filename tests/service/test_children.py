@@ -1,5 +1,8 @@
 """The limits on a child process."""
 
+import tempfile
+from contextlib import closing
+
 import psutil
 import pytest
 
@@ -35,7 +38,7 @@ def nursery():
 
 @pytest.fixture
 def optimize(nursery, tmp_path):
-    def call(model, seconds=120):
+    def call(model, seconds=120, nursery=nursery):
         (tmp_path / MODEL).parent.mkdir(exist_ok=True)
         (tmp_path / MODEL).write_bytes(model.SerializeToString())
         (tmp_path / OPTIONS).write_text('{"native": false}')
@@ -49,8 +52,9 @@ def optimize(nursery, tmp_path):
 
 
 def zygote():
-    (process,) = (p for p in psutil.Process().children() if "zygote" in " ".join(p.cmdline()))
-    return process
+    """The one that was started last."""
+    found = [p for p in psutil.Process().children() if "zygote" in " ".join(p.cmdline())]
+    return max(found, key=psutil.Process.create_time)
 
 
 @pytest.mark.parametrize(
@@ -70,3 +74,39 @@ def test_children_can_be_had_after_the_zygote_dies(optimize):
     first.kill()
     wait_until(lambda: not is_running(first), "the zygote to die")
     assert optimize(uploads.dense(0))[0] == "load"
+
+
+def test_children_stay_within_what_the_container_has_left(optimize):
+    with closing(Nursery(Settings(), shared_bytes=500 * 2**20)) as nursery:
+        with nursery.child("bystander", "/") as bystander:
+            with pytest.raises(ProblemError, match="than the container has left"):
+                optimize(uploads.parse(HUNGRY), nursery=nursery)
+            assert bystander.is_alive()
+
+
+def test_a_killed_supervisor_leaves_no_child_and_no_folder(nursery, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with nursery.child("job", tmp_path):
+        (supervisor,) = wait_until(zygote().children, "the supervisor")
+        (child,) = wait_until(supervisor.children, "the child")
+        (folder,) = tmp_path.iterdir()
+        (folder / "half-written").touch()
+        wait_until(lambda: child.cwd() == str(tmp_path), "the child to start")
+        child.suspend()  # as if in native code, it does not see its channel close
+        supervisor.kill()
+        wait_until(lambda: not is_running(child), "the child to end")
+    assert not folder.exists()
+
+
+def test_the_folder_of_a_family_that_was_all_killed_is_removed_later(
+    nursery, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with nursery.child("alive", tmp_path):
+        (in_use,) = wait_until(lambda: list(tmp_path.iterdir()), "a folder")
+        wait_until(lambda: len(zygote().children(recursive=True)) == 2, "its child")
+        (in_use / "needed").touch()
+        (abandoned := in_use.with_name(in_use.name + "0")).mkdir()
+        with nursery.child("next", tmp_path):
+            wait_until(lambda: not abandoned.exists(), "the folder to go")
+        assert (in_use / "needed").exists()

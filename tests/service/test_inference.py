@@ -144,3 +144,9 @@ def test_a_wrong_shape_is_named_and_the_session_lives_on(server, client, case):
         assert_problem(response, status, kind, words)
     np.testing.assert_allclose(answer(), case.answer, 1e-4, 1e-4)
     assert is_running(child)
+
+
+def test_the_health_routes_have_what_the_client_of_kserve_reads(server):
+    """Its `is_server_live` and `is_server_ready` return these members of a successful answer."""
+    for word in ("live", "ready"):
+        assert server.http.get(f"/v2/health/{word}").raise_for_status().json()[word] is True

@@ -118,7 +118,15 @@ class Process:
 
 class Worker(Process):
     def __init__(self, folder, **settings):
-        super().__init__(folder, "worker", **settings)
+        super().__init__(folder, "worker", **{"worker_metrics_port": 0} | settings)
+
+    def get(self, path):
+        port = self.wait_for_log("Worker started")["port"]
+        url = f"http://127.0.0.1:{port}{path}"
+        return httpx.get(url, timeout=PATIENCE_SECONDS, trust_env=False)
+
+    def wait_until_healthy(self):
+        wait_until(lambda: self.get("/healthz").is_success, "a healthy worker", pause=0.1)
 
 
 class Server(Process):
@@ -178,11 +186,11 @@ def _background(command, port, folder):
 
 
 @contextmanager
-def redis_server(program, folder, port=None):
+def redis_server(program, folder, port=None, arguments=()):
     """The URL of a new Redis that keeps nothing on disk."""
     port = port or free_port()
     command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with _background(command, port, folder):
+    with _background([*command, *map(str, arguments)], port, folder):
         yield f"redis://127.0.0.1:{port}/0"
 
 

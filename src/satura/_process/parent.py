@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from multiprocessing.connection import Connection, Pipe
 from typing import IO
 
+from satura._process import temporary
 from satura._process.channel import receive, send
 from satura._process.limits import TIME_SIGNALS
 from satura._process.supervisor import Orders
@@ -25,10 +26,12 @@ class Exit:
 
     #: Negative for a signal.
     status: int
-    #: Whether its supervisor ended it for passing `Orders.resident_bytes`.
+    #: Whether its supervisor ended it for the memory that it held.
     out_of_memory: bool
     #: The end of what it printed.
     output: str
+    #: Whether the limit that it met was `Orders.shared_bytes`.
+    crowded: bool = False
 
     @property
     def out_of_time(self) -> bool:
@@ -54,7 +57,7 @@ class Supervised:
         verdict = receive(self.lifeline) or {}
         start = max(0, os.fstat(self.output.fileno()).st_size - _KEPT_OUTPUT_BYTES)
         tail = os.pread(self.output.fileno(), _KEPT_OUTPUT_BYTES, start).decode(errors="replace")
-        return Exit(verdict.get("exit", 1), "out_of_memory" in verdict, tail)
+        return Exit(verdict.get("exit", 1), "out_of_memory" in verdict, tail, "crowded" in verdict)
 
 
 @contextmanager
@@ -63,11 +66,12 @@ def supervised(start: Callable[[int, int], None], orders: Orders) -> Iterator[Su
 
     `start(lifeline, output)` hands those descriptors to a new process, which calls `supervise`.
     """
+    folder = temporary.unused_path()
     with tempfile.TemporaryFile() as output:
         lifeline, far_end = Pipe()
         with lifeline:
             with far_end:
-                send(lifeline, **asdict(orders))
+                send(lifeline, orders=asdict(orders), temporary=str(folder))
                 start(far_end.fileno(), output.fileno())
             try:
                 yield Supervised(lifeline, output)
@@ -77,3 +81,4 @@ def supervised(start: Callable[[int, int], None], orders: Orders) -> Iterator[Su
                 # The supervisor closes its end once nothing can write to the folder any more.
                 while receive(lifeline):
                     pass
+                temporary.remove(folder)  # in case the supervisor was killed
