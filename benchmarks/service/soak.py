@@ -1,19 +1,18 @@
-"""Mixed requests from many clients to a service of its own on loopback, with a worker killed.
+"""Mixed requests from many clients to a service of its own on loopback, while things break.
 
-Every request must end in the right result or the right error, no accepted job may be lost, and
-/healthz must answer throughout. It needs the `test` extra, and redis-server for `--cluster`.
+Every request must end in the right result or the right error, nothing may be stuck or left over,
+and /healthz must answer throughout. It needs the `test` extra, and redis-server for `--cluster`.
 """
 
 import argparse
 import random
-import shutil
 import statistics
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,11 +24,15 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 
+from deployment import Deployment
+
 from support import servers, uploads
 
 MIX = {"good": 7, "duplicate": 6, "truncated": 3, "oversized": 3, "exploding": 1}
 UPLOAD_LIMIT = 4 * 2**20
 REFUSALS = {"truncated": "422 invalid-model", "oversized": "413 too-large"}
+#: A client sends its request again after these, as the answers tell it to.
+PASSING = ("410 damaged", "503 unavailable")
 #: A client waits its turn behind the 15 others.
 servers.PATIENCE_SECONDS = 600
 
@@ -54,8 +57,34 @@ class Case:
         return content + bytes(2 * UPLOAD_LIMIT) if self.kind == "oversized" else content
 
 
-def send(server: servers.Server, case: Case) -> str:
-    """How the request ended. Every other one is asynchronous."""
+class Refused(Exception):
+    """Its text is a problem's status and type."""
+
+    def __init__(self, problem: dict) -> None:
+        super().__init__(f"{problem['status']} {problem['type'].rpartition(':')[2]}")
+
+
+def answer(response: httpx.Response) -> httpx.Response:
+    if response.is_error:
+        raise Refused(response.json())
+    return response
+
+
+def send(server: servers.Server, case: Case, repeats: list[str]) -> str:
+    """How the request ended. The reason for each repeat is added to `repeats`."""
+    deadline = time.monotonic() + servers.PATIENCE_SECONDS
+    while True:
+        try:
+            return send_once(server, case)
+        except Refused as refusal:
+            if str(refusal) not in PASSING or time.monotonic() > deadline:
+                return str(refusal)
+            repeats.append(str(refusal))
+            time.sleep(1)
+
+
+def send_once(server: servers.Server, case: Case) -> str:
+    """Every other request is asynchronous."""
     response = server.optimize(
         case.content,
         # Without this, ten requests would take most of the run.
@@ -63,23 +92,24 @@ def send(server: servers.Server, case: Case) -> str:
         rules={"explode.egg": uploads.EXPLODING} if case.kind == "exploding" else {},
         headers={"Prefer": "respond-async"} if case.number % 2 else {},
     )
-    job = response.json()
+    job = answer(response).json()
     if response.status_code == 202:
         job = server.finished(job["id"])  # raises if the job is lost
-    if problem := (job if response.is_error else job["error"]):
-        return f"{problem['status']} {problem['type'].rpartition(':')[2]}"
+    if job["error"]:
+        raise Refused(job["error"])
     assert job["report"]["verification"]["passed"] is True
-    uploads.assert_same_answers(server.http.get(job["artifacts"]["model.onnx"]).content, case.model)
+    optimized = answer(server.http.get(job["artifacts"]["model.onnx"])).content
+    uploads.assert_same_answers(optimized, case.model)
     if case.kind == "good":
         check_native_code(server, job, case.model)
-    return "right result" if job["attempts"] == 1 else "right result, on a second attempt"
+    return "right result" if job["attempts"] == 1 else "right result, on a later attempt"
 
 
 def check_native_code(server: servers.Server, job: dict, model: onnx.ModelProto) -> None:
     shape = job["report"]["inputs"][0]["shape"]
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
     tensor = {"name": "x", "datatype": "FP32", "shape": shape, "data": x.tolist()}
-    response = server.http.post(f"/v2/models/{job['id']}/infer", json={"inputs": [tensor]})
+    response = answer(server.http.post(f"/v2/models/{job['id']}/infer", json={"inputs": [tensor]}))
     expected = np.maximum(x @ onnx.numpy_helper.to_array(model.graph.initializer[0]), 0)
     np.testing.assert_allclose(response.json()["outputs"][0]["data"], expected.ravel(), atol=1e-3)
 
@@ -124,33 +154,30 @@ class Monitor(threading.Thread):
             print(f"peak MB by quarter, {label}:", *(f"{peak:.0f}" for peak in column))
 
 
+def wait_for_share(futures: list[Future[str]], share: float) -> None:
+    servers.wait_until(
+        lambda: sum(f.done() for f in futures) >= share * len(futures), "progress", pause=0.1
+    )
+
+
 def soak(stack: ExitStack, folder: Path, cluster: bool, requests: int, clients: int) -> bool:
-    settings = {"store_url": folder / "store", "max_upload_size": UPLOAD_LIMIT}
-    if cluster:
-        redis = servers.redis_server(shutil.which("redis-server") or "redis-server", folder)
-        settings["broker_url"] = stack.enter_context(redis)
-
-    def start_worker() -> servers.Worker:
-        return stack.enter_context(servers.Worker(folder, workers=1, **settings))
-
-    server = stack.enter_context(servers.Server(folder, **settings))
-    processes = [server, start_worker(), start_worker()] if cluster else [server]
-    monitor = Monitor(server.url, processes)
+    deployment = Deployment(stack, folder, cluster, max_upload_size=UPLOAD_LIMIT)
+    server = deployment.server
+    monitor = Monitor(server.url, deployment.processes)
     monitor.start()
 
     kinds = list(Counter(MIX).elements())
     kinds = [kinds[number % len(kinds)] for number in range(requests)]
     random.Random(0).shuffle(kinds)
-    start = time.monotonic()
+    start, repeats = time.monotonic(), []
     with ThreadPoolExecutor(clients) as pool:
-        futures = [pool.submit(send, server, Case(kind, i)) for i, kind in enumerate(kinds)]
-        futures[requests // 3].exception()
-        child = processes[-1].freeze_job()
-        if cluster:
-            processes.pop().kill()
-            processes.append(start_worker())
-        else:
-            child.kill()
+        futures = [
+            pool.submit(send, server, Case(kind, i), repeats) for i, kind in enumerate(kinds)
+        ]
+        faults = deployment.faults()
+        for number, fault in enumerate(faults, 1):
+            wait_for_share(futures, 0.75 * number / len(faults))  # the rest keep the workers busy
+            fault()
     seconds = time.monotonic() - start
     monitor.stopped.set()
     monitor.join()
@@ -159,19 +186,18 @@ def soak(stack: ExitStack, folder: Path, cluster: bool, requests: int, clients: 
     print(f"{requests} requests from {clients} clients in {seconds:.0f} s")
     for (kind, ending), count in sorted(Counter(zip(kinds, endings)).items()):
         print(f"{count:5} {kind}: {ending}")
+    print("sent again after:", dict(Counter(repeats)))
     monitor.report()
-    unfinished = list(folder.glob("store/pending/*"))
-    print(f"jobs left unfinished: {len(unfinished)}")
+    flaws = deployment.flaws()
+    print("stuck, leaked or wrong:", *flaws or ["nothing"], sep="\n  ")
 
-    # Without a broker the job whose process was killed fails, for each request that shares it.
-    wrong = Counter(
+    # A job whose process was killed fails, for each request that shares it.
+    wrong = {
         ending
         for kind, ending in zip(kinds, endings)
         if not ending.startswith(REFUSALS.get(kind, "right result"))
-    )
-    crashes = sum(line["message"].startswith("A child process") for line in server.log())
-    as_expected = not wrong if cluster else (list(wrong), crashes) == (["500 crashed"], 1)
-    return as_expected and not unfinished and not monitor.failures
+    }
+    return wrong <= {"500 crashed"} and not flaws and not monitor.failures
 
 
 def main() -> None:
