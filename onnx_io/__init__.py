@@ -3,6 +3,7 @@
 from onnx import ModelProto
 
 from satura.ir.graph import Graph
+from satura.ir.profile import STANDARD, Profile
 from satura.onnx_io.importer import import_graph
 from satura.onnx_io.inputs import input_types
 from satura.onnx_io.loader import load_model
@@ -31,6 +32,6 @@ __all__ = [
 ]
 
 
-def export_model(graph: Graph, model: Model) -> ModelProto:
+def export_model(graph: Graph, model: Model, profile: Profile = STANDARD) -> ModelProto:
     """`export_graph`, with the weights inside."""
-    return to_proto(export_graph(graph, model))
+    return to_proto(export_graph(graph, model, profile))

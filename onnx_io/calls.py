@@ -56,6 +56,8 @@ class Known:
     def expand(self, header: Header, operands: Sequence[Node]) -> tuple[Node, ...]:
         # The importer looks through all that its operands are made of.
         given = [x if x.is_constant else _stand_in(at, x) for at, x in enumerate(operands)]
+        if given and given[0].dtype.is_float:  # folded on the way, it would round otherwise
+            given[0] = ops.Input("operand 0", given[0].type)()
         results, done = self._converted(header, given), dict(zip(given, operands))
         for node in postorder(results, lambda x: () if x in done else x.inputs):
             if node not in done:
@@ -219,7 +221,10 @@ def _expansion_in(
     schema: defs.OpSchema, header: Header, operands: tuple[Node, ...]
 ) -> tuple[Node, ...] | None:
     header, inputs = respelled(header, operands, schema.since_version)
-    if all(name in schema.attributes for name, _ in header.attributes):
+    optional = defs.OpSchema.FormalParameterOption.Optional
+    gaps = (x for at, x in enumerate(schema.inputs) if at in header.absent)
+    has_all = all(name in schema.attributes for name, _ in header.attributes)
+    if has_all and all(x.option == optional for x in gaps):
         with suppress(*UNCALLABLE):
             return _expansion(header, Known(schema.since_version), tuple(inputs))
     return None

@@ -12,6 +12,7 @@ from satura.ir import ops
 from satura.ir.dtypes import Array
 from satura.ir.errors import OptionError
 from satura.ir.graph import Graph, Node, postorder
+from satura.ir.profile import STANDARD, Profile
 from satura.ir.sizes import all_conditions, input_symbols
 from satura.ir.types import TensorType, Type, symbols_of
 from satura.onnx_io.equalities import solved
@@ -30,13 +31,14 @@ def import_graph(
     values: Mapping[str, Array] | None = None,
     known: Mapping[Node, Array] | None = None,
     for_export: bool = False,
+    profile: Profile = STANDARD,
 ) -> Graph:
     """The model as primitives, with each ONNX node as written among the spellings.
 
     The graph has one input for each of `model.inputs`. `shapes` fixes their dimensions, and
     `values` puts constants in their place (the inputs stay, unread). `known` answers the `needs`
     of nodes that an earlier import left opaque. With `for_export`, nodes that a portable model
-    must keep as they are, such as quantization, get no expansion.
+    must keep as they are, such as quantization, get no expansion if `profile` allows them.
 
     Two axes of the inputs share a symbol only if the model cannot run unless they are equal. An
     axis may so become a number or an expression, whose symbols are each a whole axis elsewhere.
@@ -48,7 +50,7 @@ def import_graph(
     names = frozenset().union(*map(symbols_of, types.values()))
     types = with_dimensions(types, known_symbols(known, names))
     while True:
-        state = ImportState(model, known, for_export)
+        state = ImportState(model, known, for_export, profile.allows)
         token = ACTIVE.set(state)
         try:
             graph = _converted(state, types, values)

@@ -24,6 +24,11 @@ def find(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
         return None
 
 
+def exists(op_type: str) -> bool:
+    """Whether any opset of the standard domain has it."""
+    return defs.has(op_type)
+
+
 @functools.lru_cache(maxsize=4096)
 def defaults(domain: str, op_type: str, opset: int) -> Mapping[str, Any]:
     schema = find(domain, op_type, opset)

@@ -25,15 +25,20 @@ Optimizer = Callable[[Model], Model]
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
-def with_bodies_optimized(graph: Graph, model: Model, optimizer: Optimizer) -> Graph:
-    """`graph`, which is about to be exported, with each body that `optimizer` shortens replaced."""
+def with_bodies_optimized(
+    graph: Graph, model: Model, optimizer: Optimizer, must: bool = False
+) -> Graph:
+    """`graph`, which is about to be exported, with each body that `optimizer` shortens replaced.
+
+    With `must`, the others are replaced too, since they may not stay as they are.
+    """
     if model.proto.ir_version < OVERRIDABLE_SINCE:  # a body's weights would have to be its inputs
         return graph
     done: dict[Node, Node] = {}
     for node in graph.nodes():
         operands = [done[x] for x in node.inputs]
         if isinstance(node.op, ops.Onnx) and node.op.op_type in _CONTROL_FLOW:
-            done[node] = _optimized(node.op, operands, model, optimizer)
+            done[node] = _optimized(node.op, operands, model, optimizer, must)
         else:
             done[node] = node.op(*operands)
     origins = {done[x]: names for x, names in graph.origins.items() if x in done}
@@ -41,7 +46,9 @@ def with_bodies_optimized(graph: Graph, model: Model, optimizer: Optimizer) -> G
     return Graph(graph.inputs, outputs, graph.output_names, origins=origins)
 
 
-def _optimized(op: ops.Onnx, operands: list[Node], model: Model, optimizer: Optimizer) -> Node:
+def _optimized(
+    op: ops.Onnx, operands: list[Node], model: Model, optimizer: Optimizer, must: bool
+) -> Node:
     source = source_of(op)
     proto = source.proto
     if schemas.domain_of(proto.domain) or source.reason == TOO_MUCH_WORK:
@@ -49,17 +56,17 @@ def _optimized(op: ops.Onnx, operands: list[Node], model: Model, optimizer: Opti
     named = len(operands) - len(source.captured)
     outer = dict(zip(source.captured, operands[named:]))
     for body in graphs_of(proto):
-        _shorten(body, outer, model, optimizer)
+        _shorten(body, outer, model, optimizer, must)
     captured = tuple(captured_names(proto))
     source = replace(source, definition=proto.SerializeToString(), captured=captured)
     return replace(op, source=source)(*operands[:named], *(outer[name] for name in captured))
 
 
 def _shorten(
-    body: GraphProto, outer: Mapping[str, Node], model: Model, optimizer: Optimizer
+    body: GraphProto, outer: Mapping[str, Node], model: Model, optimizer: Optimizer, must: bool
 ) -> None:
     """Changes `body` in place, keeping its inputs and outputs."""
-    if _length(body) < 2:
+    if _length(body) < 2 and not must:
         return
     hidden = {*given_names(body), *(name for node in body.node for name in node.output)}
     visible = {name: x for name, x in outer.items() if name not in hidden}
@@ -68,8 +75,9 @@ def _shorten(
         result = optimizer(_as_model(body, visible, known, model))
     except (ModelError, InputError):  # a body that does not fit is an error only if it runs
         return
+    is_shorter = _length(result.proto.graph) < _length(body)
     # A body cannot import a domain that the model lacks.
-    if _length(result.proto.graph) >= _length(body) or result.opsets.keys() - model.opsets.keys():
+    if not (is_shorter or must) or result.opsets.keys() - model.opsets.keys():
         return
     for field in "node", "value_info", "initializer", "sparse_initializer":
         body.ClearField(field)

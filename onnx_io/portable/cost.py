@@ -1,26 +1,28 @@
-"""The price of a portable model: the time that a runtime such as ONNX Runtime takes for it."""
+"""The price of a portable model: the time that ONNX Runtime takes for it, within a profile."""
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
-from satura.ir import dims, ops
+from satura.ir import ops
 from satura.ir.cost import Value
 from satura.ir.folding import SMALL_ELEMENTS
-from satura.ir.graph import Node, Op, postorder
+from satura.ir.graph import Graph, Node, Op, postorder
 from satura.ir.ops import UnaryFn
-from satura.ir.types import TensorType, TupleType, Type
+from satura.ir.ops.named import NotDefined, qualified
+from satura.ir.profile import ANY, STANDARD, Profile
+from satura.ir.types import TensorType, Type
+from satura.onnx_io import headers
 from satura.onnx_io.inputs import input_types
 from satura.onnx_io.model import Model
+from satura.onnx_io.portable import links, rates
 from satura.onnx_io.portable.dialect import Call, Dialect, NotPortable
+from satura.onnx_io.portable.legality import refusal
 from satura.onnx_io.portable.selection import FINAL, select
 from satura.onnx_io.source import source_of
-
-# Round figures for one core of a current server. Only their ratios decide anything.
-_NODE = 2.0
-_BYTES_PER_MICROSECOND = 20e3
-_FLOPS_PER_MICROSECOND = 80e3
 
 # What a node as written is cheaper by, so that nothing is rewritten for no gain.
 _FIDELITY = 0.05
@@ -31,32 +33,24 @@ _STORED_BYTES_PER_MICROSECOND = 500.0
 _NEGLIGIBLE_BYTES = 8 * SMALL_ELEMENTS
 _NEGLIGIBLE_SHARE = 1e-3
 
-# The size assumed for a dimension that is not fixed.
-_TYPICAL_EXTENT = 32
-
-_FREE = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Shape", "Size"})
-_LOOKUPS = frozenset({"Slice", "Gather", "GatherElements", "GatherND"})
-
-# Flops for each element of the result, where those matter beside moving it.
-_FLOPS_PER_ELEMENT = {
-    **dict.fromkeys(("Div", "Sqrt", "Reciprocal"), 2),
-    **dict.fromkeys(("Exp", "Log", "Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Softmax", "Gelu"), 20),
-    "Pow": 30,
-    "Transpose": 20,
+# Where the opset lacks these they are several nodes, which ONNX Runtime fuses into that operator.
+_FUSED_FUNCTIONS = {
+    UnaryFn.GELU: "Gelu",
+    UnaryFn.GELU_TANH: "com.microsoft.FastGelu",
+    UnaryFn.SILU: "com.microsoft.QuickGelu",
+    UnaryFn.HARD_SWISH: "HardSwish",
 }
-
-# Spelled out, these are several nodes that a runtime fuses into one pass.
-_FUSED_FUNCTIONS = (UnaryFn.GELU, UnaryFn.GELU_TANH, UnaryFn.SILU, UnaryFn.HARD_SWISH)
 
 
 class PortableCost:
-    """An `ir.cost.CostModel`, under which whatever `export_graph` cannot write is infinite."""
+    """An `ExportCostModel`, under which whatever `export_graph` cannot write is infinite."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, profile: Profile = STANDARD) -> None:
         inputs = tuple(ops.Input(name, type)() for name, type in input_types(model).items())
-        self._dialect = Dialect(dict(model.opsets), inputs)
+        self._dialect = Dialect(dict(model.opsets), inputs, profile)
         self._negligible = max(_NEGLIGIBLE_BYTES, model.weight_bytes * _NEGLIGIBLE_SHARE)
-        self._prices: dict[tuple[Op, tuple[Value, ...]], float] = {}
+        # A profile that lists its operators is for another runtime, whose fusions are not known.
+        self._fuses = ANY in profile.operators
 
     def constant(self, type: TensorType) -> float:
         if type.bytes <= self._negligible:
@@ -64,6 +58,30 @@ class PortableCost:
         return type.bytes / _STORED_BYTES_PER_MICROSECOND
 
     def operator(self, op: Op, operands: tuple[Value, ...], result: Value) -> float:
+        try:
+            return self._price(op, operands, result)
+        except NotPortable:
+            return math.inf
+
+    def link(
+        self,
+        type: Type,
+        writers: Collection[tuple[Op, tuple[Hashable, ...]]],
+        readers: Collection[Op],
+        consumers: int,
+    ) -> Hashable:
+        return links.link_of(type, writers, readers, consumers) if self._fuses else None
+
+    def refusal(self, graph: Graph, node: Node) -> str:
+        operands = tuple(Value(x.type, x.is_constant) for x in node.inputs)
+        reason = "nothing computes its operands"
+        try:
+            self._price(node.op, operands, Value(node.type))
+        except NotPortable as error:
+            reason = str(error)
+        return refusal(graph, node, reason, self._dialect.profile)
+
+    def _price(self, op: Op, operands: tuple[Value, ...], result: Value) -> float:
         match op:
             case ops.Input() | ops.Result():
                 return 0.0
@@ -73,37 +91,54 @@ class PortableCost:
             case ops.Fill() | ops.Iota() | ops.Dims() if is_stored(op()):
                 return self.constant(op().tensor)
             case ops.Onnx():
-                price = _NODE + _work(op.op_type, [x.type for x in operands], result.type)
-                # Cast says the same as CastLike without holding on to a second operand.
-                is_faithful = source_of(op).is_spelling and op.op_type != "CastLike"
-                return price - _FIDELITY if is_faithful else price + _FIDELITY
-        if (op, operands) not in self._prices:
-            self._prices[op, operands] = self._primitive(op, operands)
-        return self._prices[op, operands]
+                return self._as_written(op, operands, result)
+        return self._selected(op, operands, result)
 
-    def _primitive(self, op: Op, operands: tuple[Value, ...]) -> float:
-        node = op(*(ops.Input(f"operand {i}", x.type)() for i, x in enumerate(operands)))
-        try:
-            calls = self._calls(node)
-        except NotPortable:
-            return math.inf
-        is_fused = isinstance(op, ops.LayerNorm | ops.RMSNorm) or (
-            isinstance(op, ops.Unary) and op.fn in _FUSED_FUNCTIONS
-        )
-        if is_fused and len(calls) > 1:
-            work = _work("Gelu", [x.type for x in operands], node.type)
-        else:
-            work = sum(_work(op_type, [x.type for x in y.inputs], y.type) for op_type, y in calls)
-        if isinstance(op, ops.OnnxCall) and op.versions is None:
-            work += 2 * _typical(op.work) / _FLOPS_PER_MICROSECOND
-        return _NODE * len(calls) + work
+    def _as_written(self, op: ops.Onnx, operands: tuple[Value, ...], result: Value) -> float:
+        source = source_of(op)
+        name, attributes = qualified(source.domain, op.op_type), {}
+        if not source.is_weight:
+            self._dialect.require(name, operands, result.type)
+        if name in rates.WITH_ATTRIBUTES:
+            with suppress(NotDefined):
+                attributes = dict(headers.header_of(source.proto).attributes)
+        if name.endswith("Softmax") and source.opset < 13:  # it takes all later axes together
+            attributes = {}
+        # Cast says the same as CastLike without holding on to a second operand.
+        is_faithful = source.is_spelling and op.op_type != "CastLike"
+        fidelity = self._factor(name) * (-_FIDELITY if is_faithful else _FIDELITY)
+        return self._node(name, attributes, operands, result) + fidelity
 
-    def _calls(self, root: Node) -> list[tuple[str, Node]]:
+    def _selected(self, op: Op, operands: tuple[Value, ...], result: Value) -> float:
+        given = {ops.Input(f"operand {i}", x.type)(): x for i, x in enumerate(operands)}
+        root = op(*given)
+        dialect = self._dialect.with_constants(x for x in given if given[x].is_constant)
+
         def following(node: Node) -> tuple[Node, ...]:
-            return node.inputs if isinstance(node.op, FINAL) else (select(self._dialect, node),)
+            return node.inputs if isinstance(node.op, FINAL) else (select(dialect, node),)
 
-        nodes = postorder([root], following)
-        return [(node.op.header.name, node) for node in nodes if isinstance(node.op, Call)]
+        calls = [(x.op, x) for x in postorder([root], following) if isinstance(x.op, Call)]
+        if self._fuses and calls[1:] and (name := _fused_name(op)):
+            factor = sum(self._factor(call.header.name) for call, _ in calls) / len(calls)
+            return factor * (self._node(name, {}, operands, result) + _FIDELITY * len(calls))
+        price = 0.0
+        for call, node in calls:
+            values = [given.get(x) or Value(x.type, x.is_constant) for x in node.inputs]
+            value = result if node is calls[-1][1] else Value(node.type)
+            price += self._node(call.header.name, dict(call.header.attributes), values, value)
+        if isinstance(op, ops.OnnxCall) and op.name not in rates.PRODUCTS:
+            flops = 2 * rates.typical(op.work)
+            price += self._factor(op.name) * flops / rates.FLOPS_PER_MICROSECOND
+        return price
+
+    def _node(
+        self, name: str, attributes: Mapping[str, Any], operands: Sequence[Value], result: Value
+    ) -> float:
+        alone = rates.NODE + rates.work(name, attributes, operands, result.type)
+        return self._factor(name) * links.linked(alone, name, operands, result)
+
+    def _factor(self, name: str) -> float:
+        return self._dialect.profile.costs.get(name, 1.0)
 
 
 def is_stored(node: Node) -> bool:
@@ -111,48 +146,12 @@ def is_stored(node: Node) -> bool:
     return node.is_constant and node.tensor.bytes <= _NEGLIGIBLE_BYTES
 
 
-def _work(op_type: str, operands: list[Type], result: Type) -> float:
-    if op_type in _FREE:
-        return 0.0
-    read = _bytes(result) if op_type in _LOOKUPS else sum(map(_bytes, operands))
-    flops = _flops(op_type, operands, result)
-    return (read + _bytes(result)) / _BYTES_PER_MICROSECOND + flops / _FLOPS_PER_MICROSECOND
-
-
-def _flops(op_type: str, operands: list[Type], result: Type) -> float:
-    shapes = [x.shape for x in operands if isinstance(x, TensorType)]
-    if not isinstance(result, TensorType) or len(shapes) < len(operands):
-        return 0.0
-    results = _count(result.shape)
-    match op_type, shapes:
-        case "MatMul", [a, _]:
-            return 2 * results * _count(a[-1:])
-        case "Gemm", [_, b, *_]:
-            return 2 * results * _count(b) / max(_count(result.shape[-1:]), 1)
-        case "Conv", [_, weights, *_]:
-            return 2 * results * _count(weights[1:])
-        case "ConvTranspose", [x, weights, *_]:
-            return 2 * _count(x) * _count(weights[1:])
-    return results * _FLOPS_PER_ELEMENT.get(op_type, 0)
-
-
-def _bytes(type: Type) -> float:
-    if isinstance(type, TupleType):
-        return sum(map(_bytes, type.items))
-    return _count(type.shape) * type.dtype.bytes if isinstance(type, TensorType) else 0
-
-
-def _count(shape: dims.Shape) -> float:
-    return math.prod(float(_typical(dim)) for dim in shape)
-
-
-@functools.lru_cache(maxsize=4096)
-def _typical(dim: dims.Dim) -> int:
-    if isinstance(dim, int):
-        return dim
-    try:
-        extent = dims.substitute(dim, dict.fromkeys(dims.symbols(dim), _TYPICAL_EXTENT))
-    except (ValueError, ZeroDivisionError):  # the model does not allow that size
-        return _TYPICAL_EXTENT
-    assert isinstance(extent, int)
-    return max(extent, 1)
+def _fused_name(op: Op) -> str | None:
+    match op:
+        case ops.LayerNorm():
+            return "LayerNormalization"
+        case ops.RMSNorm():
+            return "RMSNormalization"
+        case ops.Unary(fn):
+            return _FUSED_FUNCTIONS.get(fn)
+    return None

@@ -1,20 +1,22 @@
-"""The ONNX nodes that a portable model of one opset may hold."""
+"""The ONNX nodes that a portable model of one opset and one profile may hold."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from satura.ir import dims, ops
+from satura.ir.cost import Value
 from satura.ir.dtypes import DType
 from satura.ir.graph import Node, Op
 from satura.ir.ops.named import Header
+from satura.ir.profile import STANDARD, Profile
 from satura.ir.types import TensorType, TupleType, Type
 from satura.onnx_io import calls, schemas, tensors
 
 
 class NotPortable(Exception):
-    """No standard operator of this opset computes the node."""
+    """No operator of the dialect computes the node."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +64,17 @@ SUPPORT: Mapping[str, Mapping[int, frozenset[DType]]] = {
         "Neg": {7: _NUMBERS | {DType.I8, DType.I16}},
         "Sign": {9: _FLOATS | _INTEGERS},
         "Relu": {7: _FLOATS, 14: _FLOATS | {DType.I8, DType.I32}},
-        "Floor Ceil Sqrt Reciprocal Exp Log Tanh Sigmoid Sin Cos Softmax": {7: _FLOATS},
+        "Floor Ceil Sqrt Reciprocal Exp Log Tanh Sigmoid Sin Cos": {7: _FLOATS},
+        "Softmax LogSoftmax": {7: _FLOATS},
         "Round": {11: _FLOATS},
         "IsNaN": {9: _FLOATS},
         "Softplus Tan Asin Acos Atan": {7: _SINGLE},
         "Erf Sinh Cosh Asinh Acosh Atanh": {9: _SINGLE},
-        "HardSigmoid": {7: _SINGLE},
+        "HardSigmoid LeakyRelu Elu PRelu Softsign": {7: _SINGLE},
+        "Mish": {18: _SINGLE},
+        "Sum": {8: _FLOATS},
+        "ArgMax ArgMin": {7: _SINGLE | {DType.I32}, 11: _FLOATS | {DType.I32}},
+        "Resize": {11: _SINGLE | {DType.I32, DType.U8}},
         "HardSwish": {14: _SINGLE},
         "Gelu": {20: _SINGLE},
         "Not And Or Xor": {7: _BOOL},
@@ -94,17 +101,36 @@ class Dialect:
     opsets: Mapping[str, int]
     #: The graph's inputs, from whose shapes the values of symbols are read.
     inputs: tuple[Node, ...]
+    profile: Profile = STANDARD
+    #: Inputs that stand in for constants.
+    constants: frozenset[Node] = frozenset()
+
+    def with_constants(self, nodes: Iterable[Node]) -> Dialect:
+        return replace(self, constants=frozenset(nodes))
 
     @property
     def opset(self) -> int:
         return self.opsets.get("", 0)
 
     def has(self, op_type: str, dtype: DType) -> bool:
-        by_opset = SUPPORT.get(op_type, {})
+        by_opset = SUPPORT.get(op_type, {}) if self.profile.allows(op_type) else {}
         return any(since <= self.opset and dtype in types for since, types in by_opset.items())
+
+    def require(self, name: str, operands: Iterable[Value], result: Type) -> None:
+        """Raises NotPortable unless the profile allows such a node."""
+        profile = self.profile
+        if not profile.allows(name):
+            raise NotPortable(f"it has no {name}")
+        for x in (*operands, Value(result)):
+            if objection := profile.objection(x.type, x.is_constant):
+                raise NotPortable(f"{name} would need {objection}")
+
+    def _values(self, nodes: Iterable[Node]) -> Iterable[Value]:
+        return (Value(x.type, x.is_constant or x in self.constants) for x in nodes)
 
     def call(self, op_type: str, result: Type, *inputs: Node, **attributes: Hashable) -> Node:
         """The ONNX node, without the attributes that are None."""
+        self.require(op_type, self._values(inputs), result)
         data = inputs[-1] if op_type == "Where" else inputs[0]
         if not self.has(op_type, data.dtype):
             raise NotPortable(f"opset {self.opset} has no {op_type} for {data.dtype}")
@@ -115,6 +141,7 @@ class Dialect:
     def named(self, op: ops.OnnxCall, *inputs: Node) -> Node:
         """The ONNX node for an operator that a rule has named."""
         header = op.header
+        self.require(op.name, self._values(inputs), op.type)
         if op.versions is None:
             return Call(header, op.type, op.definition.version)(*inputs)
         opset = self.opsets.get(header.domain, op.definition.version)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from satura.ir import ops
 from satura.ir.dtypes import Array
 from satura.ir.graph import Graph, Node, postorder
+from satura.ir.profile import STANDARD, Profile
 from satura.ir.types import TensorType, TupleType
 from satura.onnx_io import functions, headers, schemas, tensors
 from satura.onnx_io.messages import copy_without
@@ -26,7 +28,7 @@ Port = tuple[Node, int]
 _SPARSE_SINCE = 11
 
 
-def export_graph(graph: Graph, model: Model) -> Model:
+def export_graph(graph: Graph, model: Model, profile: Profile = STANDARD) -> Model:
     """`graph`, which was imported from `model` and extracted under `PortableCost`, as a model."""
     original = model.proto
     proto: ModelProto = copy_without(original, "graph", "functions", "training_info")
@@ -36,8 +38,8 @@ def export_graph(graph: Graph, model: Model) -> Model:
         )
     )
     proto.graph.name = original.graph.name or "graph"
-    translation = translate(graph, model)
-    weights = _Writer(proto.graph, graph, model, translation).write()
+    translation = translate(graph, model, profile)
+    weights = _Writer(proto.graph, graph, model, translation, profile).write()
     if proto.ir_version < OVERRIDABLE_SINCE:
         proto.graph.input.extend(
             helper.make_tensor_value_info(name, tensors.code_of(array), array.shape)
@@ -66,7 +68,10 @@ def import_missing_opsets(
 class _Writer:
     """Names every value, and appends the nodes to a GraphProto."""
 
-    def __init__(self, proto: GraphProto, graph: Graph, model: Model, result: Translation) -> None:
+    def __init__(
+        self, proto: GraphProto, graph: Graph, model: Model, result: Translation, profile: Profile
+    ) -> None:
+        self._profile = profile
         self._proto, self._model, self._hints = proto, model, result.hints
         self._outputs = dict(zip(graph.output_names, result.outputs))
         self._order = [x for x in postorder(result.outputs) if not isinstance(x.op, ops.Result)]
@@ -109,15 +114,22 @@ class _Writer:
 
         for name, node in self._outputs.items():
             if (computed := self._values[port_of(node)]) != name:
-                self._proto.node.append(helper.make_node("Identity", [computed], [name]))
+                self._proto.node.append(self._copy(node, computed, name, weights))
         self._annotate(protos)
         return weights
+
+    def _copy(self, node: Node, source: str, name: str, weights: dict[str, Array]) -> NodeProto:
+        """For an output that is an input, or another output."""
+        if self._profile.allows("Identity") or not isinstance(node.type, TensorType):
+            return helper.make_node("Identity", [source], [name])
+        weights[shape := self._value_names.claim("same_shape")] = np.zeros(node.rank, np.int64)
+        return helper.make_node("Reshape", [source, shape], [name])
 
     def _sparse_constant(self, name: str, array: Array) -> NodeProto | None:
         """A node, since ONNX's checker lets no standard operator read a sparse initializer."""
         if not self._model.has_sparse_weights or self._model.opsets.get("", 0) < _SPARSE_SINCE:
             return None
-        sparse = tensors.sparsified(array)
+        sparse = tensors.sparsified(array) if self._profile.allows("Constant") else None
         return sparse and helper.make_node("Constant", [], [name], sparse_value=sparse)
 
     def _name(self, port: Port, wanted: str) -> str:

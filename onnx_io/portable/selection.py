@@ -46,7 +46,7 @@ def select(dialect: Dialect, node: Node) -> Node:
         case ops.Broadcast():
             return views.broadcast(dialect, node)
         case ops.Slice():
-            return views.slices(dialect, type, inputs[0], [op])
+            return views.sliced(dialect, type, inputs[0], op)
         case ops.Concat(axis):
             return call("Concat", type, *inputs, axis=axis)
         case ops.Pad():
@@ -64,7 +64,7 @@ def select(dialect: Dialect, node: Node) -> Node:
             need(dialect.has(op_type, dtype), f"{op_type} to {dtype}")
             return call(op_type, type, *inputs, to=tensors.CODES[dtype])
         case ops.Reduce():
-            return reduction(dialect, type, inputs[0], op)
+            return _reduction(dialect, type, inputs[0], op)
         case ops.Cumulative(Combine.SUM, axis):
             return call("CumSum", type, *inputs, build.scalar(axis, DType.I64))
         case ops.MatMul():
@@ -72,9 +72,9 @@ def select(dialect: Dialect, node: Node) -> Node:
         case ops.Conv() | ops.ConvTranspose():
             return _convolution(dialect, node, op)
         case ops.Pool(Combine.GREATEST, window):
-            return pool(dialect, "MaxPool", node, window)
+            return _pool(dialect, "MaxPool", node, window)
         case ops.Pool(Combine.SUM, window):
-            return build.mul(pool(dialect, "AveragePool", node, window), math.prod(window.kernel))
+            return build.mul(_pool(dialect, "AveragePool", node, window), math.prod(window.kernel))
         case ops.Softmax(axis):
             return composites.softmax(dialect, inputs[0], axis)
         case ops.LayerNorm() | ops.RMSNorm():
@@ -109,15 +109,15 @@ def _binary(dialect: Dialect, node: Node, fn: BinaryFn) -> Node:
     return dialect.call(fn.value, node.type, a, b)
 
 
-def reduction(dialect: Dialect, result: Type, x: Node, op: ops.Reduce, keep: bool = True) -> Node:
+def _reduction(dialect: Dialect, result: Type, x: Node, op: ops.Reduce) -> Node:
     is_global_pool = op.combine is Combine.MEAN and x.rank == 4 and op.axes == (2, 3)
-    if keep and is_global_pool and dialect.has("GlobalAveragePool", x.dtype):
+    if is_global_pool and dialect.has("GlobalAveragePool", x.dtype):
         return dialect.call("GlobalAveragePool", result, x)
     # Runtimes recognise a normalization by its axis being -1.
     is_last = op.axes == (x.rank - 1,) and dialect.opset >= 11
     axes = (-1,) if is_last else op.axes
     op_type = REDUCTIONS[op.combine]
-    return views.with_list(dialect, op_type, result, x, "axes", axes, keepdims=int(keep))
+    return views.with_list(dialect, op_type, result, x, "axes", axes, keepdims=1)
 
 
 def _convolution(dialect: Dialect, node: Node, op: ops.Conv | ops.ConvTranspose) -> Node:
@@ -133,7 +133,7 @@ def _convolution(dialect: Dialect, node: Node, op: ops.Conv | ops.ConvTranspose)
     return dialect.call(op.name, node.type, *inputs, group=op.groups, **attributes)
 
 
-def pool(dialect: Dialect, op_type: str, node: Node, window: Window) -> Node:
+def _pool(dialect: Dialect, op_type: str, node: Node, window: Window) -> Node:
     attributes = _window_attributes(window)
     margins = zip(window.before + window.after, window.kernel * 2)
     need(all(margin < extent for margin, extent in margins), "padding as wide as the window")

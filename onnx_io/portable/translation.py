@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from satura.ir import interpreter, ops
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Graph, Node, postorder
+from satura.ir.profile import Profile
 from satura.onnx_io.model import Model
 from satura.onnx_io.portable.cost import is_stored
 from satura.onnx_io.portable.dialect import Dialect, NotPortable
-from satura.onnx_io.portable.grouping import Grouping
 from satura.onnx_io.portable.selection import FINAL, select
 from satura.onnx_io.source import source_of
 
@@ -22,22 +22,19 @@ class Translation:
     hints: dict[Node, str]
 
 
-def translate(graph: Graph, model: Model) -> Translation:
+def translate(graph: Graph, model: Model, profile: Profile) -> Translation:
     stored = _with_constants_stored(graph, model)
     hints = dict(stored.hints)
-    dialect = Dialect(model.opsets, graph.inputs)
-    grouping = Grouping(dialect, stored.outputs)
+    dialect = Dialect(model.opsets, graph.inputs, profile)
     replacements: dict[Node, Node] = {}
 
     def following(node: Node) -> tuple[Node, ...]:
+        if isinstance(node.op, FINAL):
+            return node.inputs
         try:
-            replacement = grouping.group(node)
-            if replacement is None and not isinstance(node.op, FINAL):
-                replacement = select(dialect, node)
+            replacement = select(dialect, node)
         except NotPortable as error:
             raise InvalidIRError(f"{hints.get(node, node)!r} cannot be exported: {error}") from None
-        if replacement is None:
-            return node.inputs
         replacements[node] = replacement
         _pass_on_hints(node, replacement, hints)
         return (replacement,)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from satura.ir import dims, ops
@@ -39,9 +37,9 @@ def reshape(dialect: Dialect, node: Node) -> Node:
         return dialect.call("Reshape", node.type, x, ints(shape), allowzero=1)
     if (target := _fixed_target(x.shape, shape)) is not None:
         return dialect.call("Reshape", node.type, x, ints(target))
-    if axes := _added_axes(x.shape, shape):
+    if dialect.has("Unsqueeze", x.dtype) and (axes := _added_axes(x.shape, shape)):
         return with_list(dialect, "Unsqueeze", node.type, x, "axes", axes)
-    if axes := _added_axes(shape, x.shape):
+    if dialect.has("Squeeze", x.dtype) and (axes := _added_axes(shape, x.shape)):
         return with_list(dialect, "Squeeze", node.type, x, "axes", axes)
     # Older opsets read a computed dimension that turns out to be 0 as "copy".
     need(dialect.opset >= 14, "Reshape to computed dimensions that may be 0")
@@ -84,16 +82,13 @@ def broadcast(dialect: Dialect, node: Node) -> Node:
     return dialect.call("Expand", node.type, trimmed(x), ints(target))
 
 
-def slices(dialect: Dialect, result: Type, x: Node, cuts: Sequence[ops.Slice]) -> Node:
-    """One Slice node that makes cuts on distinct axes."""
-    starts, ends = zip(*(_bounds(cut, x.shape[cut.axis]) for cut in cuts))
-    axes, steps = tuple(cut.axis for cut in cuts), tuple(cut.step for cut in cuts)
-    is_strided = set(steps) != {1}
+def sliced(dialect: Dialect, result: Type, x: Node, cut: ops.Slice) -> Node:
+    start, end = _bounds(cut, x.shape[cut.axis])
     if dialect.opset >= 10:
-        lists = (starts, ends, axes, steps) if is_strided else (starts, ends, axes)
-        return dialect.call("Slice", result, x, *map(ints, lists))
-    need(not is_strided and all(isinstance(n, int) for n in starts + ends), "such Slice yet")
-    return dialect.call("Slice", result, x, starts=starts, ends=ends, axes=axes)
+        numbers = (start, end, cut.axis) if cut.step == 1 else (start, end, cut.axis, cut.step)
+        return dialect.call("Slice", result, x, *(ints([n]) for n in numbers))
+    need(cut.step == 1 and isinstance(start, int) and isinstance(end, int), "such Slice yet")
+    return dialect.call("Slice", result, x, starts=(start,), ends=(end,), axes=(cut.axis,))
 
 
 def _bounds(cut: ops.Slice, extent: Dim) -> tuple[Dim, Dim]:

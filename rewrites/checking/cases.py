@@ -14,7 +14,14 @@ from pathlib import Path
 from satura.ir import ops
 from satura.ir.errors import InvalidIRError, OptionError
 from satura.ir.graph import Graph, Node, postorder
-from satura.rewrites.checking.scripts import Machine, diagnosis, holds, seeded_weight, with_globals
+from satura.rewrites.checking.scripts import (
+    Machine,
+    diagnosis,
+    holds,
+    run_portable,
+    seeded_weight,
+    with_globals,
+)
 from satura.rewrites.engine.saturation import Saturated, Saturation
 from satura.rewrites.engine.statistics import RuleStatistics
 from satura.rewrites.helpers.registry import TENSOR
@@ -75,6 +82,8 @@ class Case:
         with contextlib.closing(Saturation(graph, self.book)) as saturation:
             if PHASES[0] in self.rule.phases:
                 saturation.run(PHASES[0], self.book.rules)
+            elif not self.rule.is_native:
+                run_portable(saturation, self.book.rules)
             else:
                 machine.run(saturation, self.book.rules)
             yield saturation

@@ -3,6 +3,7 @@
 strict: the same values, with NaN, infinities and the sign of zero.
 relaxed: the same up to rounding. What is not finite stays so, and nothing new overflows.
 fast: the same up to rounding, with no new overflow, where every step of the matched side is finite.
+approximate: as fast, but up to the rule's stated error, which is relative for values above 1.
 
 A kernel may sum in any order at every level. So where sums are involved, strict allows rounding
 too; and relaxed lets a value that is not finite reach more or fewer elements, but not vanish.
@@ -51,8 +52,11 @@ class Trial:
     difference: Difference | None = None
 
 
-def try_equation(left: Node, right: Node, math: str, random: np.random.Generator) -> Trial:
-    equation = _Equation(left, right, math)
+def try_equation(
+    left: Node, right: Node, math: str, random: np.random.Generator, *, error: float = 0.0
+) -> Trial:
+    math = "fast" if math == "approximate" else math
+    equation = _Equation(left, right, math, error)
     is_conclusive = False
     for kind in _FINITE_KINDS if math == "fast" else Kind:
         try:
@@ -66,8 +70,8 @@ def try_equation(left: Node, right: Node, math: str, random: np.random.Generator
 
 
 class _Equation:
-    def __init__(self, left: Node, right: Node, math: str) -> None:
-        self.left, self.right, self.math = left, right, math
+    def __init__(self, left: Node, right: Node, math: str, error: float) -> None:
+        self.left, self.right, self.math, self.error = left, right, math, error
         self.nodes = postorder([left, right])
         self.has_sums = any(_may_sum(node.op) for node in self.nodes)
         self.is_exact = math == "strict" and not self.has_sums
@@ -117,6 +121,7 @@ class _Equation:
             )
         scale = max(map(_magnitude, [expected, *(x for x in inputs if x.dtype.kind not in "iub")]))
         finite = np.isfinite(expected) & np.isfinite(actual)
+        finite &= np.abs(actual - expected) > self.error * np.maximum(np.abs(expected), 1)
         far = finite & (np.abs(actual - expected) > self.tolerance * scale)
         return _first("the values differ", far) or self._special_values(expected, actual)
 

@@ -11,6 +11,7 @@ from typing import Any
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Graph, Node, postorder
+from satura.ir.profile import Profile
 from satura.ir.target import Target
 from satura.ir.target.files import resolve_target
 from satura.rewrites.checking.choices import Choices
@@ -27,7 +28,7 @@ from satura.rewrites.language.declarations import Operator, Relation
 from satura.rewrites.language.expressions import UNDEFINED, Match
 from satura.rewrites.language.onnx_operators import OnnxOperator
 from satura.rewrites.language.patterns import Atom, Attribute
-from satura.rewrites.language.rule import PHASES, Rule
+from satura.rewrites.language.rule import Rule
 from satura.rewrites.language.rulebook import RuleBook, builtin_language
 from satura.rewrites.language.syntax import Expr, Form, Literal, Name, Source, parse
 
@@ -41,6 +42,8 @@ _OTHER_TARGETS = ("has-busy-adders", "has-pair-dot", "has-signed-dot")
 _VECTOR_BYTES = 16
 #: A native rule that asks for a size of at least this much only judges what pays.
 _LARGE = 8
+#: Small tensors are of too high a rank for it.
+_PROFILE = Profile(max_rank=2)
 _PROPOSERS = PROPOSERS | NATIVE_PROPOSERS | QUANTIZED_PROPOSERS | {"Output": propose_output}
 
 
@@ -198,13 +201,14 @@ class _Attempt:
         readers.update(outputs)
         if self.leaves.choices.chance((prefix, "other readers"), 0.3):
             readers.update(nodes)
-        is_native = PHASES[0] not in rule.phases
+        is_native = rule.is_native
         return Context(
             consumers=readers,
             order={node: number for number, node in enumerate(nodes)},
             target=_target() if is_native else None,
             precision=DType.BF16 if is_native else None,
             uses=Uses(Graph((), outputs, ())),
+            profile=_PROFILE,
         )
 
 
@@ -215,7 +219,7 @@ def _target() -> Target:
 
 def _only_judges_cost(rule: Rule, guard: Form) -> bool:
     """Such a guard is waived: the rule must be as true of small tensors, and on other CPUs."""
-    if not rule.is_builtin or PHASES[0] in rule.phases:
+    if not rule.is_builtin or not rule.is_native:
         return False
     if guard.head == "or":
         return all(isinstance(x, Form) and _only_judges_cost(rule, x) for x in guard.arguments)

@@ -198,6 +198,8 @@ def _wrap_index(site: Site) -> None:
 def _scatter(site: Site) -> None:
     site.choose(0, list(Combine))
     data = site.tensor(1, site.leaves.dtype(""), (4, 3))
+    if site.pick(2, (True, False, False), "names every row"):
+        site.bind(2, ops.Iota(data.shape[0])())
     indices = site.tensor(2, DType.I64, (5,))
     site.tensor(3, data.dtype, (indices.shape[0], data.shape[1]))
 

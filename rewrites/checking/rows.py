@@ -28,6 +28,14 @@ def _wanted_product(site: Site) -> None:
         site.tensor(3, DType.I8, (1,) * site.arguments[0].rank)
 
 
+def _wanted_part(site: Site) -> None:
+    sizes = site.choose(2, ((1, 1), (2, 1), (1, 3, 2), (2, 2)))
+    shape = site.leaves.shape(site.names[0], least_rank=1)
+    axis = site.choose(1, range(len(shape)))
+    site.tensor(0, site.leaves.dtype(""), (*shape[:axis], sum(sizes), *shape[axis + 1 :]))
+    site.choose(3, range(len(sizes)))
+
+
 #: These only ask for a form, and state no fact. A rule must be true whatever is asked of it, so
 #: such a row need not come from another rule.
 REQUESTS: dict[str, Callable[[Site], object]] = {
@@ -37,6 +45,7 @@ REQUESTS: dict[str, Callable[[Site], object]] = {
     "permuted": PROPOSERS["Transpose"],
     "wanted": _wanted,
     "wanted-copied": _wanted,
+    "wanted-part": _wanted_part,
     "wanted-product": _wanted_product,
     "wanted-strided": _wanted,
 }

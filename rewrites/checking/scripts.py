@@ -14,6 +14,7 @@ import numpy as np
 from satura.ir import dims, ops
 from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Graph, Node, Op, postorder
+from satura.ir.profile import ANY, Profile
 from satura.ir.target.files import resolve_target
 from satura.ir.types import TensorType
 from satura.rewrites.engine.saturation import Saturated, Saturation
@@ -21,7 +22,7 @@ from satura.rewrites.helpers.registry import TENSOR, Context, Function
 from satura.rewrites.language.declarations import Global, Language
 from satura.rewrites.language.expressions import Scope
 from satura.rewrites.language.patterns import split_body
-from satura.rewrites.language.rule import PHASES, Rule
+from satura.rewrites.language.rule import MATH_LEVELS, PHASES, Rule
 from satura.rewrites.language.rulebook import RuleBook, builtin_language
 from satura.rewrites.language.syntax import Form, as_form, as_text, parse, read_file
 
@@ -50,6 +51,13 @@ class Machine:
             saturation.run(phase, rules, target, self.precision)
 
 
+def run_portable(saturation: Saturation, rules: Sequence[Rule]) -> None:
+    """For a profile that has every operator, and ranks up to 4."""
+    operators = frozenset({ANY}).union(*(rule.needs for rule in rules))
+    saturation.run(PHASES[0], rules)
+    saturation.run_portable(rules, Profile(operators=operators, max_rank=4))
+
+
 def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Saturated:
     """Raises RuleError at the first check that goes wrong. A bare `(run)` runs `default`.
 
@@ -63,13 +71,15 @@ def run_script(path: Path, rulebook: RuleBook, default: Sequence[Rule]) -> Satur
     inputs = tuple(node for node in postorder(named) if isinstance(node.op, ops.Input))
     graph = Graph(inputs, outputs, tuple(f"y{at}" for at in range(len(outputs))))
 
-    machine, math = Machine(), "fast"
+    machine, math = Machine(), MATH_LEVELS[-1]
     with contextlib.closing(Saturation(graph, rulebook)) as saturation:
         for form in forms:
             if form.head == "run":
                 names = list(map(as_text, form.arguments))
                 chosen = [r for name in names for r in rulebook.named(name)] if names else default
-                machine.run(saturation, rulebook.only(chosen).up_to(math).rules)
+                rules = rulebook.only(chosen).up_to(math).rules
+                is_portable = any(rule.is_portable for rule in rules)
+                (run_portable if is_portable else machine.run)(saturation, rules)
             elif form.head == "math":
                 math = as_text(form.exactly(1)[0])
             elif form.head in ("precision", "target"):

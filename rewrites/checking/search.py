@@ -115,7 +115,7 @@ class _Search:
         except NotDefined as error:
             steps = len(self.rule.query.atoms) + len(self.rule.guards) + 1
             raise Rejection(steps, frozenset(), str(error)) from None
-        trials = [try_union(left, right, self.rule.math, self.random) for left, right in unions]
+        trials = [try_union(*x, self.rule.math, self.random, error=self.rule.error) for x in unions]
         failed = [trial for trial in trials if trial.difference]
         return instance, failed[0] if failed else Trial(any(x.is_conclusive for x in trials))
 
@@ -133,7 +133,9 @@ class _Search:
         return counterexample(difference, instance.names) + note
 
 
-def try_union(left: Node, right: Node, math: str, random: np.random.Generator) -> Trial:
+def try_union(
+    left: Node, right: Node, math: str, random: np.random.Generator, *, error: float = 0.0
+) -> Trial:
     try:
         left, right = expanded(left), expanded(right)
     except NotDefined:
@@ -146,7 +148,7 @@ def try_union(left: Node, right: Node, math: str, random: np.random.Generator) -
         return Trial(False)  # saturation drops it, and numbers for the symbols will show any fault
     if max(map(_elements, postorder([left, right]))) > _MAX_ELEMENTS:
         return Trial(False)
-    return try_equation(left, right, math, random)
+    return try_equation(left, right, math, random, error=error)
 
 
 def _ill_typed(values: tuple[object, ...], error: InvalidIRError) -> Trial:

@@ -85,7 +85,9 @@ def _add_examples(
         found = findings[rule]
         if rule in rules and not found.counterexample:
             if (trial := trials.get((rule, left, right))) is None:
-                trial = trials[rule, left, right] = try_union(left, right, rule.math, random)
+                trial = trials[rule, left, right] = try_union(
+                    left, right, rule.math, random, error=rule.error
+                )
                 found.instances += trial.is_conclusive
             compared += trial.is_conclusive
             if trial.difference:

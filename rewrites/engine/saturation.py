@@ -16,6 +16,7 @@ from satura.ir.errors import InvalidIRError
 from satura.ir.estimates import NO_ESTIMATE, Estimate
 from satura.ir.graph import Graph, Node
 from satura.ir.ops.named import NotDefined
+from satura.ir.profile import Profile
 from satura.ir.target import Target
 from satura.rewrites.engine.budget import DEFAULT_BUDGET, Budget
 from satura.rewrites.engine.collector import collector_paused
@@ -34,7 +35,7 @@ from satura.rewrites.helpers.registry import Context
 from satura.rewrites.helpers.uses import Uses
 from satura.rewrites.language.expressions import UNDEFINED
 from satura.rewrites.language.patterns import Query
-from satura.rewrites.language.rule import PHASES, Outcome, Rule
+from satura.rewrites.language.rule import PHASES, PORTABLE_PHASES, Outcome, Rule
 from satura.rewrites.language.rulebook import RuleBook
 
 #: A pattern may match this many times per node of the phase's allowance.
@@ -73,16 +74,22 @@ def saturate(
     precision: str = "f32",
     budget: Budget = DEFAULT_BUDGET,
     typical: Estimate = NO_ESTIMATE,
+    profile: Profile | None = None,
 ) -> Saturated:
-    """The e-graph of `graph`. Without a `native` target, only the first phase runs."""
+    """The e-graph of `graph`, for a `native` target or a `profile`. Else only one phase runs."""
+    if profile is None:
+        rulebook = rulebook.only(rule for rule in rulebook.rules if not rule.is_portable)
     bodies = {
-        body: saturate(body, rulebook, native, precision, budget, typical)
+        body: saturate(body, rulebook, native, precision, budget, typical, profile)
         for node in graph.nodes()
         for body in bodies_of(node).values()
     }
     with contextlib.closing(Saturation(graph, rulebook, budget)) as saturation:
         saturation.context = dataclasses.replace(saturation.context, typical=typical)
-        saturation.run(PHASES[0], rulebook.rules, later_phases=len(PHASES) - 1 if native else 0)
+        later = len(PHASES) - 1 if native else len(PORTABLE_PHASES) - 1 if profile else 0
+        saturation.run(PHASES[0], rulebook.rules, later_phases=later)
+        if profile is not None:
+            saturation.run_portable(rulebook.rules, profile)
         portable = saturation.result({graph: x.portable for graph, x in bodies.items()})
         if native is None:
             return portable
@@ -109,6 +116,8 @@ class Saturation:
         #: When the clock ends the last phase, and the present one.
         self._end = self._deadline = time.monotonic() + budget.seconds
         self._definitions = rulebook.definitions
+        #: Whether the ONNX operators that rules write get their expansions.
+        self._defines = True
         self._applied: set[tuple[Rule, Numbers]] = set()
 
         for row in rulebook.rows:
@@ -143,6 +152,18 @@ class Saturation:
         iterations, stop = self._iterate([rule for rule in ordered if phase in rule.phases])
         seconds = time.monotonic() - start
         self._phases.append(PhaseStatistics(phase, iterations, stop, seconds))
+
+    def run_portable(self, rules: Sequence[Rule], profile: Profile) -> None:
+        """The phases after the first. A built-in rule writes a vendor's operator only if listed."""
+        _, legalization, export = PORTABLE_PHASES
+        rules = [x for x in rules if not x.is_builtin or x.needs <= profile.operators]
+        self.context = dataclasses.replace(self.context, profile=profile)
+        if profile.is_limited:
+            self.run(legalization, rules, later_phases=1)
+        self._defines = False
+        self.run(export, rules)
+        self._defines = True
+        self.context = dataclasses.replace(self.context, profile=None)
 
     def views_for(self, queries: Sequence[Query]) -> Views:
         return Views(queries, self._definitions)
@@ -275,7 +296,8 @@ class Saturation:
             if node not in self.terms.numbers:
                 self._uses.note(node, None, matched)
                 self.terms.requests.append((self.terms.add(node), application))
-        self._define(self.terms.nodes[known:])
+        if self._defines:
+            self._define(self.terms.nodes[known:])
 
     def _define(self, terms: Sequence[Node]) -> None:
         """An ONNX operator that a rule wrote equals its definition, for back ends without it."""

@@ -13,7 +13,6 @@ from satura.ir.partition import is_opaque
 from satura.onnx_io import calls
 from satura.rewrites.language.onnx_operators import OnnxOperator
 from satura.rewrites.language.patterns import Query
-from satura.rewrites.language.rule import NATIVE_PHASES
 from satura.rewrites.language.rulebook import RuleBook
 
 
@@ -43,7 +42,7 @@ class Views:
 
 def for_native_code(graph: Graph, rulebook: RuleBook | None = None) -> Graph:
     """Native code cannot use a node as it was written, so only those stay that a pattern names."""
-    rules = [x for x in rulebook.rules if x.phases & {*NATIVE_PHASES}] if rulebook else []
+    rules = [x for x in rulebook.rules if not x.is_portable] if rulebook else []
     definitions = rulebook.definitions if rulebook else {}
     named = Views([rule.query for rule in rules], definitions).operators
 

@@ -18,7 +18,7 @@ from satura.rewrites.engine.terms import Application
 from satura.rewrites.extraction.extract import extraction_of, select
 from satura.rewrites.extraction.forcing import cheapest_using
 from satura.rewrites.language.declarations import Operator, suggestion
-from satura.rewrites.language.rule import Rule
+from satura.rewrites.language.rule import PORTABLE_PHASES, Rule
 from satura.rewrites.language.rulebook import RuleBook
 
 Status = Literal["used", "not chosen", "refused", "ill-typed", "no match", "not run"]
@@ -126,8 +126,15 @@ class Explainer:
             return f"it needs math={rule.math}, and math is {book.math}"
         if rule not in book.rules:
             return "it is disabled"
-        if rule.phases.isdisjoint(phase.name for phase in self.saturated.statistics.phases):
-            return "it is for native code only"
+        phases = {phase.name for phase in self.saturated.statistics.phases}
+        if rule.is_portable and PORTABLE_PHASES[-1] not in phases:
+            return "it is for portable models only"
+        if rule.phases.isdisjoint(phases):
+            return (
+                "it is for native code only" if rule.is_native else "it needs a profile with limits"
+            )
+        if rule.is_builtin and rule.needs and rule.name not in self.saturated.statistics.rules:
+            return f"it needs its pattern, and a profile with {', '.join(sorted(rule.needs))}"
         return None
 
     def _compare(self, applications: list[Application]) -> tuple[float | None, str]:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from satura.ir import ops
-from satura.ir.cost import CostModel, Value
+from satura.ir.cost import CostModel, ExportCostModel, Value
 from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Graph, Node, Op
 from satura.ir.types import TensorType
 from satura.rewrites.engine.terms import Terms
-from satura.rewrites.extraction.problem import Choice, Option, Problem
+from satura.rewrites.extraction.problem import Choice, Option, Problem, components
 from satura.rewrites.extraction.pruning import pruned
 from satura.rewrites.extraction.weights import (
     DECODING,
@@ -97,6 +97,8 @@ class PricedGraph:
         self._fused = [node in terms.fused for node in self._classes]
         self._constants = self._constant_expressions()
         self._codes = packed_codes(terms.nodes)
+        model = prices.model
+        self._links = self._links_by(model) if isinstance(model, ExportCostModel) else {}
         #: With every option, before any is pruned.
         self.whole = self._problem()
         self.problem = pruned(self.whole)
@@ -110,9 +112,20 @@ class PricedGraph:
 
     def infeasibility(self) -> UnsupportedError:
         """Names the first value of the input graph that cannot be computed."""
-        reached = {c for members in self.whole.components for c in members}
-        nodes = [x for x in self.graph.nodes() if not self.problem.options[self.class_of(x)]]
-        node = next((x for x in nodes if self.class_of(x) in reached), nodes[0])
+
+        def lacking(classes: Iterable[int]) -> list[int]:
+            return [c for c in classes if not self.problem.options[c]]
+
+        def operands(c: int) -> list[int]:
+            return lacking(k for option in self.whole.options[c] for k in option.operands)
+
+        # A value that only a computable one reads is not needed.
+        groups, needed = self.problem.groups, components(lacking(self.problem.roots), operands)
+        reached = {groups[c] for members in needed for c in members}
+        classes = ((x, self.class_of(x)) for x in self.graph.nodes())
+        node = next(x for x, c in classes if groups[c] in reached and lacking([c]))
+        if isinstance(self._prices.model, ExportCostModel):
+            return UnsupportedError(self._prices.model.refusal(self.graph, node))
         name = node.op.op_type if isinstance(node.op, ops.Onnx) else node.op.name
         origins = ", ".join(map(repr, self.graph.origins.get(node, ())))
         place = f"node {origins}: " if origins else ""
@@ -178,9 +191,24 @@ class PricedGraph:
         if c not in self._values:
             node = self.terms.nodes[c]
             stored = self.class_of(node.inputs[0]) if isinstance(node.op, ops.Load) else c
-            value = Value(node.type, stored in self._constants, self._fused[c])
+            value = Value(node.type, stored in self._constants, self._fused[c], self._links.get(c))
             self._values[c] = self._prices.number(value)
         return self._values[c]
+
+    def _links_by(self, model: ExportCostModel) -> dict[int, Hashable]:
+        readers: dict[int, list[Op]] = defaultdict(list)
+        for op, operands in (enode for enodes in self._enodes.values() for enode in enodes):
+            for k in operands:
+                readers[k].append(op)
+        edges = {(self.class_of(y), self.class_of(x)) for x in self.graph.nodes() for y in x.inputs}
+        consumers = Counter(k for k, c in edges if k != c)
+        consumers.update(map(self.class_of, self.graph.roots))
+        links: dict[int, Hashable] = {}
+        for c, enodes in self._enodes.items():  # in the order of their first terms
+            if c not in self._constants:
+                writers = [(op, tuple(map(links.get, operands))) for op, operands in enodes]
+                links[c] = model.link(self.terms.nodes[c].type, writers, readers[c], consumers[c])
+        return links
 
     def _constant_expressions(self) -> dict[int, Node]:
         """For each constant class, a given constant or else its earliest derivation from them.

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from satura.ir.dtypes import DType
 from satura.ir.estimates import NO_ESTIMATE, Estimate
 from satura.ir.graph import Node
+from satura.ir.profile import Profile
 from satura.ir.target import Target
 from satura.rewrites.helpers.constants import Constants
 from satura.rewrites.helpers.uses import Uses
@@ -48,6 +49,8 @@ class Context:
     #: See `chains.chain_positions`.
     positions: Mapping[Node, int] = field(default_factory=dict)
     typical: Estimate = NO_ESTIMATE
+    #: None outside the phases that only a portable model has.
+    profile: Profile | None = None
 
 
 @dataclass(frozen=True)

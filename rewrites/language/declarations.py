@@ -107,7 +107,8 @@ def public_language() -> Language:
 @functools.cache
 def native_language() -> Language:
     """What built-in rules may use, with the operators that only native code has."""
-    return _declared(_declared(public_language().copy(), "native.egg"), "accuracy.egg")
+    files = "native.egg", "accuracy.egg", "portable.egg"
+    return functools.reduce(_declared, files, public_language().copy())
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,11 +10,12 @@ from satura.ir.graph import Node
 from satura.rewrites.helpers.registry import TENSOR, Context
 from satura.rewrites.language.declarations import Language, Operator, Relation, suggestion
 from satura.rewrites.language.expressions import Guard, Match, Scope
+from satura.rewrites.language.onnx_operators import OnnxOperator
 from satura.rewrites.language.patterns import Query, split_body
-from satura.rewrites.language.syntax import Expr, Form, Name, as_form, as_text
+from satura.rewrites.language.syntax import Expr, Form, Literal, Name, as_form, as_text
 
 #: From the fewest liberties to the most.
-MATH_LEVELS = ("strict", "relaxed", "fast")
+MATH_LEVELS = ("strict", "relaxed", "fast", "approximate")
 #: Each rule set, with the phase in which it runs.
 SETS = {
     "algebra": "algebra",
@@ -22,9 +23,13 @@ SETS = {
     "layout": "layout",
     "kernels": "kernels",
     "fusion": "fusion",
+    "portable": "algebra",
+    "legalization": "legalization",
+    "export": "export",
 }
-PHASES = tuple(dict.fromkeys(SETS.values()))
-NATIVE_PHASES = PHASES
+#: Those of native code, and those of a portable model. Both begin with the same one.
+PHASES = ("algebra", "layout", "kernels", "fusion")
+PORTABLE_PHASES = ("algebra", "legalization", "export")
 RULE_COMMANDS = ("rule", "rewrite", "birewrite")
 
 
@@ -75,6 +80,20 @@ class Rule:
     guards: tuple[Guard, ...]
     actions: tuple[Action, ...]
     slots: int
+    #: At `approximate`, how far its sides may differ. For values above 1 it is relative.
+    error: float = 0.0
+    #: The ONNX operators outside the standard that its actions write, by their qualified names.
+    needs: frozenset[str] = frozenset()
+
+    @property
+    def is_native(self) -> bool:
+        """Whether it is for native code only."""
+        return self.phases.isdisjoint(PORTABLE_PHASES)
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether it is for portable models only."""
+        return self.set == "portable" or self.phases.isdisjoint(PHASES)
 
     @property
     def file(self) -> str:
@@ -141,6 +160,7 @@ def read_rules(form: Form, file: RuleFile, language: Language) -> list[Rule]:
         rule_set = _choice(options[":ruleset"], tuple(SETS))
     if ":math" in options:
         math = _choice(options[":math"], MATH_LEVELS)
+    error = _error(form, options.get(":error"), math)
     also = options.get(":also", Form(form.source, form.offset, ()))
     others = [_choice(x, tuple(SETS)) for x in (also.items if isinstance(also, Form) else [also])]
     phases = frozenset(SETS[member] for member in (rule_set, *others))
@@ -150,8 +170,11 @@ def read_rules(form: Form, file: RuleFile, language: Language) -> list[Rule]:
         query, scope, conditions = split_body(body, language)
         guards = scope.guards(conditions)
         actions = tuple(read_action(as_form(action, "an action"), scope) for action in head)
+        needs = frozenset(name for action in head for name in _foreign_operators(action, language))
         about = name, rule_set, file.topic, math, phases, file.is_builtin, form, body, head
-        rules.append(Rule(*about, scope.variables, query, guards, actions, scope.size))
+        rules.append(
+            Rule(*about, scope.variables, query, guards, actions, scope.size, error, needs)
+        )
     return rules
 
 
@@ -190,8 +213,28 @@ def _rewrite(
     return (command("=", left), *when), (command("union", right),)
 
 
+def _foreign_operators(expr: Expr, language: Language) -> Iterator[str]:
+    if isinstance(expr, Form):
+        if isinstance(entry := language.find(expr), OnnxOperator) and not entry.is_standard:
+            yield entry.qualified_name
+        for argument in expr.arguments:
+            yield from _foreign_operators(argument, language)
+
+
+def _error(form: Form, stated: Expr | None, math: str) -> float:
+    if (stated is None) == (math == "approximate"):
+        raise (stated or form).error(":math approximate and :error go together")
+    if stated is None:
+        return 0.0
+    if not (
+        isinstance(stated, Literal) and isinstance(stated.value, float) and 0 < stated.value < 1
+    ):
+        raise stated.error(f"expected an error between 0.0 and 1.0, found {stated}")
+    return stated.value
+
+
 def _options(form: Form) -> dict[str, Expr]:
-    allowed = {":name", ":math", ":ruleset", ":also"}
+    allowed = {":name", ":math", ":error", ":ruleset", ":also"}
     if form.head != "rule":
         allowed.add(":when")
     items = form.arguments[2:]

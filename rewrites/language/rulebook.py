@@ -66,7 +66,7 @@ class RuleBook:
     loaded: tuple[Rule, ...]
     #: The rows that the files state.
     rows: tuple[Row, ...]
-    math: str = "fast"
+    math: str = MATH_LEVELS[-1]
     #: The custom ONNX operators that the files declare, by their qualified names.
     definitions: Mapping[str, Declared] = dataclasses.field(default_factory=dict)
 

@@ -23,7 +23,7 @@ from satura.service.store.records import Job
 log = logging.getLogger(__name__)
 
 #: With these at their defaults, a request has the stored form that it had before them.
-_LATER_OPTIONS = ("quantize", "max_quantization_loss", "measure")
+_LATER_OPTIONS = ("quantize", "max_quantization_loss", "measure", "profile")
 
 
 class Intake:

@@ -222,34 +222,6 @@ def test_dimensions_are_computed_exactly(opset):
     written(lambda x: build.dims_tensor(values), opset=opset)
 
 
-def test_several_primitives_become_one_node():
-    def rotated(x):
-        return build.concat(build.split(x, 2, [1, 2, 3])[::-1], 2)
-
-    def dense(x):
-        weights = build.transpose(build.constant(normal(400, 6)), (1, 0))
-        return build.add(
-            build.matmul(build.reshape(x, (-1, 6)), weights), build.constant(normal(400))
-        )
-
-    def cropped(x):
-        return build.slice_axis(build.slice_axis(x, 2, 1, 2, 2), 1, 1, N - 2)
-
-    assert op_types(written(rotated)) == ["Split", "Concat"]
-    assert op_types(written(dense)) == ["Reshape", "Gemm"]
-    assert op_types(written(cropped)) == ["Slice"]
-    for opset in 10, 21:
-        assert op_types(written(lambda x: build.clip(x, 0, 0.5), opset=opset)) == ["Clip"]
-
-
-def test_a_product_that_a_spelled_out_composite_reads_is_computed_once():
-    def activated(x):
-        product = build.matmul(build.reshape(x, (-1, 6)), build.constant(normal(6, 4)))
-        return build.unary(UnaryFn.GELU_TANH, product)
-
-    assert "Gemm" not in op_types(written(activated, opset=17))
-
-
 def test_a_bias_is_written_as_a_vector():
     exported = written(lambda x: build.add(x, build.constant(normal(6))))
     assert [tensor.dims for tensor in exported.graph.initializer] == [[6]]

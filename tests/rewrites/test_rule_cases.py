@@ -11,7 +11,7 @@ from satura.rewrites.checking.cases import read_cases
 from satura.rewrites.language.declarations import public_language
 
 FOLDER = Path(__file__).parent / "rules"
-TOPICS = sorted({f"{rule.set}/{rule.topic}" for rule in load_rules(math="fast").loaded})
+TOPICS = sorted({f"{rule.set}/{rule.topic}" for rule in load_rules(math="approximate").loaded})
 
 
 def only_names_a_value(guard, rule):
@@ -25,7 +25,7 @@ def only_names_a_value(guard, rule):
 
 @pytest.mark.parametrize("topic", TOPICS)
 def test_every_rule_has_a_match_and_every_guard_a_near_miss(topic):
-    book = load_rules(math="fast")
+    book = load_rules(math="approximate")
     refusals = defaultdict(Counter)
     for case in read_cases(FOLDER / f"{topic}.egg", book):
         refusals[case.rule] += case.run()

@@ -13,5 +13,5 @@ TOPICS = sorted(p.relative_to(FOLDER).with_suffix("").as_posix() for p in FOLDER
 
 @pytest.mark.parametrize("topic", TOPICS)
 def test_rule_file(topic):
-    book = load_rules(math="fast")
+    book = load_rules(math="approximate")
     run_script(FOLDER / f"{topic}.egg", book, book.named(topic))

@@ -7,6 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 
+from satura.ir.errors import OptionError
 from satura.service.jobs.intake import stored_options
 from satura.service.jobs.options import RequestOptions
 from support.quantizing import npz, perceptron, rows
@@ -39,6 +40,14 @@ def test_a_request_without_the_options_does_not_store_them():
     assert not any("quantiz" in name for name in stored_options(RequestOptions()))
     assert stored_options(RequestOptions(quantize="int4"))["quantize"] == "int4"
     assert "measure" not in stored_options(RequestOptions(measure=True))
+
+
+def test_a_profile_is_a_preset_or_its_content_and_never_a_path():
+    for profile in "onnxruntime", {"version": 1, "max_rank": 4}:
+        assert stored_options(RequestOptions.parse({"profile": profile}))["profile"] == profile
+    for profile in "profile.json", {"version": 1, "max_rank": 0}:
+        with pytest.raises(OptionError, match="profile"):
+            RequestOptions.parse({"profile": profile})
 
 
 def test_a_job_is_measured_unless_it_asks_not_to_be(server):

@@ -11,6 +11,7 @@ from satura import onnx_io, rewrites
 from satura.ir import ops
 from satura.ir.cost import Value
 from satura.ir.interpreter import interpret
+from satura.ir.profile import STANDARD
 from satura.ir.verifier import verify
 from support.expansions import assert_outputs, one_node, parsed, runtime_outputs
 
@@ -28,17 +29,17 @@ def op_types(model):
 
 
 @functools.cache
-def _rules():
-    return rewrites.load_rules()
+def _rules(math):
+    return rewrites.load_rules(math=math)
 
 
-def portable(model, shapes=None, rules=True):
+def portable(model, shapes=None, rules=True, math="relaxed"):
     """The model after import, extraction and export, checked by ONNX."""
     loaded = onnx_io.load_model(model)
     graph = onnx_io.import_graph(loaded, shapes, for_export=True)
     verify(graph)
     budget = rewrites.Budget() if rules else rewrites.Budget(iterations=0)
-    saturated = rewrites.saturate(graph, _rules(), None, budget=budget)
+    saturated = rewrites.saturate(graph, _rules(math), budget=budget, profile=STANDARD)
     extracted = rewrites.extract(saturated, onnx_io.PortableCost(loaded)).graph
     return checked(onnx_io.export_model(extracted, loaded))
 

@@ -36,7 +36,7 @@ def optimize(
     model: ModelSource,
     shapes: Mapping[str, Sequence[int]] | None = None,
     target: PathLike = "host",
-    math: Literal["strict", "relaxed", "fast"] = "relaxed",
+    math: Literal["strict", "relaxed", "fast", "approximate"] = "relaxed",
     precision: Literal["f32", "bf16"] = "f32",
     rules: PathLike | Iterable[PathLike] = (),
     disable: str | Iterable[str] = (),
@@ -45,6 +45,7 @@ def optimize(
     verify: bool = True,
     *,
     measure: bool = False,
+    profile: PathLike | Mapping[str, Any] | None = None,
     quantize: Literal["int8", "int4"] | None = None,
     max_quantization_loss: float | None = None,
     tolerance: float | None = None,
@@ -73,6 +74,8 @@ def optimize(
         native: If false, only the portable model is made.
         verify: Whether to compare the results with the original model.
         measure: Whether to time the original and the results, for `report["measured"]`.
+        profile: The operators, ranks and types that the portable model may hold: "onnxruntime",
+            a profile file, or the content of one.
         quantize: Quantizes a float model first, and verifies against the quantized one. "int8" is
             static if `sample_inputs` are given, and otherwise dynamic; "int4" is for weights.
         max_quantization_loss: The largest relative error that quantizing may cause in an output.
@@ -104,6 +107,7 @@ def optimize(
             "native": native,
             "verify": verify,
             "measure": measure,
+            "profile": profile,
             "quantize": quantize,
             "max_quantization_loss": max_quantization_loss,
             "tolerance": tolerance,

@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from satura.ir.errors import OptionError
+from satura.ir.profile import resolve_profile
 
 
 def _one_or_many(value: Any) -> Any:
@@ -42,8 +43,10 @@ class RemoteOptions(BaseModel):
     """Fixes the dynamic dimensions of the named inputs."""
     target: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]*$")] = "host"
     """`host` or the name of a preset."""
-    math: Literal["strict", "relaxed", "fast"] = "relaxed"
+    math: Literal["strict", "relaxed", "fast", "approximate"] = "relaxed"
     """How far rules may change floating-point results."""
+    profile: Literal["onnxruntime"] | dict[str, Any] | None = None
+    """What the portable model may hold: a preset, or the content of a profile file."""
     precision: Literal["f32", "bf16"] = "f32"
     """The type in which native code may multiply float32 matrices."""
     quantize: Literal["int8", "int4"] | None = None
@@ -80,6 +83,17 @@ class RemoteOptions(BaseModel):
             raise PydanticCustomError("needs_quantize", "it has a meaning only with quantize")
         return limit
 
+    @field_validator("profile")
+    @classmethod
+    def _is_profile(cls, profile: Any) -> Any:
+        try:
+            resolve_profile(profile if isinstance(profile, dict) else None)
+        except OptionError as error:
+            raise PydanticCustomError(
+                "profile", "{why}", {"why": str(error).removeprefix("profile: ")}
+            ) from None
+        return profile
+
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """The validated options; OptionError names each one that is wrong."""
@@ -97,6 +111,8 @@ class Options(RemoteOptions):
     """`host`, the name of a preset, or a target file."""
     measure: bool = False
     """Whether to time the original in ONNX Runtime, the portable model and the native code."""
+    profile: Annotated[str | dict[str, Any] | None, BeforeValidator(_path_as_text)] = None  # type: ignore[assignment]
+    """What the portable model may hold: a preset, a profile file, or the content of one."""
     rules: Annotated[tuple[Path, ...], BeforeValidator(_one_or_many)] = ()
     """Extra `.egg` files, or folders of them."""
     tune: bool = False

@@ -10,6 +10,7 @@ from satura._driver.job import Request
 from satura._driver.recipe import Recipe
 from satura._verify.verifier import Criteria
 from satura.ir.interface import Feeds
+from satura.ir.profile import resolve_profile
 from satura.ir.target.files import resolve_target
 from satura.onnx_io import Limits
 from satura.rewrites import Budget
@@ -35,6 +36,7 @@ def request_for(
         fallback=options.fallback,
         tune=options.tune,
         limits=limits or Limits(),
+        profile=resolve_profile(options.profile),
     )
     criteria = Criteria(
         options.verify,

@@ -26,8 +26,15 @@ Shape = Annotated[
 ]
 Target = Annotated[str, typer.Option(help="host, a preset's name, or a target file.")]
 Math = Annotated[
-    Literal["strict", "relaxed", "fast"],
+    Literal["strict", "relaxed", "fast", "approximate"],
     typer.Option(help="How far rules may change floating-point results."),
+]
+Profile = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME|FILE",
+        help="What the portable model may hold: onnxruntime, or a profile file.",
+    ),
 ]
 Precision = Annotated[
     Literal["f32", "bf16"], typer.Option(help="The type in which matrices may be multiplied.")
@@ -70,10 +77,11 @@ def job_options(
     precision: str,
     rules: list[Path] | None,
     disable: list[str] | None,
+    profile: str | None = None,
 ) -> Options:
     from satura._api.options import Options
 
-    settings = {"target": target, "math": math, "precision": precision}
+    settings = {"target": target, "math": math, "precision": precision, "profile": profile}
     return Options.parse(
         {"shapes": parse_shapes(shape), "rules": rules, "disable": disable, **settings}
     )

@@ -31,6 +31,7 @@ def inspect(
     target: arguments.Target = "host",
     math: arguments.Math = "relaxed",
     precision: arguments.Precision = "f32",
+    profile: arguments.Profile = None,
     rules: arguments.Rules = None,
     disable: arguments.Disable = None,
 ) -> None:
@@ -43,7 +44,7 @@ def inspect(
         raise OptionError("--stage egraph and --node NAME go together")
     if dot and stage not in _GRAPH_STAGES:
         raise OptionError(f"--dot is for the stages {', '.join(_GRAPH_STAGES)}")
-    options = arguments.job_options(shape, target, math, precision, rules, disable)
+    options = arguments.job_options(shape, target, math, precision, rules, disable, profile)
     if node is not None:
         text = egraph_dot(egraph_around(model, options, node))
     elif not model.is_dir():

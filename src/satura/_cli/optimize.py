@@ -23,6 +23,7 @@ def optimize(
     target: arguments.Target = "host",
     math: arguments.Math = "relaxed",
     precision: arguments.Precision = "f32",
+    profile: arguments.Profile = None,
     quantize: Annotated[
         Literal["int8", "int4"] | None,
         typer.Option(help="Quantize a float model. int8 is static with --input, else dynamic."),
@@ -84,6 +85,7 @@ def optimize(
         "target": target,
         "math": math,
         "precision": precision,
+        "profile": profile,
         "quantize": quantize,
         "max_quantization_loss": max_quantization_loss,
         "rules": rules or (),

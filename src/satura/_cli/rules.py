@@ -100,13 +100,14 @@ def explain(
     target: arguments.Target = "host",
     math: arguments.Math = "relaxed",
     precision: arguments.Precision = "f32",
+    profile: arguments.Profile = None,
     rules: arguments.Rules = None,
     disable: arguments.Disable = None,
 ) -> None:
     """Say which rules match a model, which its result uses, and why not."""
     from satura._cli.backends import rule_tools
 
-    options = arguments.job_options(shape, target, math, precision, rules, disable)
+    options = arguments.job_options(shape, target, math, precision, rules, disable, profile)
     found = rule_tools.explain(model, options.model_copy(update={"native": native}), rule, node)
     if native and not found.is_native:
         say("This is about the portable model: native code is compiled on first use.")

@@ -10,7 +10,7 @@ from satura._driver.first_use import Variants
 from satura._driver.job import Job, Native, Portable, Request
 from satura._driver.measuring import measure
 from satura._driver.native import NativeCompiler
-from satura._driver.portable import build_portable
+from satura._driver.portable import build_portable, import_for
 from satura._driver.progress import Stage
 from satura._driver.quantizing import quantize_model
 from satura._driver.recipe import Recipe
@@ -23,7 +23,7 @@ from satura.ir.errors import Error, LimitError, UnsupportedError
 from satura.ir.graph import Graph
 from satura.ir.interface import Feeds
 from satura.ir.target import host
-from satura.onnx_io import Model, import_graph, input_types, load_model
+from satura.onnx_io import Model, input_types, load_model
 from satura.onnx_io.interface import interface_of
 from satura.onnx_io.loader import ModelSource
 from satura.onnx_io.obstacles import Obstacle
@@ -38,7 +38,7 @@ _VERIFYING_SAMPLES = 8
 def run_pipeline(source: ModelSource, request: Request, driver: Driver) -> Job:
     model = driver.run(Stage.LOAD, load_model, source, request.recipe.limits)
     model = request.recipe.defining(model)
-    graph = driver.run(Stage.IMPORT, import_graph, model, request.shapes, for_export=True)
+    graph = driver.run(Stage.IMPORT, import_for, request.recipe, model, request.shapes)
     make = _compile if request.quantize is None else _quantize_and_compile
     job = make(source, model, graph, request, driver)
     if not request.measure:
@@ -57,7 +57,7 @@ def _quantize_and_compile(
         smaller, quantized, rejected = quantize_model(source, model, graph, request, samples)
     request = replace(request, recipe=request.recipe.without([x.rule for x in rejected]))
     smaller = request.recipe.defining(smaller)
-    imported = driver.run(Stage.IMPORT, import_graph, smaller, request.shapes, for_export=True)
+    imported = driver.run(Stage.IMPORT, import_for, request.recipe, smaller, request.shapes)
     job = _compile(None, smaller, imported, request, driver)
     rejected += job.rejected
     return replace(job, model=model, graph=graph, rejected=rejected, quantized=quantized)

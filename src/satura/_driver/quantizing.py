@@ -18,11 +18,14 @@ from satura._verify.verdicts import Check, RejectedRule
 from satura._verify.verifier import Verifier
 from satura.ir.graph import Graph
 from satura.ir.interface import Feeds
+from satura.ir.profile import STANDARD
 from satura.onnx_io import Model, input_types
 from satura.onnx_io.interface import interface_of
 from satura.onnx_io.loader import ModelSource
 
 _GENERATED_SAMPLES = 4
+#: Rules that speed up a float model, but would leave more values to round, or hide an Add.
+_FOR_FLOATS = ("portable/channels", "onnx-sum-before-norm")
 
 
 def quantize_model(
@@ -33,7 +36,7 @@ def quantize_model(
     interface = interface_of(model, input_types(model, request.shapes))
     goal = Goal(request.quantize, request.max_quantization_loss, [*map(interface.accept, samples)])
     # Rounding is about to change in any case, and folding a BatchNormalization changes it.
-    math = "fast" if request.recipe.math == "fast" else "relaxed"
+    math = "relaxed" if request.recipe.math == "strict" else request.recipe.math
     criteria = replace(request.criteria, verify=True)
     verifier = verifier_for(source, model, graph, replace(request, criteria=criteria))
 
@@ -44,8 +47,12 @@ def quantize_model(
             return Portable(build, Check(passed=None))
         return Portable(build, verifier.check_portable(with_opset(build.model, goal.scheme.opset)))
 
+    # The profile is for the quantized model.
+    plain = replace(request.recipe, math=math, profile=STANDARD).without(_FOR_FLOATS)
     folded, _, rejected = without_false_rules(
-        "float model, as prepared for quantization,", fold, replace(request.recipe, math=math)
+        "float model, as prepared for quantization,",
+        fold,
+        plain,
     )
     generated = () if samples else _generated(verifier)
     quantized, outcome = quantize(folded.build.model, goal, generated)

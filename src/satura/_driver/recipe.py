@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from satura.ir.profile import STANDARD, Profile
 from satura.ir.target import Target
 from satura.ir.target.files import target_from_json, target_to_json
 from satura.onnx_io import Limits, Model
@@ -27,6 +28,8 @@ class Recipe:
     fallback: bool
     tune: bool
     limits: Limits
+    #: It is not saved, since only native code is compiled later.
+    profile: Profile = STANDARD
 
     @cached_property
     def rulebook(self) -> RuleBook:
@@ -55,7 +58,9 @@ class Recipe:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def to_json(self) -> dict[str, Any]:
-        return {**dataclasses.asdict(self), "target": target_to_json(self.target)}
+        data = dataclasses.asdict(self)
+        del data["profile"]
+        return {**data, "target": target_to_json(self.target)}
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> Recipe:

@@ -10,7 +10,7 @@ from satura._driver.bisection import find_guilty
 from satura._driver.recipe import Recipe
 from satura._driver.search import Rewritten
 from satura._verify.verdicts import Check, RejectedRule
-from satura.ir.errors import VerificationError
+from satura.ir.errors import UnsupportedError, VerificationError
 
 _log = logging.getLogger("satura")
 
@@ -58,7 +58,15 @@ def without_false_rules(
         return recipe.without([entry.rule])
 
     while True:
-        candidate = make(recipe)
+        try:
+            candidate = make(recipe)
+        except UnsupportedError as error:
+            if not rejected:
+                raise
+            rule, reason = rejected[-1].rule, rejected[-1].reason
+            raise VerificationError(
+                f"rule {rule} is left out: {reason}. Without it, {error}"
+            ) from None
         for entry in candidate.crashed_rules:
             recipe = reject(entry)
         if candidate.check.passed is not False:
@@ -78,7 +86,10 @@ def _blame(failed: C, make: Callable[[Recipe], C], recipe: Recipe) -> str | None
     """Tries the likeliest circle of suspects first. Extra rules come last within each."""
 
     def fails_without(names: Sequence[str]) -> bool:
-        check = make(recipe.without(names)).check
+        try:
+            check = make(recipe.without(names)).check
+        except UnsupportedError:  # the profile needs one of them
+            return False
         # A loss of accuracy that stays must not hide the cure for a wrong answer.
         is_milder = check.cause == "accuracy" and failed.check.cause != "accuracy"
         return check.passed is False and not is_milder

@@ -78,7 +78,7 @@ def contained(function: Callable[..., T], graph: Graph, *arguments: object, reci
 
 def saturate_by(recipe: Recipe, graph: Graph, cost_model: CostModel) -> Saturated:
     if not isinstance(cost_model, NativeCost):
-        return saturate(graph, recipe.rulebook, None, recipe.precision, recipe.budget)
+        return saturate(graph, recipe.rulebook, budget=recipe.budget, profile=recipe.profile)
     typical = cost_model.estimates[0]
     return saturate(graph, recipe.rulebook, recipe.target, recipe.precision, recipe.budget, typical)
 

@@ -39,6 +39,9 @@ from satura.onnx_io.headers import custom_operators
 from satura.onnx_io.loader import ModelSource
 from satura.runtime.context import draws_pinned
 
+#: The tolerance where rules may replace functions by approximations.
+_APPROXIMATE_LIMIT = 1e-2
+
 
 class InInterpreter(Protocol):
     def __call__(
@@ -61,6 +64,10 @@ class Criteria:
     math: str
     #: Whether native code keeps float32 between float16 operators, as an oracle then must.
     widened: bool = False
+
+    @property
+    def promises_accuracy(self) -> bool:
+        return self.math in ("strict", "relaxed")
 
     @property
     def typical_shapes(self) -> Shapes:
@@ -200,7 +207,7 @@ class Verifier:
             for case in sizes.accepted(first, ask):
                 accepted.append(case.sample)
                 yield case
-        if self._criteria.math != "fast":
+        if self._criteria.promises_accuracy:
             yield from filter(None, map(ask, ExtraSamples(self._graph, sampler, accepted).harsh()))
 
     def _repeats(self, reference: Reference) -> Iterator[Sample]:
@@ -232,7 +239,10 @@ class Verifier:
         if (precision, is_wide) not in self._checkers:
             model, names = self._model, self._graph.output_names
             tolerance = tolerance_for(self._graph, precision, self._criteria.tolerance)
-            tolerance = replace(tolerance, by_element=self._criteria.math != "fast")
+            if self._criteria.math == "approximate" and self._criteria.tolerance is None:
+                limit = max(tolerance.limit, _APPROXIMATE_LIMIT)
+                tolerance = replace(tolerance, limit=limit, usual_limit=limit)
+            tolerance = replace(tolerance, by_element=self._criteria.promises_accuracy)
             noise = Noise(partial(self._in_interpreter, model, fallback=True), precision)
             wide = (
                 self._in_interpreter(model, with_pinned_draws, fallback=True, widened=True)

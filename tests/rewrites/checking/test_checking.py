@@ -17,7 +17,7 @@ def check(tmp_path):
     def verdicts(text, **options):
         path = tmp_path / "mine.egg"
         path.write_text(text)
-        book = load_rules([path], math="fast")
+        book = load_rules([path], math="approximate")
         return check_rules(book, [rule for rule in book.loaded if not rule.is_builtin], **options)
 
     return verdicts
@@ -148,12 +148,12 @@ def assert_all_pass(verdicts):
 
 
 def test_every_builtin_equation_is_true_of_random_instances():
-    book = load_rules(math="fast")
+    book = load_rules(math="approximate")
     assert_all_pass(check_rules(book, [rule for rule in book.loaded if rule.has_equation]))
 
 
 def test_every_builtin_rule_is_true_of_its_tests():
-    book = load_rules(math="fast")
+    book = load_rules(math="approximate")
     assert_all_pass(check_rules(book, book.loaded, [RULE_TESTS], instances=0))
 
 
@@ -166,7 +166,7 @@ def test_every_builtin_rule_is_true_of_its_tests():
     ],
 )
 def test_random_instances_catch_a_native_rule_without_its_guard(name, guard):
-    book = load_rules(math="fast")
+    book = load_rules(math="approximate")
     (rule,) = book.named(name)
     unguarded = replace(rule, guards=tuple(x for x in rule.guards if x.text != guard))
     (verdict,) = check_rules(book, [unguarded], instances=100)

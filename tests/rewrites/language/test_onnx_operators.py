@@ -172,6 +172,7 @@ CHAIN = "(operator (a.F0 x) x)" + "".join(
         ("(operator (acme.Thing x :k Tensor) x)", "expected one of i64"),
         ("(operator (acme.Thing x) (acme.Thing x))", "declare it first"),
         ("(operator (a.F x :k i64) x) (operator (a.F x :k f64) x)", "contradicts mine.egg:1:1"),
+        ("(rewrite (onnx.Gelu x) x :math approximate)", "go together"),
         (CHAIN, "too large"),
     ],
 )
@@ -189,3 +190,10 @@ def test_a_definition_reaches_another_process():
 def test_a_files_own_names_win_over_those_added_to_the_language():
     book = only_rules("(relation operator (i64)) (operator 1) (relation Output (i64)) (Output 2)")
     assert [row.values for row in book.rows[-2:]] == [(1,), (2,)]
+
+
+@pytest.mark.parametrize(("error", "status"), [("4.8e-4", "passed"), ("1e-4", "false")])
+def test_an_approximation_is_held_to_its_stated_error(error, status):
+    text = f"(rewrite (onnx.Gelu x) (Unary (GeluTanh) x) :math approximate :error {error})"
+    book = only_rules(text, math="approximate")
+    assert [x.status for x in check_rules(book, book.rules, instances=20)] == [status]

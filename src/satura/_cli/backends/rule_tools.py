@@ -13,6 +13,7 @@ from satura._api.request import request_for
 from satura._driver.estimates import estimates_for
 from satura._driver.isolation import ChildDied, call_in_child
 from satura._driver.native import typed_for
+from satura._driver.portable import import_for
 from satura._driver.recipe import Recipe
 from satura._driver.search import contained, saturate_by
 from satura.ir.cost import CostModel
@@ -79,8 +80,8 @@ def _ask(source: ModelSource, options: Options, question: Callable[[Explainer, b
         cost_model = NativeCost(recipe.target, estimates)
     else:
         graph, cost_model = (
-            import_graph(model, options.shapes, for_export=True),
-            PortableCost(model),
+            import_for(recipe, model, options.shapes),
+            PortableCost(model, recipe.profile),
         )
     try:
         return contained(_answer, graph, cost_model, native, question, recipe=recipe)
@@ -101,7 +102,7 @@ def _answer(
 
 def check_files(files: Sequence[Path], examples: Sequence[Path], seed: int) -> list[Verdict]:
     """A verdict on each rule of `files`, or on each built-in rule if there is no file."""
-    count = len(_rules_in(load_rules(files, math="fast"), files))
+    count = len(_rules_in(load_rules(files, math="approximate"), files))
     if not count:
         raise RuleError(f"there is no rule in {', '.join(map(str, files))}")
     try:
@@ -112,7 +113,7 @@ def check_files(files: Sequence[Path], examples: Sequence[Path], seed: int) -> l
 
 
 def _check(files: Sequence[Path], examples: Sequence[Path], seed: int) -> list[Verdict]:
-    book = load_rules(files, math="fast")
+    book = load_rules(files, math="approximate")
     return check_rules(book, _rules_in(book, files), examples, seed)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from satura._api.options import Options, RemoteOptions
+from satura.ir import profile
 from satura.ir.errors import ModelError, OptionError
 from satura.ir.interface import Feeds
 from satura.ir.target.files import resolve_target, target_to_json
@@ -68,6 +69,8 @@ def _remote(options: Options) -> dict[str, Any]:
         values["target"] = "host"
     elif options.target not in PRESETS:
         values["target"] = target_to_json(resolve_target(options.target))
+    if isinstance(options.profile, str) and options.profile not in profile.PRESETS:
+        values["profile"] = profile.read_profile(options.profile)
     return values
 
 
