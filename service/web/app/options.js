@@ -8,21 +8,11 @@ const INVALID = "An option is not valid";
 const byId = (id) => document.getElementById(id);
 
 export class Options {
-  #targets = byId("form").elements.target;
-  /** A target file is one more entry of the list of targets, as {option, content}. */
-  #targetFile = null;
+  #choices;
 
   constructor(targets, onproblem) {
-    this.#targets.append(...targets.map((name) => html("option", name)));
-    byId("target-file").addEventListener("change", ({ target }) => {
-      const [file] = target.files;
-      target.value = "";
-      if (file) this.#addTarget(file).catch(onproblem);
-    });
-    byId("remove-target").addEventListener("click", () => {
-      this.#removeTarget();
-      this.#targets.focus();
-    });
+    byId("form").elements.target.append(...targets.map((name) => html("option", name)));
+    this.#choices = ["target", "profile"].map((name) => new FileChoice(name, onproblem));
   }
 
   /** Throws a Problem for what is wrong before anything is sent. */
@@ -35,25 +25,44 @@ export class Options {
       else if (value) options[name] = type === "number" ? Number(value) : value;
     }
     options.disable = options.disable?.split(/[\s,]+/).filter(Boolean);
-    if (this.#targetFile?.option.selected) options.target = this.#targetFile.content;
-    return options;
+    return Object.assign(options, ...this.#choices.map((choice) => choice.read()));
+  }
+}
+
+/** Lets a JSON file be one more entry of an option's list, so that the list shows what is used. */
+class FileChoice {
+  #list;
+  #button;
+  #entry = null;
+  #content = null;
+
+  constructor(name, onproblem) {
+    this.#list = byId("form").elements[name];
+    this.#button = byId(`remove-${name}`);
+    byId(`${name}-file`).addEventListener("change", ({ target }) => {
+      const [file] = target.files;
+      target.value = "";
+      if (file) this.#add(file).catch(onproblem);
+    });
+    this.#button.addEventListener("click", () => {
+      this.#entry.remove();
+      this.#button.hidden = true;
+      this.#list.focus();
+    });
   }
 
-  async #addTarget(file) {
-    const content = await readObject(file, "a target file");
-    this.#removeTarget();
-    const option = html("option", `File: ${file.name}`);
-    this.#targets.append(option);
-    option.selected = true;
-    this.#targetFile = { option, content };
-    byId("remove-target").textContent = `Remove ${file.name}`;
-    byId("remove-target").hidden = false;
+  read() {
+    const isChosen = this.#list.selectedOptions[0] === this.#entry;
+    return isChosen ? { [this.#list.name]: this.#content } : {};
   }
 
-  #removeTarget() {
-    this.#targetFile?.option.remove();
-    this.#targetFile = null;
-    byId("remove-target").hidden = true;
+  async #add(file) {
+    this.#content = await readObject(file, `a ${this.#list.name} file`);
+    this.#entry?.remove();
+    this.#list.append((this.#entry = html("option", `File: ${file.name}`)));
+    this.#entry.selected = true;
+    this.#button.textContent = `Remove ${file.name}`;
+    this.#button.hidden = false;
   }
 }
 

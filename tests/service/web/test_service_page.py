@@ -330,6 +330,25 @@ def test_a_target_file_is_an_entry_of_the_list(home):
     assert sent() == "host"
 
 
+def test_a_profile_file_and_approximate_math(home):
+    def choose(**profile):
+        text = json.dumps({"version": 1, **profile})
+        file = {"name": "npu.json", "mimeType": "application/json", "buffer": text.encode()}
+        home.locator("#profile-file").set_input_files(file)
+
+    drop(home, "model.onnx", model_of("g (float[3] x) => (float[3] y) { y = Exp (x) }"))
+    choose(max_rank=0)
+    expect(home.get_by_label("Portable model for")).to_have_value("File: npu.json")
+    optimize(home)
+    expect(home.get_by_role("alert")).to_contain_text("“Portable model for”: 'max_rank' must be")
+
+    choose(operators=["Exp"])
+    expect(home.locator("[name=profile] option")).to_have_count(3)
+    home.get_by_label("Floating-point rules").select_option("approximate")
+    options = quickly(home)["options"]
+    assert (options["profile"]["operators"], options["math"]) == (["Exp"], "approximate")
+
+
 def test_errors_use_the_words_of_the_form(home):
     alert, terms = home.get_by_role("alert"), home.get_by_label("E-graph terms")
     drop(home, "model.onnx", model_of("g (float[n] x) => (float[n] y) { y = Exp (x) }"))
