@@ -18,6 +18,7 @@ from satura.lowering.kernels import (
     lines,
     sequential,
 )
+from satura.lowering.legality import require_one_kernel
 from satura.lowering.registry import kernel_record
 from satura.lowering.scheduling import maps
 from satura.lowering.scheduling.context import KernelBuilder
@@ -47,6 +48,7 @@ def build_kernel(
     body: Node, operands: tuple[Node, ...], target: Target, sizes: Sizes = (), choice: int = 0
 ) -> Built:
     """Equal regions get the same kernel object, which is how they come to be compiled once."""
+    require_one_kernel(body)
     b = _builder(target, operands, sizes, choice)
     out = b.parameter("out", body.dtype, body.shape)
     with provided(b, inside([Index()], [body.tensor.elements])):

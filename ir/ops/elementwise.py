@@ -187,6 +187,8 @@ def _divide(a: Array, b: Array) -> Array:
 
 
 def _power(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f" and np.any(b == 0.5):  # NumPy may take a root, which differs at these
+        a = np.where((b == 0.5) & ((a == 0) | np.isinf(a)), np.abs(a), a)
     if a.dtype.kind != "i":
         return np.power(a, b)
     # A negative exponent leaves a fraction, which truncates to 0 unless the base is 1 or -1.

@@ -40,16 +40,22 @@ def read_examples(path: Path, book: RuleBook) -> Iterator[Examples]:
             case.run()
 
 
-def _examples(run: Saturated, book: RuleBook) -> Examples:
-    terms, equations = run.terms, []
-    for left, right, reason in terms.equations:
+def matched_equations(run: Saturated) -> Iterator[tuple[Application, Node, Node]]:
+    for left, right, reason in run.terms.equations:
         if reason:
             matched = dict(_matched_terms(reason))
-            sides = [replaced(terms.nodes[side], matched) for side in (left, right)]
-            equations.append((reason.rule, sides[0], sides[1]))
+            sides = [replaced(run.terms.nodes[side], matched) for side in (left, right)]
+            yield reason, sides[0], sides[1]
+
+
+def premises_of(run: Saturated, book: RuleBook) -> set[Rule]:
     applied = {name for name, rule in run.statistics.rules.items() if rule.matches}
-    premises = {rule for rule in book.loaded if rule.name in applied and not rule.has_equation}
-    return Examples(equations, premises)
+    return {rule for rule in book.loaded if rule.name in applied and not rule.has_equation}
+
+
+def _examples(run: Saturated, book: RuleBook) -> Examples:
+    equations = [(x.rule, left, right) for x, left, right in matched_equations(run)]
+    return Examples(equations, premises_of(run, book))
 
 
 def _matched_terms(application: Application) -> Iterator[tuple[Node, Node]]:

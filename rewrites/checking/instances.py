@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,13 +25,13 @@ from satura.rewrites.checking.quantized_rows import FACTS
 from satura.rewrites.checking.rows import HINTS, REQUESTS
 from satura.rewrites.helpers.registry import TENSOR, Context
 from satura.rewrites.helpers.uses import Uses
-from satura.rewrites.language.declarations import Operator, Relation
+from satura.rewrites.language.declarations import Global, Operator, Relation
 from satura.rewrites.language.expressions import UNDEFINED, Match
 from satura.rewrites.language.onnx_operators import OnnxOperator
 from satura.rewrites.language.patterns import Atom, Attribute
 from satura.rewrites.language.rule import Rule
 from satura.rewrites.language.rulebook import RuleBook, builtin_language
-from satura.rewrites.language.syntax import Expr, Form, Literal, Name, Source, parse
+from satura.rewrites.language.syntax import Expr, Form, Literal, Name
 
 #: How many rules deep a row of a relation may be derived.
 _MAX_DERIVATION = 5
@@ -44,6 +45,8 @@ _VECTOR_BYTES = 16
 _LARGE = 8
 #: Small tensors are of too high a rank for it.
 _PROFILE = Profile(max_rank=2)
+#: A larger integer in a rule is not tried as the length of an axis.
+_LONGEST = 1 << 16
 _PROPOSERS = PROPOSERS | NATIVE_PROPOSERS | QUANTIZED_PROPOSERS | {"Output": propose_output}
 
 
@@ -83,14 +86,16 @@ class RowSources:
         tables = {atom.table for rule in book.loaded for atom in rule.query.atoms}
         for relation in [table for table in tables if isinstance(table, Relation)]:
             for rule in book.loaded:
-                count = len(_row_forms(rule, relation))
+                count = len(row_forms(rule, relation))
                 self.rules[relation] += [(rule, number) for number in range(count)]
 
 
-def build_instance(rule: Rule, sources: RowSources, choices: Choices) -> Instance:
-    """Raises Rejection if these choices do not fit the rule."""
-    attempt = _Attempt(sources, Leaves(choices))
-    match = attempt.match(rule, {}, depth=0, prefix="")
+def build_instance(
+    rule: Rule, sources: RowSources, choices: Choices, given: Mapping[int, Any] | None = None
+) -> Instance:
+    """`given` binds variables by slot. Raises Rejection if the choices do not fit the rule."""
+    attempt = _Attempt(sources, Leaves(choices, _lengths(rule), asks_for_ranges(rule)))
+    match = attempt.match(rule, given or {}, depth=0, prefix="")
     return Instance(match, attempt.leaves.names, frozenset(attempt.premises))
 
 
@@ -115,7 +120,9 @@ class _Attempt:
             ]
             known = [x.value if isinstance(x, Attribute) else values.get(x) for x in atom.arguments]
             try:
-                found = self._satisfy(atom, Site(self.leaves, _numbers(rule), labels, known), depth)
+                found = self._satisfy(
+                    atom, Site(self.leaves, numbers_in(rule), labels, known), depth
+                )
             except (*UNDEFINED, InvalidIRError):
                 found = None
             reason = f"no {atom.table.name} fitted"
@@ -186,7 +193,7 @@ class _Attempt:
         """A row that some rule adds, for a match that agrees with what is bound."""
         rule, number = site.pick(0, self.sources.rules[relation], ("source", relation.name))
         given = {}
-        for argument, value in zip(_row_forms(rule, relation)[number].arguments, site.arguments):
+        for argument, value in zip(row_forms(rule, relation)[number].arguments, site.arguments):
             if value is not None and isinstance(argument, Name) and argument.text in rule.variables:
                 given[rule.variables[argument.text][0]] = value
         match = self.match(rule, given, depth + 1, prefix=f"{site.names[0]}.")
@@ -235,7 +242,7 @@ def _unify(values: dict[int, Any], slot: int | Attribute | None, value: Any) -> 
     return slot is None or values.setdefault(slot, value) == value
 
 
-def _row_forms(rule: Rule, relation: Relation) -> list[Form]:
+def row_forms(rule: Rule, relation: Relation) -> list[Form]:
     return [form for form in rule.head if isinstance(form, Form) and form.head == relation.name]
 
 
@@ -251,17 +258,29 @@ def _is_written(variable: tuple[str, object]) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _numbers(rule: Rule) -> list[float]:
-    """The floats that a rule's guards mention, which its constants are likely to need."""
-    named = _named_values(rule.form.source)
-    exprs = [named.get(str(x), x) for fact in rule.body for x in _words(fact)]
-    literals = [x for expr in exprs for x in _words(expr) if isinstance(x, Literal)]
-    return sorted({x.value for x in literals if isinstance(x.value, float) and x.value == x.value})
+def numbers_in(rule: Rule) -> list[float]:
+    """The floats that a rule mentions. Its guards ask for them, and it may break beside them."""
+    return sorted({x for x in _literals(rule) if isinstance(x, float) and x == x})
 
 
-@functools.lru_cache(maxsize=16)
-def _named_values(source: Source) -> dict[str, Expr]:
-    return {str(f.arguments[0]): f.arguments[1] for f in parse(source) if f.head == "let"}
+@functools.lru_cache(maxsize=64)
+def _lengths(rule: Rule) -> list[int]:
+    return sorted({x for x in _literals(rule) if type(x) is int and _LARGE <= x <= _LONGEST})
+
+
+@functools.lru_cache(maxsize=64)
+def asks_for_ranges(rule: Rule) -> bool:
+    facts = r"\((lower-bound|upper-bound|no-nan) "
+    return any(re.search(facts, str(x)) for x in (*rule.body, *rule.head))
+
+
+def _literals(rule: Rule) -> Iterator[Any]:
+    judging = [x.form for x in rule.guards if _only_judges_cost(rule, x.form)]
+    for form in (x for x in (*rule.body, *rule.head) if str(x) not in map(str, judging)):
+        for word in _words(form):
+            entry = word if isinstance(word, Literal) else rule.language.names.get(str(word))
+            if isinstance(entry, Literal | Global):
+                yield from entry.value if isinstance(entry.value, tuple) else [entry.value]
 
 
 def _words(expr: Expr) -> Iterator[Expr]:

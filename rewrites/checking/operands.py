@@ -157,10 +157,10 @@ def _slice(site: Site) -> None:
     x = site.first(0, least_rank=1)
     extent = x.shape[site.choose(1, range(x.rank))]
     step = site.choose(4, (1, 1, 1, 2, -1, -2))
-    offset = site.pick(2, (0, 0, 1, 2))
+    offset = site.pick(2, (0, 0, 0, 1, 2, extent // 2 if isinstance(extent, int) else 1))
     start = site.bind(2, offset if step > 0 else extent - 1 - offset)
     room = (extent - start if step > 0 else start + 1) + abs(step) - 1
-    sizes: list[Dim] = [room // abs(step)] * 3 + [1, 1, 2, 0]
+    sizes: list[Dim] = [room // abs(step)] * 3 + [1, 1, 2, 0, room // (2 * abs(step))]
     site.choose(3, sizes)
 
 
@@ -279,7 +279,8 @@ def _norm(site: Site) -> None:
     for at in parameters:
         site.beside(at, x, may_grow=False)
     site.choose(axis, [*range(x.rank), x.rank - 1])
-    site.choose(epsilon, (1e-5, 0.25))
+    around = [x * factor for x in site.numbers if 0 < x < 1 for factor in (0.1, 1, 10)]
+    site.choose(epsilon, (1e-5, 1e-5, 1e-6, 1e-12, 0.25, *around))
 
 
 def _attention(site: Site) -> None:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
 from collections.abc import Mapping
-from enum import Enum
-from typing import Any
 
 import numpy as np
 
 from satura.ir import ops
-from satura.ir.dtypes import Array, DType, widened
+from satura.ir.dtypes import Array, widened
 from satura.ir.graph import Node, postorder
 from satura.rewrites.checking.comparison import Difference
 from satura.rewrites.language.declarations import operators_by_class
+from satura.rewrites.language.notation import attribute_text, call_text
 
 _MAX_DEPTH = 8
 _MAX_ELEMENTS = 64
@@ -64,19 +61,7 @@ def _term(node: Node, labels: Mapping[Node, str], depth: int = 0) -> str:
     if operator is None or depth > _MAX_DEPTH:
         return f"({node.op.name} ...)"
     arguments = (
-        _term(x, labels, depth + 1) if isinstance(x, Node) else _attribute(x)
+        _term(x, labels, depth + 1) if isinstance(x, Node) else attribute_text(x)
         for x in operator.arguments(node)
     )
-    return f"({operator.name} {' '.join(arguments)})"
-
-
-def _attribute(value: Any) -> str:
-    if isinstance(value, DType):
-        return "(Bool)" if value is DType.BOOL else f"({value.name})"
-    if isinstance(value, Enum):
-        return f"({value.value})"
-    if isinstance(value, tuple):
-        return f"[{' '.join(map(_attribute, value))}]"
-    if isinstance(value, ops.Window):
-        return f"(Window {' '.join(map(_attribute, dataclasses.astuple(value)))})"
-    return json.dumps(value) if isinstance(value, bool) else str(value)
+    return call_text(operator, list(arguments))

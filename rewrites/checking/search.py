@@ -6,21 +6,31 @@ and keeps the change unless fewer guards hold. Each instance found is varied to 
 
 from __future__ import annotations
 
+import contextlib
 import random
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from satura.ir import dims
+from satura.ir.dtypes import Array
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Node, postorder
 from satura.ir.ops.named import NotDefined, expanded
 from satura.ir.types import TensorType
 from satura.rewrites.checking.choices import Choices
 from satura.rewrites.checking.comparison import Difference, Trial, try_equation
-from satura.rewrites.checking.instances import Instance, Rejection, RowSources, build_instance
+from satura.rewrites.checking.instances import (
+    Instance,
+    Rejection,
+    RowSources,
+    build_instance,
+    numbers_in,
+)
 from satura.rewrites.checking.printing import counterexample
 from satura.rewrites.language.expressions import UNDEFINED
 from satura.rewrites.language.rule import Rule
@@ -35,7 +45,9 @@ _PATIENCE = 150
 #: Attempts at finding a smaller counterexample than the first.
 _SHRINKING = 150
 #: A rule may write any shape; larger tensors than this are not evaluated.
-_MAX_ELEMENTS = 1 << 20
+_MAX_ELEMENTS = 1 << 17
+#: Attempts at choosing what a solver's counterexample leaves open.
+_COMPLETIONS = 40
 
 
 @dataclass
@@ -54,8 +66,29 @@ def search(rule: Rule, sources: RowSources, wanted: int, seed: int) -> Findings:
     return _Search(rule, sources, random.Random(f"{seed} {rule.name}")).run(wanted)
 
 
+def refutation(
+    rule: Rule, sources: RowSources, given: Mapping[int, Any], inputs: Mapping[Node, Array]
+) -> str | None:
+    """A counterexample, if one has these values for some variables and for their inputs."""
+    search = _Search(rule, sources, random.Random(0), given, inputs)
+    for _ in range(_COMPLETIONS):
+        with contextlib.suppress(Rejection):
+            instance, trial = search.attempt(Choices(search.source))
+            if trial.difference:
+                return counterexample(trial.difference, instance.names)
+    return None
+
+
 class _Search:
-    def __init__(self, rule: Rule, sources: RowSources, source: random.Random) -> None:
+    def __init__(
+        self,
+        rule: Rule,
+        sources: RowSources,
+        source: random.Random,
+        given: Mapping[int, Any] | None = None,
+        inputs: Mapping[Node, Array] | None = None,
+    ) -> None:
+        self.given, self.inputs = given, inputs
         self.rule, self.sources, self.source = rule, sources, source
         self.random = np.random.default_rng(source.getrandbits(64))
         self.seen: set[tuple[object, ...]] = set()
@@ -77,7 +110,7 @@ class _Search:
                 choices = best.varied(rejection.variables if rejection else ())
             stale += 1
             try:
-                instance, trial = self._try(choices)
+                instance, trial = self.attempt(choices)
             except Rejection as found:
                 if found.progress > findings.rejection.progress:
                     findings.rejection = found
@@ -97,8 +130,8 @@ class _Search:
                     break
         return findings
 
-    def _try(self, choices: Choices) -> tuple[Instance, Trial]:
-        instance = build_instance(self.rule, self.sources, choices)
+    def attempt(self, choices: Choices) -> tuple[Instance, Trial]:
+        instance = build_instance(self.rule, self.sources, choices, self.given)
         values = tuple(instance.match[: len(self.rule.query.sorts)])
         try:
             unions = self.rule.outcome(instance.match).unions
@@ -115,7 +148,9 @@ class _Search:
         except NotDefined as error:
             steps = len(self.rule.query.atoms) + len(self.rule.guards) + 1
             raise Rejection(steps, frozenset(), str(error)) from None
-        trials = [try_union(*x, self.rule.math, self.random, error=self.rule.error) for x in unions]
+        trials = [
+            try_union(left, right, self.rule, self.random, self.inputs) for left, right in unions
+        ]
         failed = [trial for trial in trials if trial.difference]
         return instance, failed[0] if failed else Trial(any(x.is_conclusive for x in trials))
 
@@ -123,7 +158,7 @@ class _Search:
         for _ in range(_SHRINKING):
             varied = choices.varied()
             try:
-                other, trial = self._try(varied)
+                other, trial = self.attempt(varied)
             except Rejection:
                 continue
             if trial.difference and _size(trial.difference) <= _size(difference):
@@ -134,7 +169,12 @@ class _Search:
 
 
 def try_union(
-    left: Node, right: Node, math: str, random: np.random.Generator, *, error: float = 0.0
+    left: Node,
+    right: Node,
+    rule: Rule,
+    random: np.random.Generator,
+    inputs: Mapping[Node, Array] | None = None,
+    most_elements: int = _MAX_ELEMENTS,
 ) -> Trial:
     try:
         left, right = expanded(left), expanded(right)
@@ -146,9 +186,9 @@ def try_union(
             reason = f"the types differ: {left.type} became {right.type}"
             return Trial(True, Difference(reason, left, right))
         return Trial(False)  # saturation drops it, and numbers for the symbols will show any fault
-    if max(map(_elements, postorder([left, right]))) > _MAX_ELEMENTS:
+    if max(map(elements_of, postorder([left, right]))) > most_elements:
         return Trial(False)
-    return try_equation(left, right, math, random, error=error)
+    return try_equation(left, right, rule, random, inputs)
 
 
 def _ill_typed(values: tuple[object, ...], error: InvalidIRError) -> Trial:
@@ -159,7 +199,7 @@ def _ill_typed(values: tuple[object, ...], error: InvalidIRError) -> Trial:
     return Trial(True, Difference(f"the result is ill-typed: {error}", terms[-1], terms[-1]))
 
 
-def _elements(node: Node) -> int:
+def elements_of(node: Node) -> int:
     """With a small number for each symbol."""
     return prod(n if isinstance(n, int) else 5 for n in node.shape)
 
@@ -167,4 +207,4 @@ def _elements(node: Node) -> int:
 def _size(difference: Difference) -> int:
     """How hard it is to read. An empty tensor is small, but seldom shows the fault plainly."""
     nodes = postorder([difference.left])
-    return sum((_elements(node) or 100) + node.rank for node in nodes)
+    return sum((elements_of(node) or 100) + node.rank for node in nodes)

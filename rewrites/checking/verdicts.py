@@ -4,25 +4,35 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from satura.ir.graph import Node
+from satura.ir.graph import Graph, Node
 from satura.rewrites.checking.comparison import Trial
 from satura.rewrites.checking.examples import Examples, read_examples
 from satura.rewrites.checking.instances import RowSources
+from satura.rewrites.checking.models import MOST_ELEMENTS, model_examples
 from satura.rewrites.checking.printing import counterexample
 from satura.rewrites.checking.search import Findings, search, try_union
 from satura.rewrites.language.rule import Rule
 from satura.rewrites.language.rulebook import RuleBook
 
-_INSTANCES = 150
+_INSTANCES = 300
 #: There are hundreds of built-in rules, and each has a test that gives further instances.
 _BUILTIN_INSTANCES = 10
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A solver's verdict. It was not asked about a rule that is "out of reach"."""
+
+    status: Literal["proved", "false", "unknown", "out of reach"]
+    #: What was proved, the counterexample, or why there is neither.
+    detail: str
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,15 @@ class Verdict:
     instances: int
     #: The counterexample, or why there was no instance.
     detail: str = ""
+    #: None unless one was asked for, and the tests found no fault.
+    proof: Proof | None = None
+
+    @property
+    def is_pass(self) -> bool:
+        return self.status == "passed" and not (self.proof and self.proof.status == "unknown")
+
+
+Prover = Callable[[Rule, RowSources], Proof]
 
 
 def check_rules(
@@ -43,8 +62,10 @@ def check_rules(
     examples: Iterable[str | os.PathLike[str]] = (),
     seed: int = 0,
     instances: int | None = None,
+    models: Mapping[str, Graph] | None = None,
+    prove: Prover | None = None,
 ) -> list[Verdict]:
-    """A verdict on each of `rules`, from random instances and from the tests in `examples`.
+    """A verdict on each of `rules`, from random instances, the tests in `examples` and `models`.
 
     A rule that only adds rows states no equation. It is exercised by the equations that rest on it.
     """
@@ -57,9 +78,24 @@ def check_rules(
     for path in _test_files(examples):
         trials: dict[tuple[Rule, Node, Node], Trial] = {}
         for found in read_examples(path, book):
-            _add_examples(found, path, set(rules), findings, trials, random)
+            _add_examples(found, str(path), set(rules), findings, trials, random)
+    for name, graph in (models or {}).items():
+        for found in model_examples(graph, book, set(rules)):
+            _add_examples(found, name, set(rules), findings, {}, random)
     premises: Counter[Rule] = sum((found.premises for found in findings.values()), Counter())
-    return [_verdict(rule, findings[rule], premises[rule]) for rule in rules]
+    verdicts = {rule: _verdict(rule, findings[rule], premises[rule]) for rule in rules}
+    return [
+        _with_proof(verdict, prove(rule, sources))
+        if prove and verdict.status != "false"
+        else verdict
+        for rule, verdict in verdicts.items()
+    ]
+
+
+def _with_proof(verdict: Verdict, proof: Proof) -> Verdict:
+    if proof.status == "false":
+        return replace(verdict, status="false", detail=f"{proof.detail}\n  found by the solver")
+    return replace(verdict, proof=proof)
 
 
 def _instances_for(rule: Rule) -> int:
@@ -73,7 +109,7 @@ def _test_files(examples: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
 
 def _add_examples(
     examples: Examples,
-    path: Path,
+    path: str,
     rules: set[Rule],
     findings: dict[Rule, Findings],
     trials: dict[tuple[Rule, Node, Node], Trial],
@@ -86,7 +122,7 @@ def _add_examples(
         if rule in rules and not found.counterexample:
             if (trial := trials.get((rule, left, right))) is None:
                 trial = trials[rule, left, right] = try_union(
-                    left, right, rule.math, random, error=rule.error
+                    left, right, rule, random, most_elements=MOST_ELEMENTS
                 )
                 found.instances += trial.is_conclusive
             compared += trial.is_conclusive

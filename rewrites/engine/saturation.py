@@ -40,6 +40,8 @@ from satura.rewrites.language.rulebook import RuleBook
 
 #: A pattern may match this many times per node of the phase's allowance.
 _MATCHES_PER_NODE = 8
+#: Rules that feed each other take turns, so each may rest for a few iterations.
+_RECENT_ITERATIONS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,6 +193,7 @@ class Saturation:
         ceiling = self._size() + allowance
         seen: dict[Query, set[Numbers]] = {}
         spent: Counter[Rule] = Counter()
+        last_growth: dict[str, int] = {}
         stop: Stop = "saturated"
         views = self.views_for([rule.query for rule in rules])
         self.egraph.search_for(rule.query for rule in rules)
@@ -203,8 +206,12 @@ class Saturation:
                 size = self._size()
                 share = (ceiling - size + spent[rule]) // 2 - spent[rule]
                 is_within_limits = self._apply_all(rule, matches[rule.query], size + share)
-                spent[rule] += self._size() - size
+                if added := self._size() - size:
+                    spent[rule] += added
+                    self.rules[rule.name].added += added
+                    last_growth[rule.name] = iteration
                 if time.monotonic() > self._deadline:
+                    self._note_unfinished(last_growth, iteration)
                     return iteration, "time limit"
                 if not is_within_limits:
                     stop, self.rules[rule.name].exhausted = "node limit", True
@@ -213,7 +220,12 @@ class Saturation:
                 self.egraph.search_for(rule.query for rule in rules)
             elif before == (self._size(), len(terms.equations)):
                 return iteration, stop
+        self._note_unfinished(last_growth, self.budget.iterations)
         return self.budget.iterations, "iteration limit"
+
+    def _note_unfinished(self, last_growth: Mapping[str, int], iteration: int) -> None:
+        for name, last in last_growth.items():
+            self.rules[name].unfinished |= iteration - last < _RECENT_ITERATIONS
 
     def _unseen_matches(
         self, seen: dict[Query, set[Numbers]], limit: int

@@ -12,6 +12,7 @@ from typing import Literal, get_args
 Stop = Literal["saturated", "iteration limit", "node limit", "time limit"]
 #: The key of `refusals` that counts the dropped matches.
 ILL_TYPED = "the type of its result"
+_MOST_NAMED = 3
 
 
 @dataclass
@@ -27,6 +28,10 @@ class RuleStatistics:
     drop_reason: str | None = None
     #: Whether the rule was stopped for spending its share of the budget.
     exhausted: bool = False
+    #: The terms and rows that it added.
+    added: int = 0
+    #: Whether it was still adding some when a phase ran out of iterations or of time.
+    unfinished: bool = False
 
     def __add__(self, other: RuleStatistics) -> RuleStatistics:
         return RuleStatistics(
@@ -36,6 +41,8 @@ class RuleStatistics:
             self.dropped + other.dropped,
             self.drop_reason or other.drop_reason,
             self.exhausted or other.exhausted,
+            self.added + other.added,
+            self.unfinished or other.unfinished,
         )
 
 
@@ -59,6 +66,20 @@ class Statistics:
     def stop(self) -> Stop:
         """The worst of the phases' reasons."""
         return _worst(self.phases)
+
+    @property
+    def growth(self) -> list[str]:
+        """A sentence on each of the rules that most kept the e-graph from an end."""
+        growing = [x for x in self.rules.items() if x[1].exhausted or x[1].unfinished]
+        growing.sort(key=lambda entry: -entry[1].added)
+        return [
+            f"rule {name} was stopped for growing the e-graph too much, by {rule.added} terms; "
+            "raise max_enodes to go on"
+            if rule.exhausted
+            else f"rule {name} was still growing the e-graph at the end, by {rule.added} terms"
+            for place, (name, rule) in enumerate(growing)
+            if rule.exhausted or place < _MOST_NAMED
+        ]
 
     @staticmethod
     def total(parts: Sequence[Statistics]) -> Statistics:

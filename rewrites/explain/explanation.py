@@ -6,23 +6,36 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from satura.ir.cost import CostModel
 from satura.ir.errors import OptionError
 from satura.ir.graph import Graph, Node, Op
+from satura.ir.text import op_text
 from satura.rewrites.engine.budget import DEFAULT_BUDGET, Budget
 from satura.rewrites.engine.saturation import Saturated
 from satura.rewrites.engine.statistics import ILL_TYPED, RuleStatistics
 from satura.rewrites.engine.terms import Application
+from satura.rewrites.explain.partial import PartialMatches
 from satura.rewrites.extraction.extract import extraction_of, select
 from satura.rewrites.extraction.forcing import cheapest_using
+from satura.rewrites.extraction.problem import Option
 from satura.rewrites.language.declarations import Operator, suggestion
 from satura.rewrites.language.rule import PORTABLE_PHASES, Rule
 from satura.rewrites.language.rulebook import RuleBook
 
 Status = Literal["used", "not chosen", "refused", "ill-typed", "no match", "not run"]
 _PLACES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class NodeCost:
+    op: str
+    type: str
+    origins: tuple[str, ...]
+    #: Predicted, without its operands.
+    microseconds: float
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,17 @@ class RuleExplanation:
     #: from this rule. The second is known only where the costs were compared.
     cost: float
     cost_with_rule: float | None = None
+    #: The nodes in which those two graphs differ, operands first.
+    only_in_result: tuple[NodeCost, ...] = ()
+    only_with_rule: tuple[NodeCost, ...] = ()
+
+
+class _Rival(NamedTuple):
+    """The last fields of a RuleExplanation."""
+
+    cost: float | None = None
+    only_in_result: tuple[NodeCost, ...] = ()
+    only_with_rule: tuple[NodeCost, ...] = ()
 
 
 def nodes_named(graph: Graph, name: str) -> list[Node]:
@@ -75,7 +99,10 @@ class Explainer:
     def rules(self, name: str, node: str | None = None) -> list[RuleExplanation]:
         """The rules that `name` selects, in the whole graph or at one ONNX node."""
         groups = None if node is None else self._groups_of(node)
-        return [self._explain(rule, groups, compare=True) for rule in self.rulebook.named(name)]
+        return [
+            self._explain(rule, groups, compare=True, hints=True)
+            for rule in self.rulebook.named(name)
+        ]
 
     def node(self, name: str) -> list[RuleExplanation]:
         """The rules whose pattern matched at an ONNX node."""
@@ -83,7 +110,9 @@ class Explainer:
         found = (self._explain(rule, groups, compare=True) for rule in self.rulebook.rules)
         return [x for x in found if x.status not in ("no match", "not run")]
 
-    def _explain(self, rule: Rule, groups: set[int] | None, compare: bool) -> RuleExplanation:
+    def _explain(
+        self, rule: Rule, groups: set[int] | None, compare: bool, hints: bool = False
+    ) -> RuleExplanation:
         terms = self.saturated.terms
         statistics = self.saturated.statistics.rules.get(rule.name, RuleStatistics())
         applications = [x for x in terms.applications.get(rule, ()) if self._is_at(x, groups)]
@@ -97,7 +126,7 @@ class Explainer:
             is_used = any(id(x) in self._steps for x in applications)
 
         status: Status
-        cost_with_rule = None
+        rival = _Rival()
         if why := self._why_not_run(rule):
             status, reason = "not run", why
         elif is_used:
@@ -105,7 +134,7 @@ class Explainer:
         elif matches:
             status, reason = "not chosen", "the result does not need it"
             if compare:
-                cost_with_rule, reason = self._compare(applications)
+                rival, reason = self._compare(applications)
         elif ILL_TYPED in refusals:
             status, reason = "ill-typed", f"its result was ill-typed: {statistics.drop_reason}"
         elif refusals:
@@ -113,12 +142,24 @@ class Explainer:
             status, reason = "refused", f"its pattern matched, but each match was refused: {counts}"
         else:
             status, reason = "no match", "its pattern does not occur"
+            if hints and (nearest := self._nearest(rule, groups)):
+                reason += f"; {nearest}"
         if statistics.exhausted:
             reason += "; it was stopped for growing the e-graph beyond its share of the budget"
+        elif statistics.unfinished:
+            reason += "; it was still growing the e-graph when the search ended"
         about = rule.name, rule.file, rule.line, status, matches, reason
-        return RuleExplanation(
-            *about, self._places(applications), self.extraction.cost, cost_with_rule
+        return RuleExplanation(*about, self._places(applications), self.extraction.cost, *rival)
+
+    def _nearest(self, rule: Rule, groups: set[int] | None) -> str | None:
+        of = self._priced.problem.groups
+        return self._partial_matches.nearest(
+            rule, lambda x: groups is None or of[self._priced.class_of(x)] in groups
         )
+
+    @cached_property
+    def _partial_matches(self) -> PartialMatches:
+        return PartialMatches(self.saturated)
 
     def _why_not_run(self, rule: Rule) -> str | None:
         book = self.rulebook
@@ -137,20 +178,41 @@ class Explainer:
             return f"it needs its pattern, and a profile with {', '.join(sorted(rule.needs))}"
         return None
 
-    def _compare(self, applications: list[Application]) -> tuple[float | None, str]:
+    def _compare(self, applications: list[Application]) -> tuple[_Rival, str]:
         priced, cost = self._priced, self.extraction.cost
         forms = self._forms_from(applications)
         if not forms:
-            return None, "it added no form that the graph did not have without it"
+            return _Rival(), "it added no form that the graph did not have without it"
         labels = {at for at, candidate in enumerate(priced.candidates) if candidate.term in forms}
         best = priced.problem.needed(self.selection.best.choice)
         if (choice := cheapest_using(priced.whole, best, labels)) is None:
-            return math.inf, "no output can be computed from its forms, in this back end"
+            return _Rival(math.inf), "no output can be computed from its forms, in this back end"
         other = priced.price(choice)
         verdict = "costlier" if other > cost * (1 + 1e-9) else "no real gain"
+        forced = priced.problem.needed(choice)
         return (
-            other,
+            _Rival(other, self._costs(best, forced), self._costs(forced, best)),
             f"{verdict}: the best graph found with it costs {other:.6g} us, not {cost:.6g}",
+        )
+
+    def _costs(self, options: list[Option], others: list[Option]) -> tuple[NodeCost, ...]:
+        """Of the options that are not among `others`."""
+        terms, origins = self.saturated.terms, self.saturated.graph.origins
+        groups, shared = self._priced.problem.groups, {x.label for x in others}
+        places = {
+            groups[self._priced.class_of(x)]: origins[x]
+            for x in self.saturated.graph.nodes()
+            if x in origins
+        }
+        return tuple(
+            NodeCost(
+                op_text(form.op) if form.operands else "a constant",
+                str(terms.nodes[option.owner].type),
+                places.get(groups[option.owner], ()),
+                form.price,
+            )
+            for option in options
+            if option.label not in shared and (form := self._priced.candidates[option.label])
         )
 
     def _forms_from(self, applications: list[Application]) -> set[int]:

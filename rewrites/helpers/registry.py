@@ -51,6 +51,8 @@ class Context:
     typical: Estimate = NO_ESTIMATE
     #: None outside the phases that only a portable model has.
     profile: Profile | None = None
+    #: What `ranges.range_of` has found so far.
+    ranges: dict[Node, tuple[float, float, bool]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,16 @@ class Global:
     value: Any
 
 
-Entry = Operator | Variant | Relation | Global | tuple[Function, ...]
+@dataclass(frozen=True, eq=False)
+class Macro:
+    """A named pattern, or with no `term` a named guard."""
+
+    parameters: tuple[str, ...]
+    term: Form | None
+    facts: tuple[Form, ...]
+
+
+Entry = Operator | Variant | Relation | Global | Macro | tuple[Function, ...]
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,8 @@ class Language:
         if not form.head:
             raise form.error("expected the name of an operator or a function after (")
         hint = suggestion(form.head, self.names)
+        if form.head in native_language().names:
+            hint = "; a file that holds (unstable native) may use it"
         raise form.error(f"{form.head} is not part of the rule language{hint}")
 
     def sorts_of(self, form: Form) -> tuple[str, ...]:

@@ -16,7 +16,14 @@ from typing import Any
 from satura.ir import dims
 from satura.ir.errors import InvalidIRError
 from satura.rewrites.helpers.registry import GUARD, TENSOR, VECTORS, Context, Function
-from satura.rewrites.language.declarations import Global, Language, Operator, Relation, Variant
+from satura.rewrites.language.declarations import (
+    Global,
+    Language,
+    Macro,
+    Operator,
+    Relation,
+    Variant,
+)
 from satura.rewrites.language.syntax import Expr, Form, Literal, Name, as_form
 
 #: The variables' values by slot, followed by the Context.
@@ -186,7 +193,7 @@ class Scope:
                 return TENSOR, _applying(entry.build, arguments)
             case Variant():
                 return entry.result, _applying(entry.build, self.arguments(expr, entry.parameters))
-            case Relation() | Global():
+            case Relation() | Global() | Macro():
                 raise expr.error(f"{expr.head} cannot be called here")
         return self._call(expr, entry)
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from satura.ir.graph import Node
 from satura.rewrites.helpers.registry import TENSOR, Context
-from satura.rewrites.language.declarations import Language, Operator, Relation, suggestion
+from satura.rewrites.language.declarations import Language, Macro, Operator, Relation, suggestion
 from satura.rewrites.language.expressions import Guard, Match, Scope
+from satura.rewrites.language.macros import Expansion
 from satura.rewrites.language.onnx_operators import OnnxOperator
 from satura.rewrites.language.patterns import Query, split_body
 from satura.rewrites.language.syntax import Expr, Form, Literal, Name, as_form, as_text
@@ -70,7 +71,7 @@ class Rule:
     math: str
     phases: frozenset[str]
     is_builtin: bool
-    #: As written; a rewrite's `body` and `head` are those of the rule that it abbreviates.
+    #: As written. `body` and `head` have rewrites, named patterns and named guards written out.
     form: Form
     body: tuple[Expr, ...]
     head: tuple[Expr, ...]
@@ -80,6 +81,8 @@ class Rule:
     guards: tuple[Guard, ...]
     actions: tuple[Action, ...]
     slots: int
+    #: What the names in its text mean.
+    language: Language
     #: At `approximate`, how far its sides may differ. For values above 1 it is relative.
     error: float = 0.0
     #: The ONNX operators outside the standard that its actions write, by their qualified names.
@@ -167,13 +170,15 @@ def read_rules(form: Form, file: RuleFile, language: Language) -> list[Rule]:
 
     rules = []
     for name, (body, head) in sides.items():
+        expansion = Expansion(language)
+        body, head = expansion.body(body), expansion.head(head)
         query, scope, conditions = split_body(body, language)
         guards = scope.guards(conditions)
         actions = tuple(read_action(as_form(action, "an action"), scope) for action in head)
         needs = frozenset(name for action in head for name in _foreign_operators(action, language))
         about = name, rule_set, file.topic, math, phases, file.is_builtin, form, body, head
         rules.append(
-            Rule(*about, scope.variables, query, guards, actions, scope.size, error, needs)
+            Rule(*about, scope.variables, query, guards, actions, scope.size, language, error, needs)
         )
     return rules
 
@@ -203,7 +208,7 @@ def read_action(form: Form, scope: Scope) -> Action:
 def _rewrite(
     left: Expr, right: Expr, when: tuple[Expr, ...], language: Language
 ) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
-    if not (isinstance(left, Form) and isinstance(language.lookup(left), Operator)):
+    if not (isinstance(left, Form) and isinstance(language.lookup(left), Operator | Macro)):
         raise left.error("the side that a rewrite matches must begin with an operator")
 
     def command(name: str, side: Expr) -> Form:

@@ -23,6 +23,7 @@ from satura.rewrites.language.declarations import (
 )
 from satura.rewrites.language.definitions import define
 from satura.rewrites.language.expressions import Scope
+from satura.rewrites.language.macros import MACRO_COMMANDS, read_macro
 from satura.rewrites.language.onnx_operators import Declared
 from satura.rewrites.language.retired import RETIRED
 from satura.rewrites.language.rule import (
@@ -34,11 +35,13 @@ from satura.rewrites.language.rule import (
     RuleFile,
     read_rules,
 )
-from satura.rewrites.language.syntax import Form, Source, as_form, as_text, parse, read_file
+from satura.rewrites.language.syntax import Expr, Form, Source, as_form, as_text, parse, read_file
 
 MAX_EXTRA_RULES = 2000
 MAX_EXTRA_FILES = 256
-_LATER_NAMES = ("Output",)
+_LATER_NAMES = ("Output", "lower-bound", "no-nan", "upper-bound")
+#: The commands that the first release did not have. A file may have a relation of such a name.
+_LATER_COMMANDS = ("operator", "unstable", *MACRO_COMMANDS)
 
 BUILTIN_FOLDER = FOLDER.parent / "rules"
 
@@ -69,6 +72,8 @@ class RuleBook:
     math: str = MATH_LEVELS[-1]
     #: The custom ONNX operators that the files declare, by their qualified names.
     definitions: Mapping[str, Declared] = dataclasses.field(default_factory=dict)
+    #: The names of the files that hold `(unstable native)`.
+    unstable_files: tuple[str, ...] = ()
 
     def named(self, name: str) -> list[Rule]:
         """The loaded rules of a set, a topic (with or without its set) or a rule's name."""
@@ -116,7 +121,7 @@ def load_rules(
         # Users' names win, so that a new built-in rule can never break their files.
         taken = {rule.name for rule in added.rules}
         rules = (*(_qualified(r) if r.name in taken else r for r in book.rules), *added.rules)
-        book = RuleBook(rules, rules, book.rows + added.rows, definitions=added.definitions)
+        book = dataclasses.replace(added, rules=rules, loaded=rules, rows=book.rows + added.rows)
     return book.up_to(math).without(*disable)
 
 
@@ -147,17 +152,27 @@ def read_book(sources: Sequence[tuple[Source, RuleFile]], language: Language) ->
     files = [(parse(source), file) for source, file in sources]
     _declare_all([form for forms, _ in files for form in forms], language)
     rules: list[Rule] = []
-    rows = []
+    rows, unstable = [], []
     for forms, file in files:
         own_sets = frozenset(as_text(f.exactly(1)[0]) for f in forms if f.head == "ruleset")
         file = dataclasses.replace(file, own_sets=own_sets)
+        own = language
+        if _opts_in(forms, language):
+            own = _with_native_names(language)
+            unstable.append(forms[0].source.name)
         for form in forms:
             if form.head in RULE_COMMANDS:
-                rules += read_rules(form, file, language)
-            elif form.head not in ("relation", "let", "ruleset") and not _defines(form, language):
-                rows.append(_row(form, language))
+                rules += read_rules(form, file, own)
+            elif form.head not in ("relation", "let", "ruleset") and not _command(form, language):
+                rows.append(_row(form, own))
     unique = _with_unique_names(tuple(rules))
-    return RuleBook(unique, unique, tuple(rows), definitions=language.definitions)
+    return RuleBook(
+        unique,
+        unique,
+        tuple(rows),
+        definitions=language.definitions,
+        unstable_files=tuple(unstable),
+    )
 
 
 @functools.cache
@@ -201,13 +216,31 @@ def _declare_all(forms: Sequence[Form], language: Language) -> None:
         _declare(form, language)
     texts = tuple((x.name, x.text) for x in dict.fromkeys(form.source for form in forms))
     for form in forms:
-        if _defines(form, language):
+        if _command(form, language) in MACRO_COMMANDS:
+            name, macro = read_macro(form, language)
+            language.names[_new_name(name, language)] = macro
+    for form in forms:
+        if _command(form, language) == "operator":
             define(form, language, functools.partial(_definition_in, texts))
 
 
-def _defines(form: Form, language: Language) -> bool:
-    """A file may have a relation of that name."""
-    return form.head == "operator" and form.head not in language.names
+def _command(form: Form, language: Language) -> str | None:
+    return form.head if form.head in _LATER_COMMANDS and form.head not in language.names else None
+
+
+def _opts_in(forms: Sequence[Form], language: Language) -> bool:
+    """Whether a file holds `(unstable native)`."""
+    commands = [form for form in forms if _command(form, language) == "unstable"]
+    for form in commands:
+        if as_text(form.exactly(1)[0]) != "native":
+            raise form.error("expected (unstable native)")
+    return bool(commands)
+
+
+def _with_native_names(language: Language) -> Language:
+    """Users' own names win."""
+    builtin = builtin_language()
+    return dataclasses.replace(language, sorts=builtin.sorts, names=builtin.names | language.names)
 
 
 def _definition_in(texts: tuple[tuple[str, str], ...], name: str) -> Declared:
@@ -225,10 +258,7 @@ def _declare(form: Form, language: Language) -> None:
     if form.head not in ("relation", "let"):
         return
     first, second = form.exactly(2)
-    name = as_text(first)
-    # A file's names win over those that the first release did not have.
-    if name in language.names and language.names[name] is not _yielding().get(name):
-        raise first.error(f"{name} is already defined")
+    name = _new_name(first, language)
     if form.head == "relation":
         language.names[name] = Relation(name, language.sorts_of(as_form(second, "sorts")))
         return
@@ -236,6 +266,14 @@ def _declare(form: Form, language: Language) -> None:
     if sort == TENSOR or not name.startswith("$"):
         raise form.error("a named value begins with $, and is not a tensor")
     language.names[name] = Global(sort, value)
+
+
+def _new_name(expr: Expr, language: Language) -> str:
+    """A file's names win over those that the first release did not have."""
+    name = as_text(expr)
+    if name in language.names and language.names[name] is not _yielding().get(name):
+        raise expr.error(f"{name} is already defined")
+    return name
 
 
 @functools.cache
@@ -248,7 +286,7 @@ def _row(form: Form, language: Language) -> Row:
     if not isinstance(relation, Relation) or TENSOR in relation.parameters:
         raise form.error(
             f"{form.head or 'this'} is not allowed in a rule file, which holds only rewrite, "
-            "birewrite, rule, operator, relation, let, and rows of its relations"
+            "birewrite, rule, operator, pattern, guard, relation, let, and rows of its relations"
         )
     pairs = zip(form.exactly(len(relation.parameters)), relation.parameters)
     return Row(relation, tuple(Scope(language).constant(x, sort)[1] for x, sort in pairs))

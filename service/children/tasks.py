@@ -18,7 +18,7 @@ from satura import Session, load, onnx_io, rewrites
 from satura import optimize as optimize_model
 from satura._driver.progress import Progress
 from satura._process.channel import Message, receive, send
-from satura.ir.errors import ModelError
+from satura.ir.errors import ModelError, RuleError
 from satura.onnx_io.interface import interface_of
 from satura.service.children import open_inference
 from satura.service.children.samples import check_samples, read_samples
@@ -42,7 +42,12 @@ def screen(
     check_samples(interface_of(model), sample_bytes)
     options = json.loads(inputs.OPTIONS.read_bytes())
     if (extra := _extra_rules()) or options["disable"]:
-        rewrites.load_rules(extra, options["disable"], options["math"])
+        book = rewrites.load_rules(extra, options["disable"], options["math"])
+        for file in map(Path, book.unstable_files):
+            if file.is_relative_to(inputs.REQUEST_RULES):
+                raise RuleError(
+                    f"{file.name}: (unstable native) is only for the service's own rules folder"
+                )
 
 
 def optimize(

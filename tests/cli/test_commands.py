@@ -138,6 +138,14 @@ def test_checking_a_false_rule_fails(satura):
     assert "my-abs: passed" in printed and "false-shortcut: false" in printed
 
 
+def test_checking_takes_a_model_and_gives_proofs(satura):
+    Path("mine.egg").write_text(TRUE_RULE)
+    printed = satura("rules check mine.egg --prove --example small.onnx")
+    assert "proved: each element is the same" in printed and "1 proved, 0 unknown" in printed
+    Path("mine.egg").write_text("(rewrite (Unary (Cos) (Unary (Neg) x)) (Unary (Cos) x))")
+    assert "0 proved, 1 unknown" in satura("rules check mine.egg --prove", 1)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

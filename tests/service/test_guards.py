@@ -151,3 +151,8 @@ def test_a_bad_setting_is_named(monkeypatch, name, value):
     monkeypatch.setenv(name, value)
     with pytest.raises(OptionError, match=name):
         Settings.read()
+
+
+def test_a_request_cannot_reach_the_kernels(server):
+    refused = server.optimize(dense(0), rules={"mine.egg": "(unstable native)"})
+    assert refused.status_code in (400, 422) and "own rules folder" in refused.json()["detail"]

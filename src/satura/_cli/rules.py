@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 
 _STYLES = {"passed": "green", "false": "red", "not exercised": "yellow"}
+_PROOF_STYLES = {"proved": "green", "unknown": "yellow", "out of reach": "dim"}
 
 
 @app.command("list")
@@ -64,23 +65,32 @@ def check(
         typer.Argument(metavar="[FILE]...", help="Rule files or folders; by default the built-in."),
     ] = None,
     example: Annotated[
-        list[Path] | None, typer.Option(help="A test .egg file with more instances. Repeatable.")
+        list[Path] | None,
+        typer.Option(help="A test .egg file or an .onnx model with more instances. Repeatable."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Of the random instances.")] = 0,
+    prove: Annotated[
+        bool, typer.Option("--prove", help="Also ask Z3 for a proof of each rule within its reach.")
+    ] = False,
 ) -> None:
     """Type-check rules, then test on seeded instances that they are true."""
     from satura._cli.backends.rule_tools import check_files
 
-    verdicts = check_files(files or [], example or [], seed)
+    verdicts = check_files(files or [], example or [], seed, prove)
     for verdict in verdicts:
         count = f" on {verdict.instances} instances" if verdict.status == "passed" else ""
         place = f"{verdict.file}:{verdict.line}"
         say(f"{place}: {verdict.name}: {verdict.status}{count}", _STYLES[verdict.status])
         if verdict.detail:
             say(textwrap.indent(verdict.detail, "    "))
+        if proof := verdict.proof:
+            say(f"    {proof.status}: {proof.detail}", _PROOF_STYLES[proof.status])
     counts: Counter[str] = Counter(verdict.status for verdict in verdicts)
     say(", ".join(f"{counts[status]} {status}" for status in _STYLES))
-    if counts["passed"] < len(verdicts):
+    if prove:
+        counts = Counter(verdict.proof.status for verdict in verdicts if verdict.proof)
+        say(", ".join(f"{counts[status]} {status}" for status in _PROOF_STYLES))
+    if not all(verdict.is_pass for verdict in verdicts):
         raise typer.Exit(1)
 
 
@@ -111,6 +121,8 @@ def explain(
     found = rule_tools.explain(model, options.model_copy(update={"native": native}), rule, node)
     if native and not found.is_native:
         say("This is about the portable model: native code is compiled on first use.")
+    for sentence in found.growth:
+        say(sentence, "yellow")
     if rule is None and node is None:
         _show_overview(found.rules, found.extra_rules)
         return
@@ -119,8 +131,20 @@ def explain(
         say(f"    {entry.reason}")
         if entry.nodes:
             say(f"    matches: {entry.matches}, at {', '.join(entry.nodes)}")
+        if entry.only_with_rule and rule is not None:
+            _show_costs(entry)
     if not found.rules:
         say("No rule's pattern matches there.")
+
+
+def _show_costs(entry: RuleExplanation) -> None:
+    sides = {"with it": entry.only_with_rule, "chosen": entry.only_in_result}
+    rows = (
+        (side, x.op, x.type, f"{x.microseconds:.3g}", abridged(x.origins, 2))
+        for side, costs in sides.items()
+        for x in costs
+    )
+    show_table(("Form", "Operator", "Result", "us", "At"), rows, left=(0, 1, 2, 4))
 
 
 def _show_overview(entries: list[RuleExplanation], extra_rules: list[str]) -> None:

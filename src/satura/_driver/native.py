@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from satura import codegen, lowering, runtime
+from satura._driver.bisection import find_guilty
 from satura._driver.driver import Driver
 from satura._driver.estimates import estimates_for
 from satura._driver.fallback import FallbackNodes
@@ -54,7 +56,7 @@ class NativeCompiler:
         #: The inputs' shapes that kernels are chosen for.
         self.typical_shapes: dict[str, tuple[int, ...]] = {}
         self.fallback = FallbackNodes(is_allowed=recipe.fallback)
-        #: The extra rules that crashed a search.
+        #: The extra rules that crashed a search, or made a kernel that cannot be built.
         self.rejected: list[RejectedRule] = []
 
     def import_graph(
@@ -76,13 +78,33 @@ class NativeCompiler:
         return tuple(builds[program] for program in dict.fromkeys(programs))
 
     def build(self, graph: Graph, model: Model) -> Segments:
-        recipe = self._recipe
+        """An extra rule whose kernels cannot be priced or built is left out."""
+        while True:
+            try:
+                return self._build(graph, model, self._recipe)
+            except Exception as error:
+                fails_without = partial(self._fails_without, graph, model)
+                if (guilty := find_guilty(self._recipe.extra_rules, fails_without)) is None:
+                    raise
+                reason = f"with it, the native code cannot be built: {str(error) or repr(error)}"
+                self._reject([RejectedRule(rule=guilty, reason=reason)])
+
+    def _fails_without(self, graph: Graph, model: Model, names: Sequence[str]) -> bool:
+        try:
+            self._build(graph, model, self._recipe.without(names))
+        except Exception:
+            return True
+        return False
+
+    def _reject(self, entries: Sequence[RejectedRule]) -> None:
+        self.rejected += entries
+        self._recipe = self._recipe.without([entry.rule for entry in entries])
+
+    def _build(self, graph: Graph, model: Model, recipe: Recipe) -> Segments:
         cost = lowering.NativeCost(recipe.target, self._estimates)
-        graph = typed_for(recipe, graph)
-        rewritten = self._driver.run(Stage.REWRITE, rewrite, graph, cost, recipe)
+        rewritten = self._driver.run(Stage.REWRITE, rewrite, typed_for(recipe, graph), cost, recipe)
         if rewritten.rejected:
-            self.rejected += rewritten.rejected
-            self._recipe = recipe.without([entry.rule for entry in rewritten.rejected])
+            self._reject(rewritten.rejected)
         parts, outputs = cut(rewritten.graph)
         return Segments(tuple(self._segment(x, rewritten, model) for x in parts), outputs)
 

@@ -196,11 +196,7 @@ def _spent_budgets(form: str, runs: Sequence[Rewritten]) -> Iterator[schema.Miss
         for phase in statistics.phases
         if phase.stop != "saturated"
     ]
-    messages += [
-        f"rule {name} was stopped for growing the e-graph too much; raise max_enodes to go on"
-        for name, rule in statistics.rules.items()
-        if rule.exhausted
-    ]
+    messages += statistics.growth
     messages += sorted(
         {f"extraction was greedy: {x}" for run in runs for x in run.extraction.failures}
     )

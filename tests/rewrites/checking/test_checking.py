@@ -4,10 +4,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from satura.onnx_io import import_graph, load_model
 from satura.rewrites import load_rules
 from satura.rewrites.checking import check_rules
+from support.results import model_of
 
 RULE_TESTS = Path(__file__).parents[1] / "rules"
 
@@ -75,6 +78,44 @@ FALSE_RULES = {
                     (Pool how x (padded-window window before after)) :when ((all-zeros zero)))""",
         r"Pool \(Greatest\)",
     ),
+    "beyond its own constant": (
+        """(rewrite (Binary (Max) x c) x :math fast
+                    :when ((<= (number c) -5000.0) (broadcasts-to c x) (is-float (dtype x))))""",
+        "the values differ",
+    ),
+    "at a high rank": (
+        """(rule ((= out (Reduce (Sum) x axes)))
+                 ((union out (broadcasted (reduced (Sum) x (ints-slice axes 0 4))
+                                          (shape out)))))""",
+        r"x: \w+\[\d(,\d){4}|ill-typed",
+    ),
+    "for long integers": (
+        """(rewrite (Cast (Cast x (F64)) (I64)) x :when ((= (dtype x) (I64))))""",
+        "the values differ",
+    ),
+    "on a long axis": (
+        """(rewrite (Reduce (Greatest) x (vec-of 0))
+                    (Reduce (Greatest) (Slice x 0 (Num 0) (Num (min 500 (extent x 0))) 1)
+                            (vec-of 0)))""",
+        r"x: \w+\[\d{3,}",
+    ),
+    "on a tiny variance": (
+        "(rewrite (RMSNorm x g a e) (RMSNorm x g a 1e-12) :when ((<= e 1e-9)))",
+        "the values differ",
+    ),
+    "beside a tie": (
+        "(rewrite (Unary (Round) x) (Unary (Floor) (Binary (Add) x (scalar 0.5 x))) :math fast)",
+        "the values differ",
+    ),
+    "a zero's sign that Relu leaves open": (
+        """(rewrite (Where (Binary (Less) x zero) zero x) (Unary (Relu) x)
+                    :when ((= (uniform zero) 0.0) (broadcasts-to zero x)) :math strict)""",
+        "the sign of zero",
+    ),
+    "a range that is too wide": (
+        "(rewrite (Unary (Abs) x) x :when ((varying x) (>= (lower-bound x) -1.0)) :math fast)",
+        "the values differ",
+    ),
     "a false row": (
         """(relation double (Tensor Tensor))
            (rule ((= y (Binary (Mul) x x))) ((double y x)) :name "mistaken")
@@ -113,13 +154,13 @@ def test_a_counterexample_is_small_and_repeats(check):
     assert (Path(first.file).name, first.line) == ("mine.egg", 1)
 
 
-RARE = '(rewrite (Unary (Abs) x) {} :when ((imported x) (= (extent x 0) 77)) :name "rare")'
+RARE = '(rewrite (Unary (Abs) x) {} :when ((imported x) (= (* 3 (extent x 0)) 231)) :name "rare")'
 
 
 def test_a_rule_that_never_applies_does_not_pass(check):
     (verdict,) = check(RARE.format("x"), instances=10)
     assert (verdict.status, verdict.instances) == ("not exercised", 0)
-    assert "(= (extent x 0) 77) never held" in verdict.detail
+    assert "(= (* 3 (extent x 0)) 231) never held" in verdict.detail
 
 
 @pytest.mark.parametrize(
@@ -130,6 +171,37 @@ def test_an_example_exercises_it(check, tmp_path, result, status):
     example.write_text('(case "rare" (Unary (Abs) (input "x" "f32[77]")) _)')
     (verdict,) = check(RARE.format(result), instances=0, examples=[example])
     assert verdict.status == status
+
+
+WIDE = "(rewrite (Unary (Tanh) (MatMul x w)) {} :when ((= (elements w) 70500) (= (rank w) 2)))"
+
+
+@pytest.mark.parametrize(
+    ("result", "status"),
+    [
+        ("(Unary (Neg) (Unary (Tanh) (MatMul (Unary (Neg) x) w)))", "passed"),
+        ("(MatMul (Unary (Tanh) x) w)", "false"),
+    ],
+)
+def test_a_model_gives_instances(check, result, status):
+    model = model_of(
+        """g (int64[n] ids) => (float[n, 300] y) {
+            e = Gather(table, ids)  p = MatMul(e, w)  y = Tanh(p) }""",
+        table=np.ones((9, 235), "f"),
+        w=np.random.default_rng(0).standard_normal((235, 300), "f") / 16,
+    )
+    models = {"wide.onnx": import_graph(load_model(model))}
+    assert check(WIDE.format(result), instances=5)[0].status == "not exercised"
+    (verdict,) = check(WIDE.format(result), instances=0, models=models)
+    assert verdict.status == status
+    assert status == "passed" or verdict.detail.endswith("in wide.onnx")
+
+
+def test_a_model_keeps_what_a_range_rests_on(check):
+    model = model_of("g (float[4] x) => (float[4] y) { e = Exp(x) y = Abs(e) }")
+    rule = "(rewrite (Unary (Abs) x) x :when ((>= (lower-bound x) 0.0)) :math fast)"
+    (verdict,) = check(rule, instances=0, models={"m": import_graph(load_model(model))})
+    assert verdict.status == "passed"
 
 
 def test_a_huge_result_is_not_evaluated(check):

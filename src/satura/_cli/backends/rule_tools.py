@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -17,7 +18,7 @@ from satura._driver.portable import import_for
 from satura._driver.recipe import Recipe
 from satura._driver.search import contained, saturate_by
 from satura.ir.cost import CostModel
-from satura.ir.errors import RuleError
+from satura.ir.errors import OptionError, RuleError
 from satura.ir.graph import Graph
 from satura.lowering import NativeCost
 from satura.onnx_io import PortableCost, import_graph, load_model
@@ -27,14 +28,14 @@ from satura.rewrites import Explainer, RuleBook, for_native_code, load_rules, ne
 from satura.rewrites.checking import Verdict, check_rules
 from satura.rewrites.explain.explanation import RuleExplanation
 from satura.rewrites.explain.neighbourhood import EClass
-from satura.rewrites.language.rule import Rule
+from satura.rewrites.language.rule import MATH_LEVELS, Rule
 from satura.rewrites.language.rulebook import BUILTIN_FOLDER
 
 T = TypeVar("T")
 
 _BUILTIN = BUILTIN_FOLDER.resolve()
 _CHECK_SECONDS = 60
-_CHECK_SECONDS_PER_RULE = 5
+_CHECK_SECONDS_PER_RULE = 20
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Explanation:
     is_native: bool
     rules: list[RuleExplanation]
     extra_rules: list[str]
+    #: A sentence on each rule that kept the search from an end.
+    growth: list[str]
 
 
 def explain(
@@ -62,7 +65,7 @@ def _explain(rule: str | None, node: str | None, explainer: Explainer, native: b
     else:
         found = explainer.overview() if node is None else explainer.node(node)
     extra = [x.name for x in explainer.rulebook.loaded if not x.is_builtin]
-    return Explanation(native, found, extra)
+    return Explanation(native, found, extra, explainer.saturated.statistics.growth)
 
 
 def _around(node: str, explainer: Explainer, native: bool) -> list[EClass]:
@@ -100,21 +103,37 @@ def _answer(
     return question(Explainer(saturated, recipe.rulebook, cost_model, recipe.budget), native)
 
 
-def check_files(files: Sequence[Path], examples: Sequence[Path], seed: int) -> list[Verdict]:
+def check_files(
+    files: Sequence[Path], examples: Sequence[Path], seed: int, prove: bool = False
+) -> list[Verdict]:
     """A verdict on each rule of `files`, or on each built-in rule if there is no file."""
-    count = len(_rules_in(load_rules(files, math="approximate"), files))
+    count = len(_rules_in(load_rules(files, math=MATH_LEVELS[-1]), files))
     if not count:
         raise RuleError(f"there is no rule in {', '.join(map(str, files))}")
+    if prove and not importlib.util.find_spec("z3"):
+        raise OptionError(
+            "--prove needs Z3, which is satura's extra `prove`: pip install z3-solver"
+        )
+    models = sum(path.suffix.lower() == ".onnx" for path in examples)
+    each = _CHECK_SECONDS_PER_RULE * (1 + 2 * models + 4 * prove)
     try:
-        seconds = _CHECK_SECONDS + _CHECK_SECONDS_PER_RULE * count
-        return call_in_child(_check, files, examples, seed, seconds=seconds)
+        seconds = _CHECK_SECONDS * (1 + models + 2 * prove) + each * count
+        return call_in_child(_check, files, examples, seed, prove, seconds=seconds)
     except ChildDied as death:
         raise RuleError(f"checking the rules {death}") from None
 
 
-def _check(files: Sequence[Path], examples: Sequence[Path], seed: int) -> list[Verdict]:
-    book = load_rules(files, math="approximate")
-    return check_rules(book, _rules_in(book, files), examples, seed)
+def _check(
+    files: Sequence[Path], examples: Sequence[Path], seed: int, prove: bool
+) -> list[Verdict]:
+    book = load_rules(files, math=MATH_LEVELS[-1])
+    rules, models = _rules_in(book, files), {}
+    for path in (x for x in examples if x.suffix.lower() == ".onnx"):
+        model = replace(load_model(path), definitions=book.definitions)
+        models[str(path)] = for_native_code(import_graph(model, None, model.defaults), book)
+    tests = [path for path in examples if str(path) not in models]
+    prover = importlib.import_module("satura.rewrites.proving").prove if prove else None
+    return check_rules(book, rules, tests, seed, models=models, prove=prover)
 
 
 def _rules_in(book: RuleBook, files: Sequence[Path]) -> list[Rule]:
