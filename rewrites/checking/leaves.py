@@ -12,7 +12,7 @@ from satura.ir.dims import Dim, Shape
 from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Node
 from satura.ir.types import TensorType
-from satura.rewrites.checking.choices import Choices
+from satura.rewrites.checking.choices import Choices, Key
 
 _FLOATS = (DType.F32,) * 6 + (DType.F16, DType.F64, DType.BF16)
 _DTYPES = (*_FLOATS, DType.I32, DType.I32, DType.I64, DType.I8, DType.U8, DType.BOOL)
@@ -28,6 +28,8 @@ _RANKS = {
     "long axis": (1, 1, 2, 2, 3),
 }
 _STYLES = ("small",) * 3 + ("long axis", *_RANKS)
+#: The choice that makes an instance small.
+SMALL_STYLE: dict[Key, float] = {("", "style"): 0.0}
 #: Larger constants are not made.
 _MAX_ELEMENTS = 1 << 20
 #: What a number of the rule's is multiplied by, for a constant on either side of it.

@@ -31,14 +31,15 @@ from satura.rewrites.checking.instances import (
     build_instance,
     numbers_in,
 )
+from satura.rewrites.checking.leaves import SMALL_STYLE
 from satura.rewrites.checking.printing import counterexample
 from satura.rewrites.language.expressions import UNDEFINED
 from satura.rewrites.language.rule import Rule
 
 #: Attempts at building, for each instance that is wanted.
 _ATTEMPTS_PER_INSTANCE = 40
-#: Further ones until there is a first, since a long pattern is hard to hit.
-_ATTEMPTS_FOR_FIRST = 6000
+#: Further ones until there is a first, since a long pattern is hard to hit. Most are small.
+_ATTEMPTS_FOR_FIRST = 10_000
 #: The search starts afresh after this many instances, or this many attempts without gain.
 _INSTANCES_PER_START = 6
 _PATIENCE = 150
@@ -105,7 +106,9 @@ class _Search:
             else:
                 spare -= 1
             if best is None or stale > _PATIENCE:
-                choices, best, stale = Choices(self.source), None, 0
+                is_hard_to_hit = not findings.instances and spare < _ATTEMPTS_FOR_FIRST * 0.8
+                made = SMALL_STYLE if is_hard_to_hit and spare else None
+                choices, best, stale = Choices(self.source, made), None, 0
             else:
                 choices = best.varied(rejection.variables if rejection else ())
             stale += 1

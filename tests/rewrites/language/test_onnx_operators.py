@@ -133,7 +133,8 @@ def test_an_attribute_is_written_as_an_input_where_the_opset_wants_that(optimize
 @pytest.mark.parametrize(
     ("left", "right", "status"),
     [
-        ("(onnx.Relu (onnx.Abs x))", "(onnx.Abs x)", "passed"),
+        ("(onnx.Relu (onnx.Abs x))", "(onnx.Abs x) :when ((is-float (dtype x)))", "passed"),
+        ("(onnx.Relu (onnx.Abs x))", "(onnx.Abs x) :when ((is-signed (dtype x)))", "false"),
         (
             "(onnx.LeakyRelu (onnx.Neg x) :alpha a)",
             "(onnx.Neg (onnx.LeakyRelu x :alpha a))",
