@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 
 from satura.ir import ops
 from satura.ir.graph import Graph, Node, postorder
+from satura.ir.profile import STANDARD
 from satura.ir.target.files import resolve_target
 from satura.ir.types import TensorType
 from satura.rewrites.checking.cases import replaced
@@ -15,10 +16,11 @@ from satura.rewrites.checking.instances import asks_for_ranges
 from satura.rewrites.checking.search import elements_of
 from satura.rewrites.engine.saturation import Saturated, saturate
 from satura.rewrites.engine.terms import Application
+from satura.rewrites.engine.views import for_native_code
 from satura.rewrites.helpers.ranges import ANY_FLOAT, range_of
 from satura.rewrites.helpers.registry import TENSOR, Context
 from satura.rewrites.language.declarations import Operator
-from satura.rewrites.language.rule import PHASES, Rule
+from satura.rewrites.language.rule import Rule
 from satura.rewrites.language.rulebook import RuleBook
 
 #: Of all the tensors of one instance.
@@ -29,8 +31,9 @@ _UNKNOWABLE = (ops.If, ops.Loop, ops.Onnx, ops.Random, ops.Size)
 
 
 def model_examples(graph: Graph, book: RuleBook, rules: Collection[Rule]) -> Iterator[Examples]:
-    is_native = any(rule.is_native for rule in rules)
-    pending = [saturate(graph, book, resolve_target("host") if is_native else None)]
+    pending = [saturate(graph, book, profile=STANDARD)]
+    if any(rule.is_native for rule in rules):
+        pending.append(saturate(for_native_code(graph, book), book, resolve_target("host")))
     while pending:
         pending += (run := pending.pop()).bodies.values()
         yield Examples(_smallest(run, rules), premises_of(run, book))

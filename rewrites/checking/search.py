@@ -29,7 +29,6 @@ from satura.rewrites.checking.instances import (
     Rejection,
     RowSources,
     build_instance,
-    numbers_in,
 )
 from satura.rewrites.checking.leaves import SMALL_STYLE
 from satura.rewrites.checking.printing import counterexample

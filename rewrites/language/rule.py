@@ -178,7 +178,9 @@ def read_rules(form: Form, file: RuleFile, language: Language) -> list[Rule]:
         needs = frozenset(name for action in head for name in _foreign_operators(action, language))
         about = name, rule_set, file.topic, math, phases, file.is_builtin, form, body, head
         rules.append(
-            Rule(*about, scope.variables, query, guards, actions, scope.size, language, error, needs)
+            Rule(
+                *about, scope.variables, query, guards, actions, scope.size, language, error, needs
+            )
         )
     return rules
 

@@ -170,6 +170,7 @@ class Reals(Floats):
     def __init__(self, case: Case) -> None:
         super().__init__(case)
         self._exponents: list[Term] = []
+        self._logged: list[Term] = []
 
     def sort(self, dtype: DType) -> z3.SortRef:
         return z3.RealSort()
@@ -290,4 +291,10 @@ class Reals(Floats):
     def _log(self, x: Term) -> Term:
         logarithm = _unknown(UnaryFn.LOG, x)
         self.case.axioms.append(z3.Implies(x > 0, _unknown(UnaryFn.EXP, logarithm) == x))
+        for other, exponent in itertools.product(self._logged, self._exponents):
+            for a, b in (x, other), (other, x):
+                is_scaled = z3.And(b > 0, a == b * _unknown(UnaryFn.EXP, exponent))
+                difference = _unknown(UnaryFn.LOG, a) - _unknown(UnaryFn.LOG, b)
+                self.case.axioms.append(z3.Implies(is_scaled, difference == exponent))
+        self._logged.append(x)
         return logarithm

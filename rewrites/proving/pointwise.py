@@ -35,6 +35,7 @@ _FINITE_SORTS: dict[str, Sequence[Any]] = {
     "bool": (False, True),
 }
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_CIRCUITS = (z3.Z3_OP_FPA_ADD, z3.Z3_OP_FPA_MUL, z3.Z3_OP_FPA_DIV, z3.Z3_OP_FPA_SQRT)
 #: Stands for every shape.
 _SHAPE = object()
 #: Each doubles the goal.
@@ -161,6 +162,18 @@ class Pointwise(Theory[Element]):
         if leaf in self.constants:
             return ops.constant(array), None
         return ops.Input(name, TensorType(leaf.dtype, (1,)))(), array
+
+    def generalized(self, fact: Term) -> Term:
+        """With any float for each rounded result, which spares the solver their circuits."""
+        found, seen, pending = [], set(), [fact]
+        while pending:
+            if (term := pending.pop()).get_id() not in seen:
+                seen.add(term.get_id())
+                if term.decl().kind() in _CIRCUITS:
+                    found.append((term, z3.FreshConst(term.sort())))
+                else:
+                    pending += term.children()
+        return z3.substitute(fact, *found)
 
     def _fresh(self, dtype: DType) -> Term:
         return self.case.fresh(self._floats.sort(dtype) if dtype.is_float else integers.sort(dtype))

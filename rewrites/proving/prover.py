@@ -69,7 +69,9 @@ class _Attempt:
             for doubt in (z3.And(known, z3.Not(part)) for part in _parts(goal)):
                 if doubt.get_id() in proved:
                     continue
-                answer, model = self._solve(doubt)
+                answer, model = self._solve(general := theory.generalized(doubt))
+                if answer != z3.unsat and not general.eq(doubt):
+                    answer, model = self._solve(doubt)
                 if answer == z3.unknown:
                     return Proof("unknown", "the solver gave up")
                 if answer == z3.sat:

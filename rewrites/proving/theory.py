@@ -67,3 +67,7 @@ class Theory(ABC, Generic[T]):
     def preferences(self) -> list[Term]:
         """Facts that make a counterexample easier to read."""
         return []
+
+    def generalized(self, fact: Term) -> Term:
+        """An easier fact, which can hold wherever this one does."""
+        return fact

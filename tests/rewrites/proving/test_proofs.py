@@ -138,7 +138,7 @@ PARTS = {
 
 @pytest.mark.parametrize("part", PARTS)
 def test_every_builtin_rule_within_reach_is_proved(part):
-    book = load_rules(math="fast")
+    book = load_rules(math="approximate")
     named = {name: book.named(name) for name in PARTS if name != "the others"}
     others = [x for x in book.loaded if not any(x in rules for rules in named.values())]
     sources = RowSources(book)

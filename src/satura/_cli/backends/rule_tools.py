@@ -130,7 +130,7 @@ def _check(
     rules, models = _rules_in(book, files), {}
     for path in (x for x in examples if x.suffix.lower() == ".onnx"):
         model = replace(load_model(path), definitions=book.definitions)
-        models[str(path)] = for_native_code(import_graph(model, None, model.defaults), book)
+        models[str(path)] = import_graph(model, None, model.defaults)
     tests = [path for path in examples if str(path) not in models]
     prover = importlib.import_module("satura.rewrites.proving").prove if prove else None
     return check_rules(book, rules, tests, seed, models=models, prove=prover)
