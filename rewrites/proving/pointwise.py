@@ -35,7 +35,10 @@ _FINITE_SORTS: dict[str, Sequence[Any]] = {
     "bool": (False, True),
 }
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_CIRCUITS = (z3.Z3_OP_FPA_ADD, z3.Z3_OP_FPA_MUL, z3.Z3_OP_FPA_DIV, z3.Z3_OP_FPA_SQRT)
+_CIRCUITS = (
+    *(z3.Z3_OP_FPA_ADD, z3.Z3_OP_FPA_MUL, z3.Z3_OP_FPA_DIV, z3.Z3_OP_FPA_SQRT),
+    *(z3.Z3_OP_BMUL, z3.Z3_OP_BSDIV, z3.Z3_OP_BUDIV),
+)
 #: Stands for every shape.
 _SHAPE = object()
 #: Each doubles the goal.
@@ -164,7 +167,7 @@ class Pointwise(Theory[Element]):
         return ops.Input(name, TensorType(leaf.dtype, (1,)))(), array
 
     def generalized(self, fact: Term) -> Term:
-        """With any float for each rounded result, which spares the solver their circuits."""
+        """With any number for each product and the like, which spares the solver their circuits."""
         found, seen, pending = [], set(), [fact]
         while pending:
             if (term := pending.pop()).get_id() not in seen:

@@ -19,6 +19,8 @@ from support.native import TARGETS, runnable
 from support.results import assert_same, oracle
 
 SEEDS = range(int(os.environ.get("SATURA_TEST_SEEDS", 12)))
+#: Its model has an axis with symbols that is empty at every size.
+ALWAYS_EMPTY = 46
 TOLERANCE = 1e-3
 
 
@@ -30,7 +32,7 @@ def agree(found, expected):
     return True
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, ALWAYS_EMPTY}))
 def test_both_forms_match_the_oracle_at_every_size(seed):
     """Where ONNX Runtime departs from the standard on an empty tensor, the interpreter decides."""
     model, target = random_dynamic_model(seed), TARGETS[seed % 3 == 2]
