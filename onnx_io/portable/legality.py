@@ -9,7 +9,6 @@ from satura.ir.errors import OptionError, UnsupportedError
 from satura.ir.graph import Graph, Node
 from satura.ir.ops.named import qualified
 from satura.ir.profile import ANY, Profile
-from satura.ir.sizes import mentioned
 from satura.onnx_io import schemas
 from satura.onnx_io.model import Model
 from satura.onnx_io.registry import converters
@@ -54,7 +53,7 @@ def refusal(graph: Graph, node: Node, reason: str, profile: Profile) -> str:
     if not profile.is_limited:
         return f"{subject} cannot be written as ONNX: {reason}"
     pattern = _pattern(source_of(op).proto) if op else f"({node.op.name} ...)"
-    is_open = not profile.allows("Shape") and bool(mentioned(node))
+    is_open = reason.endswith(" Shape")
     return (
         f"{subject} has no form that profile {profile.name!r} allows: {reason}. "
         f"{'Fix the shapes, or give' if is_open else 'Give'} a rule that writes it otherwise, "

@@ -63,8 +63,10 @@ def _why_not_loaded(obstacle: Obstacle, model: Model) -> str | None:
 
 
 def _refusal(first: Obstacle, others: int) -> UnsupportedError:
+    is_custom = not first.runs and "is not a known operator" in first.reason
     return UnsupportedError(
         f"node {first.name!r} ({first.op_type}) has no native code: {first.reason}"
         + (f" ({others} more nodes have none)" if others else "")
         + ("; allow fallback to run it in ONNX Runtime" if first.runs else "")
+        + ("; a rule file can define it, with (operator ...)" if is_custom else "")
     )

@@ -107,8 +107,9 @@ def check_files(
     files: Sequence[Path], examples: Sequence[Path], seed: int, prove: bool = False
 ) -> list[Verdict]:
     """A verdict on each rule of `files`, or on each built-in rule if there is no file."""
-    count = len(_rules_in(load_rules(files, math=MATH_LEVELS[-1]), files))
-    if not count:
+    book = load_rules(files, math=MATH_LEVELS[-1])
+    count = len(_rules_in(book, files))
+    if not count and not book.definitions:
         raise RuleError(f"there is no rule in {', '.join(map(str, files))}")
     if prove and not importlib.util.find_spec("z3"):
         raise OptionError(
