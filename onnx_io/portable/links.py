@@ -17,10 +17,9 @@ from satura.ir.ops import BinaryFn, Combine
 from satura.ir.types import TensorType, Type
 from satura.onnx_io.portable import rates
 
-#: A convolution applies these to its results as it stores them, or takes them into its weights.
-_ABSORBED = frozenset(
-    {"BatchNormalization", "Clip", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Tanh"}
-)
+#: A convolution applies these to its results as it stores them. It takes a BatchNormalization
+#: into its weights too, but that keeps its price, so that it is folded for every runtime.
+_ABSORBED = frozenset({"Clip", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Tanh"})
 #: After these, the next node can still be absorbed.
 _PASSING = ("Add", "BatchNormalization")
 #: A node that is absorbed still makes the model longer.

@@ -45,7 +45,7 @@ _PER_ELEMENT = {
         "Gelu com.microsoft.Gelu": 1.0,
         "Sign": 1.2,
         "Log Sin Cos Elu": 2.2,
-        "Where": 3.0,
+        "Where": 3.0,  # from 0.9 for a mask to 14 for a random condition
         "com.microsoft.SkipLayerNormalization": 8.0,
         "Pow": 10.0,
         "Softplus": 20.0,
@@ -128,7 +128,7 @@ def _rate(name: str, attributes: Mapping[str, Any], shapes: list[Ints], result: 
     if name in ("Softmax", "LogSoftmax") and x:
         later = [n for n in x[attributes.get("axis", -1) % len(x) + 1 :] if n != 1]
         return _SOFTMAX_ACROSS if later[1:] else rate + 2 * _TRANSPOSE * len(later)
-    if name == "ReduceMean" and len(x) == 4 and result in (x[:2], (*x[:2], 1, 1)):
+    if name.startswith("Reduce") and len(x) == 4 and result in (x[:2], (*x[:2], 1, 1)):
         return rate + _TRANSPOSE  # unlike GlobalAveragePool, it cannot read a convolution's layout
     if name.startswith(("Reduce", "Arg")):
         kept = [n for n in result if n != 1]

@@ -146,3 +146,11 @@ def test_activations_stay_with_their_convolutions(tmp_path):
         others=normal(8, 8, 3, 3, seed=1),
     )
     assert "Relu" not in runs(portable(model), tmp_path)
+
+
+def test_a_batch_norm_is_folded_although_onnx_runtime_would_do_that():
+    text = """g (float[1,512,7,7] x) => (y) {
+        c = Conv(x, w)  n = BatchNormalization(c, a, b, b, v)  y = Relu(n) }"""
+    vectors = {"a": normal(512), "b": normal(512, seed=1), "v": abs(normal(512, seed=2)) + 1}
+    model = model_of(text, w=normal(512, 512, 1, 1), **vectors)
+    assert op_types(portable(model)) == ["Conv", "Relu"]
