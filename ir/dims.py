@@ -384,6 +384,8 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
         rest = a - whole * b
         if isinstance(rest, int):
             return whole + rest // b
+        if at_least(b - 1, rest) and at_least(rest, 0):  # so that an empty axis is known to be
+            return whole
         (monomial, coefficient), *others = rest.terms
         match monomial, coefficient, [m for m, _ in others if m]:
             case (Opaque("floordiv", left, int(inner)) as atom,), 1, [] if inner > 0 and b > 0:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from satura.ir.dims import Dim
@@ -28,6 +29,13 @@ class Header:
     #: The positions of the optional inputs that are left out before a later one.
     absent: Ints = ()
     outputs: int = 1
+    #: Python takes -0.0 for 0.0, and an operator need not.
+    _signs: tuple[float, ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        items = (x for _, own in self.attributes for x in (own if type(own) is tuple else [own]))
+        signs = tuple(math.copysign(1, x) for x in items if isinstance(x, float))
+        object.__setattr__(self, "_signs", signs)
 
     @property
     def name(self) -> str:

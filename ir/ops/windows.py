@@ -142,6 +142,7 @@ class Pool(Op):
 def _check_filter(
     window: Window, groups: int, x: TensorType, w: TensorType, bias: TensorType
 ) -> None:
+    require(x.dtype is not DType.BOOL, "a convolution is not defined for bool")
     require_same_dtype(x, w, bias)
     window.check(x.rank - 2)
     require(

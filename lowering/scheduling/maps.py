@@ -68,8 +68,6 @@ def copy_box(
 ) -> None:
     along, last = contiguous_axis(b, node), node.rank - 1
     most = [Index.of(extent).high for extent in box]
-    if min(most) < 1:  # an extent with symbols may be empty for all their values
-        return
     side = min(b.lanes, 1 << min(most[along], most[last]).bit_length() - 1)
     if along != last and side >= _SMALLEST_TRANSPOSE:
         _copy_transposing(b, node, origin, list(map(Index.of, box)), to, along, side)

@@ -196,7 +196,7 @@ def try_union(
 def _ill_typed(values: tuple[object, ...], error: InvalidIRError) -> Trial:
     tensors = [x for x in values if isinstance(x, Node) and isinstance(x.type, TensorType)]
     terms = [x for x in postorder(tensors) if isinstance(x.type, TensorType)]
-    if not terms or not all(x.tensor.is_static for x in terms):
+    if not terms or not all(x.tensor.is_static and x.tensor.size for x in terms):
         return Trial(False)
     return Trial(True, Difference(f"the result is ill-typed: {error}", terms[-1], terms[-1]))
 

@@ -9,6 +9,7 @@ import satura
 from satura import onnx_io
 from satura._report.artifacts import STAGE_FILES
 from satura.ir.errors import RuleError, UnsupportedError
+from satura.ir.ops.named import Header
 from satura.rewrites import load_rules, saturate
 from satura.rewrites.checking import check_rules
 from satura.rewrites.language.syntax import Source
@@ -198,3 +199,8 @@ def test_an_approximation_is_held_to_its_stated_error(error, status):
     text = f"(rewrite (onnx.Gelu x) (Unary (GeluTanh) x) :math approximate :error {error})"
     book = only_rules(text, math="approximate")
     assert [x.status for x in check_rules(book, book.rules, instances=20)] == [status]
+
+
+def test_an_attribute_keeps_the_sign_of_its_zero():
+    plus, minus = (Header("", "LeakyRelu", (("alpha", x),)) for x in (0.0, -0.0))
+    assert plus != minus and plus == Header("", "LeakyRelu", (("alpha", 0.0),))
