@@ -129,4 +129,5 @@ def test_the_report_lists_passes_that_only_move_data_and_spent_budgets():
         ("broadcast", ["spread"]),
     ]
     missed = satura.optimize(MODEL, native=False, max_iterations=1).report["missed"]
-    assert [x["kind"] for x in missed] == ["budget"] and "max_iterations" in missed[0]["message"]
+    assert [x["kind"] for x in missed] == ["budget", "budget"]
+    assert "max_iterations" in missed[0]["message"] and "still growing" in missed[1]["message"]
