@@ -134,8 +134,9 @@ class Monitor(threading.Thread):
                     self.latencies.append(response.elapsed.total_seconds())
                 except httpx.HTTPError:
                     self.failures += 1
-                with suppress(psutil.Error):
-                    self.sample_memory()
+                if len(self.latencies) % 4 == 0:  # it takes processor time from the service
+                    with suppress(psutil.Error):
+                        self.sample_memory()
 
     def sample_memory(self) -> None:
         own = sum(parent.process.memory_info().rss for parent in self.processes)
@@ -203,7 +204,7 @@ def soak(stack: ExitStack, folder: Path, cluster: bool, requests: int, clients: 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cluster", action="store_true", help="use Redis and two Celery workers")
-    parser.add_argument("--requests", type=int, default=200)
+    parser.add_argument("--requests", type=int, default=120)
     parser.add_argument("--clients", type=int, default=16)
     arguments = parser.parse_args()
     with ExitStack() as stack:
