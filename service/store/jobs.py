@@ -213,7 +213,8 @@ class JobStore:
             if job := self._reuse(job_id, interest):
                 return job, False
             self._files.write(f"pending/{job_id}", b"")
-            self._remove_files(job_id, "job.json", "input", "artifacts")
+            # A failed record stays until it is replaced: without one, a job looks deleted.
+            self._remove_files(job_id, "input", "artifacts")
             self._files.put_folder(inputs, f"jobs/{job_id}/input")
             job = Job(
                 id=job_id,
@@ -326,8 +327,12 @@ class JobStore:
         except Damage as damage:
             job = _in_place_of_record(job_id, damage)
             report_damage(job)
-            self._remove_files(job_id, "input", "artifacts", "job.json")  # makes room
-            self._put(job)
+            self._remove_files(job_id, "input", "artifacts")  # makes room for the record
+            try:
+                self._put(job)
+            except IsADirectoryError:
+                self._remove_files(job_id, "job.json")
+                self._put(job)
         if job is None:
             self._locks.confirm(job_id)
             self._files.remove(f"jobs/{job_id}")

@@ -120,6 +120,22 @@ def test_a_damaged_job_is_made_again(tmp_path, damaged):
     assert (job.state, is_new) == ("queued", True)
 
 
+@pytest.mark.parametrize(
+    "mend", [lambda store, root: store.audit(), start], ids=["audit", "repeat"]
+)
+def test_a_damaged_job_never_looks_deleted_while_it_is_mended(tmp_path, mend):
+    for changes in itertools.count():
+        root = tmp_path / str(changes)
+        start(open_store(root), root)
+        (root / "store/jobs" / ID / "job.json").write_text("{")
+        try:
+            mend(open_store(root, CrashingFiles(root / "store", changes)), root)
+            break
+        except Crash:
+            assert open_store(root).get(ID), changes
+    assert changes > 2
+
+
 def test_a_full_disk_is_named_and_can_be_cleared(tmp_path, monkeypatch):
     store = open_store(tmp_path)
     store.succeed(start(store, tmp_path), Output.of(folder_with(tmp_path, "result")))
