@@ -1,7 +1,7 @@
 """Exports the benchmark models, each as NAME.onnx with NAME.inputs.npz.
 
     pip install torch transformers onnxscript
-    python benchmarks/native/export.py FOLDER [--suite standard|shapes|traffic] [NAME ...]
+    python benchmarks/native/export.py FOLDER [--suite SUITE] [NAME ...]
 
 Trained weights come from the Hugging Face hub. A model made from a configuration has seeded ones.
 """
@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import networks
 import numpy as np
 import torch
 import transformers
@@ -93,19 +94,33 @@ def trained(task: str, repository: str, **settings: Any) -> Callable[[], Any]:
     return partial(loader.from_pretrained, repository, dtype=torch.float32, **settings)
 
 
-def untrained(family: str, **settings: Any) -> Callable[[], Any]:
+def untrained(
+    family: str, task: str = "ForImageClassification", **settings: Any
+) -> Callable[[], Any]:
     def network() -> Any:
-        config = getattr(transformers, f"{family}Config")(num_labels=1000, **settings)
-        model = transformers.AutoModelForImageClassification.from_config(config)
-        # One batch sets the norms' statistics, so that activations keep an ordinary size.
+        config = getattr(transformers, f"{family}Config")(**{"num_labels": 1000} | settings)
+        return getattr(transformers, f"AutoModel{task}").from_config(config)
+
+    return with_statistics(network) if task else network
+
+
+def with_statistics(make: Callable[[], Any], batch: int = 8) -> Callable[[], Any]:
+    """One batch sets the norms' statistics, so that activations keep an ordinary size."""
+
+    def network() -> Any:
+        model = make()
         for norm in model.modules():
             if isinstance(norm, torch.nn.BatchNorm2d):
                 norm.momentum = None
         with torch.no_grad():
-            model.train()(**pictures(8)())
+            model.train()(*pictures(batch)().values())
         return model
 
     return network
+
+
+def sound(seconds: int) -> Callable[[], Feeds]:
+    return lambda: {"input_values": torch.randn(1, 16_000 * seconds)}
 
 
 def small_resnet(*widths: int) -> Callable[[], Any]:
@@ -157,6 +172,38 @@ SUITES = {
         "bert-base-17": Case(BERT, tokens(17)),
         "bert-base-384": Case(BERT, tokens(384)),
     },
+    "architectures": {
+        "efficientnet-b0": Case(
+            untrained(
+                "EfficientNet",
+                width_coefficient=1.0,
+                depth_coefficient=1.0,
+                hidden_dim=1280,
+                initializer_range=0.5,
+            ),
+            pictures(),
+        ),
+        "regnet-y": Case(untrained("RegNet"), pictures()),
+        "swin-tiny": Case(untrained("Swin"), pictures()),
+        "segformer-b0": Case(
+            untrained("Segformer", "ForSemanticSegmentation", num_labels=150), pictures(1, 512, 512)
+        ),
+        "wav2vec2-base": Case(trained("", "facebook/wav2vec2-base-960h"), sound(4)),
+        "conformer": Case(
+            untrained(
+                "Wav2Vec2Conformer",
+                "",
+                hidden_size=256,
+                num_attention_heads=4,
+                intermediate_size=1024,
+                conv_dim=[128] * 7,
+            ),
+            sound(6),
+        ),
+        "detector": Case(with_statistics(networks.Detector, batch=1), pictures(1, 640, 640)),
+        "unet": Case(with_statistics(networks.UNet), pictures(1, 256, 256)),
+        "lstm": Case(networks.Tagger, lambda: {"ids": torch.randint(20_000, (1, 100))}),
+    },
     "traffic": {
         "minilm": Case(EMBEDDER, tokens(128)),
         "minilm-int8": Case(QUANTIZED_EMBEDDER, tokens(128)),
@@ -193,8 +240,10 @@ def export(case: Case, path: Path) -> None:
         if isinstance(source, _CachedDecoder):
             lengths = ({x.ndim // 2: torch.export.Dim.DYNAMIC} for x in feeds.values())
             network, plain = source.eval(), {"dynamic_shapes": (tuple(lengths),)}
-        else:
+        elif isinstance(source, transformers.PreTrainedModel):
             network = _Positional(source, list(feeds)).eval()
+        else:
+            network = source.eval()
         arguments = tuple(feeds.values())
         torch.onnx.export(
             network,
