@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 from enum import Enum
-from functools import cache
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from satura.ir.target import Target
 
@@ -35,19 +36,44 @@ def complete(text: str, target: Target) -> str:
 
 
 def to_object(text: str, target: Target, effort: Effort) -> bytes:
-    machine = _machine(target.triple, effort)
-    with llvm.create_context() as context, _parse(text, target, effort, context) as module:
-        return bytes(machine.emit_object(module))
+    """Any number of threads may be in here at once."""
+    with (
+        _machine(target.triple, effort) as machine,
+        llvm.create_context() as context,
+        _parse(text, target, effort, machine, context) as module,
+    ):
+        return _emit_unlocked(machine, module)
 
 
 def to_assembly(text: str, target: Target, effort: Effort) -> str:
-    machine = _machine(target.triple, effort)
-    with llvm.create_context() as context, _parse(text, target, effort, context) as module:
+    with (
+        _machine(target.triple, effort) as machine,
+        llvm.create_context() as context,
+        _parse(text, target, effort, machine, context) as module,
+    ):
         return str(machine.emit_assembly(module))
 
 
-def _parse(text: str, target: Target, effort: Effort, context: llvm.ContextRef) -> llvm.ModuleRef:
-    machine = _machine(target.triple, effort)
+def _emit_unlocked(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
+    """`machine.emit_object(module)` without llvmlite's one lock around all of LLVM.
+
+    LLVM needs none between threads that each have their own context and machine. This reaches
+    into llvmlite, of which pyproject.toml allows one minor release.
+    """
+    with ffi.OutputString() as error:
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def _parse(
+    text: str, target: Target, effort: Effort, machine: llvm.TargetMachine, context: llvm.ContextRef
+) -> llvm.ModuleRef:
     module = llvm.parse_assembly(complete(text, target), context)
     module.data_layout = str(machine.target_data)
     module.verify()  # raises, where the back end would abort the process
@@ -57,7 +83,6 @@ def _parse(text: str, target: Target, effort: Effort, context: llvm.ContextRef) 
     return module
 
 
-@cache
 def _machine(triple: str, effort: Effort) -> llvm.TargetMachine:
     """A baseline CPU, so that code uses the features that its target lists and no others."""
     return llvm.Target.from_triple(triple).create_target_machine(

@@ -7,7 +7,8 @@ import hashlib
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from weakref import WeakKeyDictionary
@@ -16,7 +17,7 @@ from satura.codegen import backend
 from satura.codegen.backend import Effort
 from satura.codegen.elf import ObjectFile, read_object
 from satura.codegen.entry import emit_entry
-from satura.codegen.kernel import emit_kernel
+from satura.codegen.kernel import KernelModule, emit_kernel
 from satura.codegen.linker import link
 from satura.codegen.requirements import requirements
 from satura.codegen.support import support_module
@@ -24,9 +25,12 @@ from satura.ir.loops.program import Program
 from satura.ir.loops.syntax import Kernel
 from satura.ir.native import CallSite, NativeCode
 from satura.ir.target import Target
+from satura.ir.target.host import usable_cores
 
 #: An object takes about 10 KB.
 _CACHED_OBJECTS = 4096
+#: Python writes kernels about as fast as this many threads of LLVM compile them.
+_MOST_THREADS = 8
 
 _DEFINITION = re.compile(r"^define .*?@([\w.]+)\(", re.MULTILINE)
 #: Of a function or a constant. Modules that have one in common spell it alike.
@@ -48,10 +52,12 @@ _CACHING = threading.Lock()
 
 
 def compile_program(program: Program, target: Target) -> NativeCode:
-    kernels = {kernel: _compiled(kernel, target) for kernel in program.kernels()}
-    entry = emit_entry(program, {kernel: done.symbol for kernel, done in kernels.items()})
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS), "satura-llvm") as threads:
+        support = threads.submit(_support_object, target)
+        kernels = _compiled(program.kernels(), target, threads)
+        entry = emit_entry(program, {kernel: done.symbol for kernel, done in kernels.items()})
     files = [
-        _support_object(target),
+        support.result(),
         read_object(backend.to_object(entry, target, Effort.QUICK)),
         *{done.symbol: done.file for done in kernels.values()}.values(),
     ]
@@ -93,27 +99,38 @@ def _modules(program: Program, target: Target) -> Iterator[tuple[str, Effort]]:
     yield emit_entry(program, symbols), Effort.QUICK
 
 
-def _compiled(kernel: Kernel, target: Target) -> _CompiledKernel:
+def _compiled(
+    kernels: Iterable[Kernel], target: Target, threads: Executor
+) -> dict[Kernel, _CompiledKernel]:
+    """LLVM starts on each new kernel as soon as its text is written."""
     with _CACHING:
-        known = _BY_KERNEL.setdefault(kernel, {})
-        if target not in known:
-            known[target] = _compile_unless_seen(kernel, target)
-        return known[target]
-
-
-def _compile_unless_seen(kernel: Kernel, target: Target) -> _CompiledKernel:
-    """A kernel's symbol is the digest of its code, in which none of the loop IR's names appear."""
-    module = emit_kernel(kernel, target, "kernel")
-    identity = f"{module.scratch_bytes}\n{backend.complete(module.text, target)}"
-    symbol = f"kernel_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
-    if symbol not in _BY_SYMBOL:
-        file = read_object(backend.to_object(module.text, target, Effort.KERNEL))
-        file = dataclasses.replace(file, exports={symbol: file.exports["kernel"]})
-        _BY_SYMBOL[symbol] = _CompiledKernel(symbol, file, module.scratch_bytes)
-        if len(_BY_SYMBOL) > _CACHED_OBJECTS:
+        known = {kernel: _BY_KERNEL.setdefault(kernel, {}) for kernel in kernels}
+        symbols: dict[Kernel, str] = {}
+        started: dict[str, Future[_CompiledKernel]] = {}
+        for kernel in (x for x, by_target in known.items() if target not in by_target):
+            module = emit_kernel(kernel, target, "kernel")
+            symbol = symbols[kernel] = _symbol(module, target)
+            if symbol not in _BY_SYMBOL and symbol not in started:
+                started[symbol] = threads.submit(_compile, module, symbol, target)
+        _BY_SYMBOL.update({symbol: future.result() for symbol, future in started.items()})
+        for kernel, symbol in symbols.items():
+            known[kernel][target] = _BY_SYMBOL[symbol]
+            _BY_SYMBOL.move_to_end(symbol)
+        while len(_BY_SYMBOL) > _CACHED_OBJECTS:
             _BY_SYMBOL.popitem(last=False)
-    _BY_SYMBOL.move_to_end(symbol)
-    return _BY_SYMBOL[symbol]
+        return {kernel: by_target[target] for kernel, by_target in known.items()}
+
+
+def _symbol(module: KernelModule, target: Target) -> str:
+    """The digest of the code, in which none of the loop IR's names appear."""
+    identity = f"{module.scratch_bytes}\n{backend.complete(module.text, target)}"
+    return f"kernel_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+
+
+def _compile(module: KernelModule, symbol: str, target: Target) -> _CompiledKernel:
+    file = read_object(backend.to_object(module.text, target, Effort.KERNEL))
+    file = dataclasses.replace(file, exports={symbol: file.exports["kernel"]})
+    return _CompiledKernel(symbol, file, module.scratch_bytes)
 
 
 @lru_cache(maxsize=16)

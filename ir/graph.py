@@ -158,6 +158,10 @@ class Graph:
 
     def nodes(self) -> list[Node]:
         """Every node that the roots need, operands first."""
+        return list(self._order)
+
+    @cached_property
+    def _order(self) -> list[Node]:
         return postorder(self.roots)
 
     def nodes_with_spellings(self) -> list[Node]:
@@ -185,13 +189,14 @@ def postorder(
         stack = [(root, iter(operands(root)))]
         while stack:
             node, pending = stack[-1]
-            following = next((x for x in pending if x not in seen), None)
-            if following is None:
+            for following in pending:
+                if following not in seen:
+                    seen.add(following)
+                    stack.append((following, iter(operands(following))))
+                    break
+            else:
                 order.append(node)
                 stack.pop()
-            else:
-                seen.add(following)
-                stack.append((following, iter(operands(following))))
     return order
 
 

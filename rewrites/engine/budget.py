@@ -18,8 +18,9 @@ class Budget:
     ilp: bool = True
     #: Its branch-and-bound nodes. With 0, its relaxation is solved and rounded.
     ilp_nodes: int = 50
-    #: A program with more e-nodes than this is only relaxed and rounded, which keeps time linear.
-    ilp_options: int = 10_000
+    #: A program with more e-nodes than this is only relaxed and rounded. On real models, branching
+    #: takes seconds and then gains a thousandth at most.
+    ilp_options: int = 1200
     #: The backstop of saturation, and again of the integer program.
     seconds: float = 120.0
 

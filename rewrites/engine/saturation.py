@@ -19,6 +19,7 @@ from satura.ir.ops.named import NotDefined
 from satura.ir.profile import Profile
 from satura.ir.target import Target
 from satura.rewrites.engine.budget import DEFAULT_BUDGET, Budget
+from satura.rewrites.engine.checkpoint import Checkpoint
 from satura.rewrites.engine.collector import collector_paused
 from satura.rewrites.engine.egraph import EGraph, Numbers
 from satura.rewrites.engine.statistics import (
@@ -58,6 +59,8 @@ class Saturated:
     #: Those of this graph and its bodies together.
     statistics: Statistics
     before_native: Saturated | None = None
+    #: Of a portable form: where native code can start from, with the same rules and budget.
+    checkpoint: Checkpoint | None = None
 
     @property
     def portable(self) -> Saturated:
@@ -77,6 +80,7 @@ def saturate(
     budget: Budget = DEFAULT_BUDGET,
     typical: Estimate = NO_ESTIMATE,
     profile: Profile | None = None,
+    start: Checkpoint | None = None,
 ) -> Saturated:
     """The e-graph of `graph`, for a `native` target or a `profile`. Else only one phase runs."""
     if profile is None:
@@ -86,15 +90,19 @@ def saturate(
         for node in graph.nodes()
         for body in bodies_of(node).values()
     }
-    with contextlib.closing(Saturation(graph, rulebook, budget)) as saturation:
+    start = start and start.for_graph(graph)
+    with contextlib.closing(Saturation(graph, rulebook, budget, start)) as saturation:
         saturation.context = dataclasses.replace(saturation.context, typical=typical)
         later = len(PHASES) - 1 if native else len(PORTABLE_PHASES) - 1 if profile else 0
-        saturation.run(PHASES[0], rulebook.rules, later_phases=later)
+        if start is None:
+            saturation.run(PHASES[0], rulebook.rules, later_phases=later)
+        checkpoint = None
         if profile is not None:
+            checkpoint = saturation.checkpoint()
             saturation.run_portable(rulebook.rules, profile)
         portable = saturation.result({graph: x.portable for graph, x in bodies.items()})
         if native is None:
-            return portable
+            return dataclasses.replace(portable, checkpoint=checkpoint)
         for done, phase in enumerate(PHASES[1:], start=2):
             saturation.run(phase, rulebook.rules, native, DType(precision), len(PHASES) - done)
         return dataclasses.replace(saturation.result(bodies), before_native=portable)
@@ -108,13 +116,19 @@ def bodies_of(node: Node) -> dict[str, Graph]:
 class Saturation:
     """An e-graph at work. Use it, and close it, on the thread that made it."""
 
-    def __init__(self, graph: Graph, rulebook: RuleBook, budget: Budget = DEFAULT_BUDGET) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        rulebook: RuleBook,
+        budget: Budget = DEFAULT_BUDGET,
+        start: Checkpoint | None = None,
+    ) -> None:
         self.graph = graph
         self.budget = budget
-        self.terms = Terms(graph)
+        self.terms = start.terms if start else Terms(graph)
         self.egraph = EGraph(self.terms)
-        self.rules: dict[str, RuleStatistics] = {}
-        self._phases: list[PhaseStatistics] = []
+        self.rules: dict[str, RuleStatistics] = dict(start.rules) if start else {}
+        self._phases: list[PhaseStatistics] = [start.phase] if start else []
         #: When the clock ends the last phase, and the present one.
         self._end = self._deadline = time.monotonic() + budget.seconds
         self._definitions = rulebook.definitions
@@ -125,7 +139,7 @@ class Saturation:
         for row in rulebook.rows:
             self.terms.add_row(row, None)
         readers = Counter([*graph.roots, *(x for node in graph.nodes() for x in set(node.inputs))])
-        self._uses = Uses(graph)
+        self._uses = start.uses if start else Uses(graph)
         self.context = Context(
             self.terms.constants,
             readers,
@@ -154,6 +168,12 @@ class Saturation:
         iterations, stop = self._iterate([rule for rule in ordered if phase in rule.phases])
         seconds = time.monotonic() - start
         self._phases.append(PhaseStatistics(phase, iterations, stop, seconds))
+
+    def checkpoint(self) -> Checkpoint | None:
+        """After the first phase. None if it has added what only a portable model may hold."""
+        if any(rule.is_portable for rule in self.terms.applications):
+            return None
+        return Checkpoint(self.graph, self.terms, self._uses, self.rules, self._phases[0]).copy()
 
     def run_portable(self, rules: Sequence[Rule], profile: Profile) -> None:
         """The phases after the first. A built-in rule writes a vendor's operator only if listed."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -55,6 +56,8 @@ class Terms:
         self.refusals: dict[Rule, list[tuple[Application, str]]] = {}
         #: The terms that live inside a kernel.
         self.fused: set[Node] = set()
+        #: Terms that came with the input for another form's sake, and must not be chosen.
+        self.unusable: set[Node] = set()
         self.constants = Constants()
         self._equated: set[tuple[int, int]] = set()
         self._stated: set[Hashable] = set()
@@ -68,6 +71,16 @@ class Terms:
                 self.equate(node, spelling, None)
         #: How many terms came with the input graph.
         self.imported = len(self.nodes)
+
+    def copy(self) -> Terms:
+        """A log that grows apart from this one."""
+        twin = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, list | set | dict):
+                setattr(twin, name, value.copy())
+        twin.applications = {rule: list(found) for rule, found in self.applications.items()}
+        twin.refusals = {rule: list(found) for rule, found in self.refusals.items()}
+        return twin
 
     def add(self, root: Node) -> int:
         numbers = self.numbers

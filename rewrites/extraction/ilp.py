@@ -29,8 +29,6 @@ _SMALL = 60
 _MAX_USES = 16
 #: How often a program is solved again with the cycles of its solution cut off.
 _ROUNDS = 12
-#: The same for a large program in integers, which starts from nothing each time.
-_COSTLY_ROUNDS = 2
 #: How many classes may be merged into one option.
 _MAX_INLINED = 64
 _TOLERANCE = 1e-6
@@ -120,8 +118,7 @@ class Program:
     def solve(self) -> list[Option] | None:
         """The option that each class takes most of, if a solution is found. It may have a cycle."""
         values = None
-        is_costly = self._is_integer and len(self.options) > 20 * _SMALL
-        for _ in range(_COSTLY_ROUNDS if is_costly else _ROUNDS):
+        for _ in range(_ROUNDS):
             if time.monotonic() >= self._deadline:
                 raise OutOfTime
             self._flush_rows()

@@ -92,8 +92,9 @@ class PricedGraph:
         self._values: dict[int, int] = {}
         self._enodes: dict[int, dict[tuple[Op, tuple[int, ...]], int]] = defaultdict(dict)
         for term, (node, c) in enumerate(self._classes.items()):
-            operands = tuple([self._classes[x] for x in node.inputs])
-            self._enodes[c].setdefault((node.op, operands), term)
+            if node not in terms.unusable:
+                operands = tuple([self._classes[x] for x in node.inputs])
+                self._enodes[c].setdefault((node.op, operands), term)
         self._fused = [node in terms.fused for node in self._classes]
         self._constants = self._constant_expressions()
         self._codes = packed_codes(terms.nodes)

@@ -27,7 +27,8 @@ from satura.rewrites.helpers.values import all_zeros
 _MOST_ENTRIES = 0.35
 #: So many vectors of columns show whether the remainder is worth working out.
 _SAMPLED_VECTORS = 2
-_SAMPLED_WEIGHTS = 256
+#: Weights are tested in parts that stay in the cache, and most fail in the first.
+_CHUNK = 1 << 14
 #: Bytes times this factor round by a thousandth of a step.
 _MOST_STEPS = 64
 _WIDEST_STEP = 1e30
@@ -149,8 +150,9 @@ def narrows_exactly(context: Context, w: Node, half: DType) -> bool:
 @functools.cache
 def _fits(half: DType) -> Callable[[Array], bool]:
     def fits(values: Array) -> bool:
+        flat = values.reshape(-1)
+        parts = (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))
         with np.errstate(all="ignore"):
-            parts = values.flat[:_SAMPLED_WEIGHTS], values
             return all((x.astype(half.numpy).astype(x.dtype) == x).all() for x in parts)
 
     return fits

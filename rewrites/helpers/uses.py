@@ -6,6 +6,7 @@ readers need. Of any other term nothing is known.
 
 from __future__ import annotations
 
+import copy
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from enum import Flag, auto
@@ -48,6 +49,12 @@ class Uses:
         self._readers: Counter[Node] = Counter()
         #: The arguments of `note`, which wait because few forms are ever asked about.
         self._pending: deque[tuple[Node, Node | None, Sequence[Node]]] = deque()
+
+    def copy(self) -> Uses:
+        twin = copy.copy(self)
+        twin._needs, twin._readers = self._needs.copy(), self._readers.copy()
+        twin._pending = self._pending.copy()
+        return twin
 
     def note(self, form: Node, equal: Node | None, matched: Sequence[Node]) -> None:
         """A rule that `matched` these terms has written `form`, perhaps as `equal` to one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -31,6 +32,7 @@ from satura.onnx_io.foreign import foreign_model
 from satura.onnx_io.inputs import Shapes
 from satura.onnx_io.obstacles import Obstacle, lasting_obstacles, opaque_nodes
 from satura.rewrites import for_native_code
+from satura.rewrites.engine.checkpoint import Checkpoint
 from satura.runtime.program import NativeProgram
 from satura.runtime.segments import Fallback, Segment, Segments
 
@@ -49,8 +51,16 @@ class NativeBuild:
 class NativeCompiler:
     """Compiles the graphs of one model, and keeps what a report says of them."""
 
-    def __init__(self, recipe: Recipe, driver: Driver, sample_shapes: Shapes | None = None) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        driver: Driver,
+        sample_shapes: Shapes | None = None,
+        start: Checkpoint | None = None,
+    ) -> None:
+        """`start` is from a search with the same recipe, and serves the first one here."""
         self._recipe, self._driver, self._sample_shapes = recipe, driver, sample_shapes or {}
+        self._start = start
         self._estimates: tuple[Estimate, ...] = ()
         self._builds: dict[NativeProgram, NativeBuild] | None = {}
         #: The inputs' shapes that kernels are chosen for.
@@ -102,7 +112,8 @@ class NativeCompiler:
 
     def _build(self, graph: Graph, model: Model, recipe: Recipe) -> Segments:
         cost = lowering.NativeCost(recipe.target, self._estimates)
-        rewritten = self._driver.run(Stage.REWRITE, rewrite, typed_for(recipe, graph), cost, recipe)
+        typed, start, self._start = typed_for(recipe, graph), self._start, None
+        rewritten = self._driver.run(Stage.REWRITE, rewrite, typed, cost, recipe, start)
         if rewritten.rejected:
             self._reject(rewritten.rejected)
         parts, outputs = cut(rewritten.graph)
@@ -134,5 +145,6 @@ def typed_for(recipe: Recipe, graph: Graph) -> Graph:
 
 
 def _compile(program: Program, target: Target) -> NativeProgram:
-    code = codegen.compile_program(program, target)
-    return NativeProgram(code, runtime.place_weights(program.weights))
+    with ThreadPoolExecutor(1, "satura-weights") as aside:
+        weights = aside.submit(runtime.place_weights, program.weights)
+        return NativeProgram(codegen.compile_program(program, target), weights.result())

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from satura._driver.driver import Driver
 from satura._driver.first_use import Variants
@@ -27,6 +29,7 @@ from satura.onnx_io import Model, input_types, load_model
 from satura.onnx_io.interface import interface_of
 from satura.onnx_io.loader import ModelSource
 from satura.onnx_io.obstacles import Obstacle
+from satura.rewrites.engine.checkpoint import Checkpoint
 from satura.runtime import why_not_runnable
 from satura.runtime.program import NativeProgram
 from satura.runtime.segments import Segments, Trace
@@ -67,15 +70,17 @@ def _compile(
     source: ModelSource | None, model: Model, graph: Graph, request: Request, driver: Driver
 ) -> Job:
     verifier = verifier_for(source, model, graph, request)
+    first, draft = _first_attempt(model, graph, request, verifier, driver)
     make_portable = partial(_make_portable, model, graph, verifier, driver)
     portable, recipe, rejected = without_false_rules(
-        "portable model", make_portable, request.recipe
+        "portable model", make_portable, request.recipe, first
     )
 
     native = None
     if request.native:
         make_native = partial(_make_native, model, request, verifier, driver)
-        native, recipe, more = without_false_rules("native code", make_native, recipe)
+        checked = _checked(draft, request, verifier, driver) if draft and not rejected else None
+        native, recipe, more = without_false_rules("native code", make_native, recipe, checked)
         rejected += more
 
     verification = _conclude(verifier, portable.check, native)
@@ -83,10 +88,39 @@ def _compile(
     return Job(model, graph, interface, recipe, rejected, portable, native, verification)
 
 
+class _Draft(NamedTuple):
+    """Native code that has not been verified."""
+
+    compiler: NativeCompiler
+    variants: Variants
+    segments: Segments | None
+
+
+def _first_attempt(
+    model: Model, graph: Graph, request: Request, verifier: Verifier, driver: Driver
+) -> tuple[Portable, _Draft | None]:
+    """Both forms are built while the oracle works, on another thread and mostly outside Python.
+
+    Extra rules are often false, so with them native code waits for the portable model's verdict.
+    """
+    recipe, draft = request.recipe, None
+    aside = ThreadPoolExecutor(1, "satura-verify")
+    try:
+        aside.submit(lambda: verifier.reference)
+        build, checkpoint = build_portable(graph, model, recipe, driver)
+        check = aside.submit(verifier.check_portable, build.model)
+        if request.native and not recipe.extra_rules:
+            draft = _draft(model, request, driver, recipe, checkpoint)
+        with driver.stopwatch.stage(Stage.VERIFY):
+            return Portable(build, check.result()), draft
+    finally:
+        aside.shutdown(wait=False, cancel_futures=True)  # an error does not wait for the oracle
+
+
 def _make_portable(
     model: Model, graph: Graph, verifier: Verifier, driver: Driver, recipe: Recipe
 ) -> Portable:
-    build = build_portable(graph, model, recipe, driver)
+    build, _ = build_portable(graph, model, recipe, driver)
     with driver.stopwatch.stage(Stage.VERIFY):
         return Portable(build, verifier.check_portable(build.model))
 
@@ -94,13 +128,23 @@ def _make_portable(
 def _make_native(
     model: Model, request: Request, verifier: Verifier, driver: Driver, recipe: Recipe
 ) -> Native:
-    compiler = NativeCompiler(recipe, driver, request.criteria.typical_shapes)
+    return _checked(_draft(model, request, driver, recipe), request, verifier, driver)
+
+
+def _draft(
+    model: Model, request: Request, driver: Driver, recipe: Recipe, start: Checkpoint | None = None
+) -> _Draft:
+    compiler = NativeCompiler(recipe, driver, request.criteria.typical_shapes, start)
     variants = Variants(model, request.shapes, compiler)
     segments = variants.ahead()
     assert segments is None or isinstance(segments, Segments)
+    return _Draft(compiler, variants, segments)
 
+
+def _checked(draft: _Draft, request: Request, verifier: Verifier, driver: Driver) -> Native:
+    compiler, variants, segments = draft
     with driver.stopwatch.stage(Stage.VERIFY):
-        if request.criteria.verify and (reason := why_not_runnable(recipe.target)):
+        if request.criteria.verify and (reason := why_not_runnable(request.recipe.target)):
             check, trace = (
                 Check(passed=None, reason=f"the code is for another CPU: {reason}"),
                 Trace(),

@@ -15,6 +15,7 @@ from satura.ir.graph import Graph
 from satura.onnx_io import Model
 from satura.onnx_io.inputs import Shapes
 from satura.onnx_io.portable.legality import check_operators, check_profile
+from satura.rewrites.engine.checkpoint import Checkpoint
 from satura.rewrites.language.rule import MATH_LEVELS
 
 #: Bodies nested deeper stay as they are, since each level works through all those within it again.
@@ -36,17 +37,19 @@ def import_for(recipe: Recipe, model: Model, shapes: Shapes | None = None) -> Gr
 
 def build_portable(
     graph: Graph, model: Model, recipe: Recipe, driver: Driver, depth: int = 0
-) -> PortableBuild:
+) -> tuple[PortableBuild, Checkpoint | None]:
+    """With where the search for native code may start, which is too large to keep in a result."""
     profile = recipe.profile
     if profile.is_limited and not depth:
         check_profile(profile, model, graph)
     rewritten = driver.run(Stage.REWRITE, _rewrite, graph, model, recipe)
+    checkpoint, rewritten = rewritten.checkpoint, replace(rewritten, checkpoint=None)
     searches = [rewritten]
 
     def optimize_body(body: Model) -> Model:
         quiet = Driver()
         imported = quiet.run(Stage.IMPORT, import_for, recipe, body)
-        build = build_portable(imported, body, recipe, quiet, depth + 1)
+        build, _ = build_portable(imported, body, recipe, quiet, depth + 1)
         searches.extend(build.searches)
         return build.model
 
@@ -56,7 +59,7 @@ def build_portable(
     exported = driver.run(Stage.EXPORT, onnx_io.export_graph, complete, model, profile)
     if profile.is_limited and not depth:
         check_operators(profile, exported)
-    return PortableBuild(rewritten, exported, tuple(searches))
+    return PortableBuild(rewritten, exported, tuple(searches)), checkpoint
 
 
 def _rewrite(graph: Graph, model: Model, recipe: Recipe) -> Rewritten:

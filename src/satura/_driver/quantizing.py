@@ -41,7 +41,7 @@ def quantize_model(
     verifier = verifier_for(source, model, graph, replace(request, criteria=criteria))
 
     def fold(recipe: Recipe) -> Portable:
-        build = build_portable(graph, model, recipe, Driver())
+        build, _ = build_portable(graph, model, recipe, Driver())
         check_quantizable(build.model, goal)
         if not request.criteria.verify:
             return Portable(build, Check(passed=None))

@@ -44,11 +44,12 @@ C = TypeVar("C", bound=Candidate)
 
 
 def without_false_rules(
-    subject: str, make: Callable[[Recipe], C], recipe: Recipe
+    subject: str, make: Callable[[Recipe], C], recipe: Recipe, first: C | None = None
 ) -> tuple[C, Recipe, tuple[RejectedRule, ...]]:
     """A form that does not fail its check, the recipe that made it, and the rules left out.
 
     One that only loses accuracy, with no rule to blame, is returned with its failed check.
+    `first` is what `make` gives for `recipe`, if that is at hand.
     """
     rejected: list[RejectedRule] = []
 
@@ -59,7 +60,7 @@ def without_false_rules(
 
     while True:
         try:
-            candidate = make(recipe)
+            candidate, first = first or make(recipe), None
         except UnsupportedError as error:
             if not rejected:
                 raise

@@ -19,6 +19,7 @@ from satura.ir.graph import Graph
 from satura.ir.sizes import are_sizes_ordered
 from satura.lowering import NativeCost, with_shallow_kernels
 from satura.rewrites import Budget, Extraction, Saturated, extract, saturate
+from satura.rewrites.engine.checkpoint import Checkpoint
 from satura.rewrites.engine.statistics import Statistics
 
 T = TypeVar("T")
@@ -46,14 +47,22 @@ class Rewritten:
     statistics: Statistics
     #: Extra rules that killed the child, and were left out.
     rejected: tuple[RejectedRule, ...] = ()
+    #: Where another search with the same recipe may start. It never leaves a child process.
+    checkpoint: Checkpoint | None = None
 
     @property
     def graph(self) -> Graph:
         return self.extraction.graph
 
 
-def rewrite(graph: Graph, cost_model: CostModel, recipe: Recipe) -> Rewritten:
+def rewrite(
+    graph: Graph, cost_model: CostModel, recipe: Recipe, start: Checkpoint | None = None
+) -> Rewritten:
     """The cheapest form of `graph`. A `NativeCost` brings in layouts, kernels and fusion."""
+    if _is_safe_here(recipe):
+        saturated = saturate_by(recipe, graph, cost_model, start)
+        found = _cheapest(saturated, cost_model, recipe)
+        return dataclasses.replace(found, checkpoint=saturated.checkpoint)
     attempt = partial(contained, _search, graph, cost_model)
     rejected: list[RejectedRule] = []
     while True:
@@ -69,22 +78,33 @@ def rewrite(graph: Graph, cost_model: CostModel, recipe: Recipe) -> Rewritten:
 
 def contained(function: Callable[..., T], graph: Graph, *arguments: object, recipe: Recipe) -> T:
     """`function(graph, *arguments, recipe)`, in a child process unless this one is safe to use."""
-    if not recipe.extra_rules and not _has_lost_threads:
+    if _is_safe_here(recipe):
         return function(graph, *arguments, recipe)
     usual = _CHILD_SECONDS + _CHILD_SECONDS_PER_NODE * len(graph.nodes())
     seconds = usual * max(1, recipe.budget.seconds / Budget().seconds)
     return call_in_child(function, graph, *arguments, recipe, seconds=seconds)
 
 
-def saturate_by(recipe: Recipe, graph: Graph, cost_model: CostModel) -> Saturated:
+def _is_safe_here(recipe: Recipe) -> bool:
+    return not recipe.extra_rules and not _has_lost_threads
+
+
+def saturate_by(
+    recipe: Recipe, graph: Graph, cost_model: CostModel, start: Checkpoint | None = None
+) -> Saturated:
+    rules, budget = recipe.rulebook, recipe.budget
     if not isinstance(cost_model, NativeCost):
-        return saturate(graph, recipe.rulebook, budget=recipe.budget, profile=recipe.profile)
+        return saturate(graph, rules, budget=budget, profile=recipe.profile)
     typical = cost_model.estimates[0]
-    return saturate(graph, recipe.rulebook, recipe.target, recipe.precision, recipe.budget, typical)
+    return saturate(graph, rules, recipe.target, recipe.precision, budget, typical, start=start)
 
 
 def _search(graph: Graph, cost_model: CostModel, recipe: Recipe) -> Rewritten:
-    saturated = saturate_by(recipe, graph, cost_model)
+    return _cheapest(saturate_by(recipe, graph, cost_model), cost_model, recipe)
+
+
+def _cheapest(saturated: Saturated, cost_model: CostModel, recipe: Recipe) -> Rewritten:
+    graph = saturated.graph
     extraction = extract(saturated, cost_model, recipe.budget)
     if isinstance(cost_model, NativeCost):
         if not are_sizes_ordered(extraction.graph):

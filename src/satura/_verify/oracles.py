@@ -29,14 +29,16 @@ _DEEP_LOOP_SECONDS = 1
 _EXTERNAL_BYTES = 16 << 20
 
 
-def in_onnx_runtime(model: Model, source: ModelSource | None = None) -> Runner:
+def in_onnx_runtime(
+    model: Model, source: ModelSource | None = None, threads: int | None = None
+) -> Runner:
     """Runs `model` with graph optimization off. If possible it is read from `source` itself."""
     seconds = run_seconds(model, is_original=source is not None)
     operators = {node.op_type for node in all_nodes(model.proto.graph.node)}
     # Without packed weights it ignores its `accuracy_level`, and so is not what users get.
     prepack = "MatMulNBits" in operators
     # Each thread would find a scale for its own part of the batch.
-    threads = 1 if "DynamicQuantizeLSTM" in operators else host.usable_cores()
+    threads = 1 if "DynamicQuantizeLSTM" in operators else threads or host.usable_cores()
     if (exact := with_unsigned_products(model)) is not model:
         model, source = exact, None
     with as_file(model, source) as file:

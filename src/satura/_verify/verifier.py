@@ -33,6 +33,7 @@ from satura.ir.graph import Graph
 from satura.ir.interface import Feeds, Interface, Runner
 from satura.ir.interpreter import Step
 from satura.ir.queries import nested_nodes
+from satura.ir.target import host
 from satura.ir.widening import is_float16
 from satura.onnx_io import Model, import_graph
 from satura.onnx_io.headers import custom_operators
@@ -195,7 +196,8 @@ class Verifier:
         if loses_a_past(self._graph):
             raise UnsupportedError("it cannot attend to a past without an output for the present")
         pinned = _pinned(self._model)
-        return in_onnx_runtime(pinned, self._source if pinned is self._model else None)
+        source = self._source if pinned is self._model else None
+        return in_onnx_runtime(pinned, source, _oracle_threads())
 
     def _more(self, first: Sample, ask: Callable[[Sample], Case | None]) -> Iterator[Case]:
         accepted, sampler = [first], self._sampler
@@ -263,7 +265,12 @@ def _pinned(model: Model) -> Model:
 
 
 def _in_onnx_runtime(model: Model) -> Runner:
-    return in_onnx_runtime(_pinned(model))
+    return in_onnx_runtime(_pinned(model), threads=_oracle_threads())
+
+
+def _oracle_threads() -> int:
+    """The compiler works meanwhile, and needs a core."""
+    return max(host.usable_cores() - 1, 1)
 
 
 def _as_reported(check: Check) -> Check:

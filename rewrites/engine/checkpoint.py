@@ -1,0 +1,35 @@
+"""The state of saturation after the phase that both forms of a model begin with."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from satura.ir.graph import Graph
+from satura.ir.partition import is_opaque
+from satura.rewrites.engine.statistics import PhaseStatistics, RuleStatistics
+from satura.rewrites.engine.terms import Terms
+from satura.rewrites.helpers.uses import Uses
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    graph: Graph
+    terms: Terms
+    uses: Uses
+    rules: Mapping[str, RuleStatistics]
+    phase: PhaseStatistics
+
+    def copy(self) -> Checkpoint:
+        rules = copy.deepcopy(self.rules)
+        return Checkpoint(self.graph, self.terms.copy(), self.uses.copy(), rules, self.phase)
+
+    def for_graph(self, graph: Graph) -> Checkpoint | None:
+        """A copy to go on from, if `graph` is the same but for spellings that it does without."""
+        given, needed = self.terms.nodes[: self.terms.imported], set(graph.nodes_with_spellings())
+        if graph.roots != self.graph.roots or not needed.issubset(given):
+            return None
+        twin = self.copy()
+        twin.terms.unusable = {x for x in given if x not in needed and is_opaque(x)}
+        return twin
