@@ -14,7 +14,7 @@ from satura.ir.ops.elementwise import (
     Where,
 )
 from satura.ir.ops.fusion import Buffered, InPlace, Load, Staged, Store, TiledTranspose
-from satura.ir.ops.indexing import ArgSort, Gather, Scatter, WrapIndex
+from satura.ir.ops.indexing import ArgSort, Gather, Scatter, Suppress, WrapIndex
 from satura.ir.ops.leaves import Const, Dims, Fill, Folded, Input, Iota, Random, constant
 from satura.ir.ops.linear import ByteMatMul, MatMul
 from satura.ir.ops.named import OnnxCall
@@ -111,6 +111,7 @@ __all__ = [
     "Store",
     "StrassenMatMul",
     "StrassenMatrices",
+    "Suppress",
     "TiledTranspose",
     "Transpose",
     "Unary",

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 
-from satura.ir.dims import Shape
+from satura.ir.dims import Shape, ceil_div, minimum
 from satura.ir.dtypes import Array, DType, widened
 from satura.ir.graph import Op, Trait
 from satura.ir.ops.reductions import UFUNCS, Combine
@@ -45,6 +45,18 @@ class Window:
         for count in result:
             require_at_most(0, count, "the window exceeds its input")
         return result
+
+    def reach(self, spatial: Shape) -> Shape:
+        """How many of each axis's taps can read a pixel. Later ones are always in the padding."""
+        axes = zip(self.kernel, spatial, self.before, self.dilations)
+        return tuple(minimum(k, ceil_div(n + lo, d)) for k, n, lo, d in axes)
+
+    def within(self, spatial: Ints) -> Window:
+        """Without the taps beyond `reach`, and with as many outputs."""
+        kernel = tuple(max(k, 1) for k in cast(Ints, self.reach(spatial)))
+        axes = zip(self.after, self.kernel, kernel, self.dilations)
+        after = tuple(hi - (old - new) * d for hi, old, new, d in axes)
+        return replace(self, kernel=kernel, after=after) if min(after) >= 0 else self
 
     def taps(self, counts: Ints) -> Iterator[tuple[Ints, tuple[slice, ...]]]:
         """Each tap, with what it reads of a padded [batch, channels, *spatial] array."""
@@ -132,9 +144,10 @@ class Pool(Op):
 
     def evaluate(self, x: Array) -> Array:
         start = self.combine.identity(DType.of(x.dtype))
-        x, counts = self.window.padded(widened(x), start)
+        window = self.window.within(x.shape[2:])
+        x, counts = window.padded(widened(x), start)
         total = np.full((*x.shape[:2], *counts), start, x.dtype)
-        for _, at in self.window.taps(counts):
+        for _, at in window.taps(counts):
             UFUNCS[self.combine](total, x[at], out=total)
         return total
 

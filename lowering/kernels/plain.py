@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from satura.ir import dims, ops
-from satura.ir.dims import Dim
+from satura.ir.dims import Dim, Shape
 from satura.ir.estimates import NO_ESTIMATE
 from satura.ir.graph import Node, Op
 from satura.ir.loops import expressions as ex
@@ -39,12 +39,17 @@ def _inner_channels(op: Op, x: TensorType) -> Dim:
     return x.shape[1] // op.groups if isinstance(op, ops.Conv | ops.ConvTranspose) else 1
 
 
+def _taps(op: Windowed, x: TensorType) -> Shape:
+    """Some models pool a whole image of any size by a window of a thousand pixels a side."""
+    return op.window.reach(x.shape[2:]) if isinstance(op, ops.Pool) else op.window.kernel
+
+
 def _cycles(target: Target, op: Windowed, x: TensorType, result: TensorType) -> float:
     lanes = lanes_of(target)
     vectors = math.prod(result.extents[:-1]) * math.ceil(result.extents[-1] / lanes)
     per_term = 4 if op.window.strides[-1] == 1 else 3 * lanes  # one accumulator, or a gather
     inner = NO_ESTIMATE(_inner_channels(op, x))
-    return vectors * math.prod(op.window.kernel) * (inner * per_term + 4)
+    return vectors * NO_ESTIMATE(dims.product(_taps(op, x))) * (inner * per_term + 4)
 
 
 def _build(b: KernelBuilder, node: Node, op: Windowed, epilogue: Epilogue) -> None:
@@ -61,7 +66,7 @@ def _build(b: KernelBuilder, node: Node, op: Windowed, epilogue: Epilogue) -> No
     with parallel_items(b, outer, each, node.tensor.elements) as (image, channel, *line):
         with masked_vectors(b, last, b.lanes) as (column, mask):
             total = b.local("total", literal(how.identity(dtype), dtype, b.lanes))[0]
-            with nest(b, "tap", op.window.kernel) as tap:
+            with nest(b, "tap", _taps(op, x.tensor)) as tap:
                 source, real = _source(b, op, (*line, column), tap, x.tensor)
                 real = ex.both(real, mask)
                 reader = Reader(b, b.lanes, real and b.let(real, "real"))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from satura.ir import ops
+from satura.ir import dims, ops
 from satura.ir.dims import Shape, ceil_div
 from satura.ir.graph import Node
 from satura.ir.loops import expressions as ex
@@ -24,26 +24,73 @@ from satura.lowering.scheduling.folds import Element, Row, exponentiate, softmax
 from satura.lowering.scheduling.streams import Reader, prefetch
 from satura.lowering.scheduling.tasks import parallel_items, parallel_microseconds
 from satura.lowering.scheduling.vectors import (
+    Coordinates,
+    combine,
     first_lane,
     lanes_below,
+    literal,
+    nest,
 )
 
 #: Cycles per vector, with the passes over a row in L1.
 CYCLES = {ops.Reduce: 1, ops.RMSNorm: 3, ops.LayerNorm: 4, ops.Softmax: 10}
 #: Cycles per row to fold across the lanes and to divide.
 _ROW_CYCLES = 30
+_WIDEST_STRIP = 8
 
 Folding = ops.Reduce | ops.Softmax | ops.LayerNorm | ops.RMSNorm
 
 
 def _build_reduce(b: KernelBuilder, node: Node, op: ops.Reduce, epilogue: Epilogue) -> None:
     x, dtype = node.inputs[0], node.dtype.arithmetic
+
+    def finished(total: Expr) -> Expr:
+        if op.combine is not Combine.MEAN:
+            return total
+        count = ex.count(dims.product(x.shape[axis] for axis in op.axes), b.lanes, dtype)
+        return b.let(scalar.binary(b, ops.BinaryFn.DIV, total, count))
+
+    if (width := _strip_vectors(b, op, x.tensor)) > 1:
+        for position, total in _strips(b, op, x, width):
+            epilogue.put(position, finished(total), None)
+        return
     with _rows(b, op, x.tensor) as row:
-        total = row.fold(op.combine, dtype, lambda e: _read(b, x, e, x.shape))
-        if op.combine is Combine.MEAN:
-            count = ex.count(row.length, b.lanes, dtype)
-            total = b.let(scalar.binary(b, ops.BinaryFn.DIV, total, count))
+        total = finished(row.fold(op.combine, dtype, lambda e: _read(b, x, e, x.shape)))
         epilogue.put(row.start, first_lane(total) if row.is_horizontal else total, row.mask)
+
+
+def _strip_vectors(b: KernelBuilder, op: ops.Reduce, x: TensorType) -> int:
+    """How many neighbouring vectors to fold at once, where each lane has a row of its own.
+
+    One alone would wait for each addition, and use only a part of each cache line that it fetches.
+    """
+    if x.rank - 1 in op.axes or not isinstance(last := x.shape[-1], int):
+        return 1
+    _, rows = _cycles(b.target, op, b.typical.type(x))
+    fitting = (n for n in range(_WIDEST_STRIP, 1, -1) if last % (n * b.lanes) == 0)
+    return next((n for n in fitting if rows >= n * b.target.cores), 1)
+
+
+def _strips(
+    b: KernelBuilder, op: ops.Reduce, x: Node, width: int
+) -> Iterator[tuple[Coordinates, Expr]]:
+    """The place and the total of each vector."""
+    *outer, vectors = _row_counts(b.target, op, x.tensor)
+    cycles, rows = _cycles(b.target, op, b.typical.type(x.tensor))
+    each, dtype = cycles / rows * width, x.dtype.arithmetic
+    with parallel_items(b, (*outer, vectors // width), each, x.tensor.elements) as (*start, strip):
+
+        def at(place: Sequence[Index], slot: Index) -> Coordinates:
+            return *place, (strip * width + slot) * b.lanes + Index.lane(b.lanes)
+
+        totals = b.local("total", literal(op.combine.identity(dtype), dtype, b.lanes), width)
+        with nest(b, "r", [x.shape[axis] for axis in op.axes]) as steps, b.unroll("u", width) as u:
+            moved = dict(zip(op.axes, steps))
+            place = [moved.get(axis, fixed) for axis, fixed in enumerate(start)]
+            value = Reader(b, b.lanes).widened(x, at(place, u))
+            b.assign(totals[u], combine(b, op.combine, totals[u], value))
+        with b.unroll("u", width) as u:
+            yield at(start, u), b.let(totals[u])
 
 
 def _build_softmax(b: KernelBuilder, node: Node, op: ops.Softmax, epilogue: Epilogue) -> None:

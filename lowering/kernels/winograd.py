@@ -50,33 +50,39 @@ _TINY = 1e-30
 
 def _build(b: KernelBuilder, node: Node, op: ops.WinogradConv, epilogue: Epilogue) -> None:
     with patch_tasks(b, node, op, node.inputs[1]) as task:
-        inputs, sums = task.inputs, task.sums
+        inputs, sums, group = task.inputs, task.sums, task.task.batch
         is_even = b.scratch("is_even", DType.BOOL, (task.blocking.block_rows,))
         for row, patch in task.new_patches():
-            was_even = b.let(_transform_input(b, node, op, patch, inputs, row))
+            was_even = b.let(_transform_input(b, node, op, group, patch, inputs, row))
             b.write(is_even, row, was_even)
             with b.when(ex.apply(Fn.NOT, was_even)):
                 # Zeros are their own transform.
-                b.write(is_even, row, _copy_input(b, node.inputs[0], op, patch, inputs, row))
+                b.write(is_even, row, _copy_input(b, node, op, group, patch, inputs, row))
         for row, panel, column, pixels in task.results(epilogue):
             with b.when(ex.read(is_even, row)):
                 for slot, value in enumerate(output_transform(b, op, sums, row, column)):
                     b.assign(pixels[slot], value)
             with b.otherwise():
-                _filter_directly(b, node, op, inputs, row, panel, column, pixels)
+                _filter_directly(b, node, op, inputs, row, (group, panel), column, pixels)
+
+
+def _channels_per_group(node: Node) -> int:
+    x, _, taps, _ = node.inputs
+    return x.tensor.extent(-1) // taps.tensor.extent(0)
 
 
 def _transform_input(
     b: KernelBuilder,
     node: Node,
     op: ops.WinogradConv,
+    group: Index,
     patch: Sequence[Index],
     planes: Planes,
     row: Index,
 ) -> Expr:
     """Gives whether the patch is even. Each of its windows holds one of the four middle pixels."""
     x, _, _, sizes = node.inputs
-    _, *spatial, channels = x.shape
+    spatial, channels = x.shape[1:3], _channels_per_group(node)
     nearest, real = [], []
     for at, side, before, extent in zip(patch[1:], op.tile, op.window.before, spatial):
         # Every read goes to the nearest real pixel, and padding is zeroed afterwards.
@@ -96,10 +102,11 @@ def _transform_input(
     energies = b.local("energy", literal(0, x.dtype, b.lanes), 1 + len(middles))
     with masked_vectors(b, channels, b.lanes) as (channel, mask):
         reader, columns, squares = Reader(b, b.lanes, ex.both(mask, has_pixels)), [], []
-        size = b.let(Reader(b, b.lanes, mask).value(sizes, (channel,)))
+        source = group * channels + channel
+        size = b.let(Reader(b, b.lanes, mask).value(sizes, (source,)))
         weight = b.let(ex.mul(size, size))
         for j, (right, is_real) in enumerate(zip(nearest[1], real[1])):
-            pixels = [b.let(reader.value(x, (patch[0], at, right, channel))) for at in nearest[0]]
+            pixels = [b.let(reader.value(x, (patch[0], at, right, source))) for at in nearest[0]]
             square = ex.mul(pixels[0], pixels[0])
             for pixel in pixels[1:]:
                 square = ex.fma(pixel, pixel, square)
@@ -124,22 +131,24 @@ def _transform_input(
 
 def _copy_input(
     b: KernelBuilder,
-    x: Node,
+    node: Node,
     op: ops.WinogradConv,
+    group: Index,
     patch: Sequence[Index],
     planes: Planes,
     row: Index,
 ) -> Expr:
     """Gives whether the patch is all zeros."""
-    sides = [side + 2 for side in op.tile]
+    x, channels, sides = node.inputs[0], _channels_per_group(node), [side + 2 for side in op.tile]
     total = b.local("total", literal(0, x.dtype, b.lanes))[0]
-    with nest(b, "p", sides) as point, masked_vectors(b, x.shape[-1], b.lanes) as (channel, mask):
+    with nest(b, "p", sides) as point, masked_vectors(b, channels, b.lanes) as (channel, mask):
         corner = zip(patch[1:], op.tile, op.window.before, point)
         pixel = [at * side - before + i for at, side, before, i in corner]
         value = b.local("value", literal(0, x.dtype, b.lanes))[0]
         with provided(b, inside(pixel, x.shape[1:3])):
             nearest = (minimum(maximum(c, 0), n - 1) for c, n in zip(pixel, x.shape[1:3]))
-            b.assign(value, Reader(b, b.lanes, mask).value(x, (patch[0], *nearest, channel)))
+            source = patch[0], *nearest, group * channels + channel
+            b.assign(value, Reader(b, b.lanes, mask).value(x, source))
         b.write(planes.buffer, planes.at(flatten(point, sides), row, channel), value)
         b.assign(total, ex.add(total, ex.apply(Fn.ABS, value)))
     return ex.equal(first_lane(across_lanes(b, Combine.SUM, total)), 0)
@@ -151,15 +160,16 @@ def _filter_directly(
     op: ops.WinogradConv,
     planes: Planes,
     row: Index,
-    panel: Index,
+    panel: Sequence[Index],
     column: Index,
     pixels: Registers,
 ) -> None:
-    x, _, taps, _ = node.inputs
-    (height, width), (*_, depth, panel_width, _) = op.tile, taps.tensor.extents
-    extents = 3, 3, x.shape[-1]
+    """`panel` is a group, and a panel in that."""
+    taps, extents = node.inputs[2], (3, 3, _channels_per_group(node))
+    (height, width), (*panels, depth, panel_width, _) = op.tile, taps.tensor.extents
     with nest(b, "tap", extents) as (i, j, channel):
-        address = (panel * depth + flatten((i, j, channel), extents)) * panel_width + column
+        step = flatten(panel, panels) * depth + flatten((i, j, channel), extents)
+        address = step * panel_width + column
         weight = b.let(ex.read(b.buffers[taps], address, b.lanes))
         with b.unroll("y", height) as y, b.unroll("x", width) as at:
             point, total = (y + i) * (width + 2) + at + j, pixels[y * width + at]
@@ -171,6 +181,6 @@ WINOGRAD = KernelRecord(
     operators=(ops.WinogradConv,),
     schedule=_build,
     microseconds=lambda target, x: patch_microseconds(target, x.op, x.operands[1], x.result),
-    flops=lambda x: patch_flops(x.operands[0], x.result),
+    flops=lambda x: patch_flops(x.operands[0], x.result, x.operands[2].extent(0)),
     streams_weights=True,
 )

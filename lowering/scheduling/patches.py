@@ -46,11 +46,15 @@ def _grid(op: Winograd, result: TensorType) -> Shape:
     return images, ceil_div(height, op.tile[0]), ceil_div(width, op.tile[1])
 
 
+def _points(op: Winograd) -> int:
+    return math.prod(side + 2 for side in op.tile)
+
+
 def _describe(target: Target, op: Winograd, panels: TensorType, result: TensorType) -> Product:
-    points, count, steps, width, _ = panels.extents
-    lanes = lanes_of(target)
+    matrices, count, steps, width, _ = panels.extents
+    lanes, points = lanes_of(target), _points(op)
     return Product(
-        1,
+        matrices // points,
         result.with_shape(_grid(op, result)).size,
         points * steps,
         count,
@@ -82,7 +86,10 @@ class Planes:
 
 @dataclass(frozen=True)
 class PatchTask:
-    """A block of patches against a group of panels. Its generators emit the caller's body."""
+    """A block of patches against some panels, in one group of the convolution.
+
+    Its generators emit the caller's body.
+    """
 
     b: KernelBuilder
     node: Node
@@ -118,8 +125,10 @@ class PatchTask:
 
     def _multiply(self, panel: Index) -> None:
         b, tiles, task, inputs = self.b, self.blocking.tiles, self.task, self.inputs
-        points, count, steps, width, group = self.panels.tensor.extents
+        _, count, steps, width, group = self.panels.tensor.extents
         size, pace = steps * width * group, self.blocking.pace(b, width * group)
+        points = _points(self.op)
+        first = task.batch * points * count * size
         with (
             b.loop("point", points) as point,
             b.loop("tile", task.last_tile, task.first_tile) as tile,
@@ -127,19 +136,16 @@ class PatchTask:
             row = tiles.start(tile) - tiles.start(task.first_tile)
             following = (panel * points + point + 1) % (count * points)
             next_panel, next_point = unflatten(following, (count, points))
-            ahead = (next_point * count + next_panel) * size + (
-                tile - task.first_tile
-            ) * steps * pace
+            ahead = first + (next_point * count + next_panel) * size
+            ahead += (tile - task.first_tile) * steps * pace
 
             def read(i: Index, step: Index) -> Expr:
                 at = inputs.at(point, row + i, step * group + Index.lane(group))
                 return ex.read(inputs.buffer, at, group)
 
             for height in tiles.heights(b, tile):
-                sums, base = (
-                    Tile(b, height, width // b.lanes, self.node.dtype),
-                    (point * count + panel) * size,
-                )
+                sums = Tile(b, height, width // b.lanes, self.node.dtype)
+                base = first + (point * count + panel) * size
                 sums.accumulate(
                     read, b.buffers[self.panels], base, steps, ahead=Lookahead(ahead, pace)
                 )
@@ -149,7 +155,9 @@ class PatchTask:
         self, patch: Coordinates, channel: Index, pixels: Registers, epilogue: Epilogue
     ) -> None:
         b, (height, width) = self.b, self.op.tile
-        mask = lanes_below(b, channel, self.op.channels, b.lanes)
+        per_group = self.op.channels // self.blocking.batch
+        mask = lanes_below(b, channel, per_group, b.lanes)
+        channel += self.task.batch * per_group
         with b.unroll("y", height) as y, b.unroll("x", width) as x:
             pixel = patch[1] * height + y, patch[2] * width + x
             with provided(b, inside(pixel, self.node.shape[1:3])):
@@ -158,9 +166,9 @@ class PatchTask:
 
 @contextmanager
 def patch_tasks(b: KernelBuilder, node: Node, op: Winograd, panels: Node) -> Iterator[PatchTask]:
-    points, _, steps, width, group = panels.tensor.extents
+    points, (_, _, steps, width, group) = _points(op), panels.tensor.extents
     product = _describe(b.target, op, panels.tensor, b.typical.type(node.tensor))
-    blocking = choose(b, product, dims.product(_grid(op, node.tensor)))
+    blocking = choose(b, product, dims.product(_grid(op, node.tensor)), product.batch)
     with parallel_tasks(b, blocking) as task:
         inputs = Planes.of(b, "inputs", panels.dtype, points, blocking.block_rows, steps * group)
         sums = Planes.of(b, "sums", node.dtype, points, blocking.block_rows, width)
@@ -212,5 +220,5 @@ def patch_microseconds(
     return best_microseconds(target, _describe(target, op, panels, result))
 
 
-def patch_flops(x: TensorType, result: TensorType) -> Dim:
-    return 2 * result.elements * 9 * x.shape[-1]
+def patch_flops(x: TensorType, result: TensorType, groups: int = 1) -> Dim:
+    return 2 * result.elements * 9 * (x.shape[-1] // groups)

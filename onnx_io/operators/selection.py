@@ -21,42 +21,30 @@ from satura.onnx_io.operators.extents import (
 from satura.onnx_io.operators.idioms import (
     all_of,
     any_of,
-    element,
     negated,
     padded_axis,
     require_rank,
 )
 from satura.onnx_io.operators.positions import (
-    arg_extreme,
     as_rows,
-    element_positions,
-    flat_position,
     flattened,
     scatter_flat,
-    take_along,
 )
 from satura.onnx_io.registry import converter
 
-#: NonMaxSuppression does not count its candidates among at most this many boxes.
-_FEW_BOXES = 32
+#: A larger limit on the boxes that NonMaxSuppression keeps is no limit, and would overflow a size.
+_MOST_BOXES = 2**31 - 1
 
 
 def _true_positions(ctx: Context, mask: Node) -> Node:
     """The flat positions at which `mask` holds, ascending."""
-    mask = flattened(mask)
-    count = ctx.size(build.reduce(Combine.SUM, build.cast(mask, DType.I64), [0]))
-    return _packed_positions(mask, count)
-
-
-def _packed_positions(mask: Node, capacity: dims.Dim) -> Node:
-    """The positions on the last axis at which `mask` holds, then zeros up to `capacity`."""
-    axis, ones = mask.rank - 1, build.cast(mask, DType.I64)
+    ones = build.cast(flattened(mask), DType.I64)
+    count = ctx.size(build.reduce(Combine.SUM, ones, [0]))
     # Each kept position goes to its rank, counted from 1; the others all land on slot 0.
-    slots = build.mul(build.apply(ops.Cumulative(Combine.SUM, axis), ones), ones)
-    blank = build.full((*mask.shape[:-1], capacity + 1), 0, DType.I64)
-    places = build.broadcast_to(build.iota(mask.shape[-1]), mask.shape)
-    packed = scatter_flat(Combine.LAST, blank, element_positions(blank.shape, slots, axis), places)
-    return build.slice_axis(packed, axis, 1, capacity)
+    slots = build.mul(build.apply(ops.Cumulative(Combine.SUM, 0), ones), ones)
+    blank = build.full((count + 1,), 0, DType.I64)
+    packed = scatter_flat(Combine.LAST, blank, slots, build.iota(ones.shape[0]))
+    return build.slice_axis(packed, 0, 1, count)
 
 
 def _coordinates(positions: Node, shape: dims.Shape) -> list[Node]:
@@ -139,7 +127,6 @@ def _changes(rows: Node) -> Node:
 
 @converter("NonMaxSuppression")
 def non_max_suppression(ctx: Context) -> Node:
-    """Every class of every image picks its best remaining box in the same iteration."""
     boxes, scores = require_rank(ctx.input(0), "boxes", 3), require_rank(ctx.input(1), "scores", 3)
     boxes = conformed(boxes, (scores.shape[0], scores.shape[2], 4), "boxes")
     scores = conformed(scores, (boxes.shape[0], scores.shape[1], boxes.shape[1]), "scores")
@@ -147,46 +134,17 @@ def non_max_suppression(ctx: Context) -> Node:
     if most is None or scores.tensor.is_empty:
         return build.full((0, 3), 0, DType.I64)
 
-    order, is_candidate = _candidates(ctx, scores, score_limit)
-    positions = flat_position([build.iota(boxes.shape[0], 0, 3), order], boxes.shape[:2])
-    ranked = build.gather(as_rows(boxes, 2), positions)
-    extents = _box_extents(ranked, centred=ctx.attribute("center_point_box"))
-    threshold = overlap_limit or build.scalar(0, scores.dtype)
-
-    def pick(index: Node, state: Sequence[Node]) -> Iteration:
-        remaining, picked = state
-        best = arg_extreme(Combine.GREATEST, build.cast(remaining, DType.I32), 2)
-        is_best = all_of(remaining, build.equal(build.iota(order.shape[2], 2, 3), best))
-        dropped = any_of(is_best, build.less(threshold, _overlap(extents, best)))
-        remaining = all_of(remaining, negated(dropped))
-        return Iteration([remaining, any_of(picked, is_best)], proceed=_greatest(remaining))
-
-    state = [is_candidate, build.full(order.shape, False, DType.BOOL)]
-    _, picked = repeat(most, state, pick, start=_greatest(is_candidate))
-    positions = _true_positions(ctx, picked)
-    image, label, _ = _coordinates(positions, order.shape)
-    return build.stack([image, label, build.gather(flattened(order), positions)], 1)
-
-
-def _greatest(x: Node) -> Node:
-    return build.reduce(Combine.GREATEST, x, range(x.rank), keepdims=False)
-
-
-def _candidates(ctx: Context, scores: Node, limit: Node | None) -> tuple[Node, Node]:
-    """Each class's boxes from the best down, and whether each one's score is high enough.
-
-    Only as many are kept as the fullest class needs.
-    """
-    kept = scores.shape[2]
-    passes = build.less(limit, scores) if limit else negated(build.unary(UnaryFn.IS_NAN, scores))
-    counts = build.reduce(Combine.SUM, build.cast(passes, DType.I32), [2])
-    if limit and not dims.at_least(_FEW_BOXES, kept):
-        kept = ctx.size(build.maximum(_greatest(counts), 0))
-    boxes = _packed_positions(passes, kept)
-    is_used = build.less(build.cast(build.iota(kept), DType.I32), counts)
-    keys = build.where(is_used, take_along(scores, boxes, 2), -float("inf"))
-    # The sort is stable, so the unused places stay at the end.
-    return take_along(boxes, build.apply(ops.ArgSort(descending=True), keys), 2), is_used
+    count = ctx.size(build.minimum(build.clip(most, 0, _MOST_BOXES), scores.shape[2]))
+    is_number = negated(build.unary(UnaryFn.IS_NAN, scores))
+    kept = ops.Suppress(count)(
+        _edges(boxes, centred=ctx.attribute("center_point_box")),
+        scores,
+        build.less(score_limit, scores) if score_limit else is_number,
+        overlap_limit or build.scalar(0, scores.dtype),
+    )
+    positions = _true_positions(ctx, build.less(-1, kept))
+    image, label, _ = _coordinates(positions, kept.shape)
+    return build.stack([image, label, build.gather(flattened(kept), positions)], 1)
 
 
 def _optional_scalar(ctx: Context, index: int) -> Node | None:
@@ -198,27 +156,10 @@ def _optional_scalar(ctx: Context, index: int) -> Node | None:
     return build.reshape(x, ())
 
 
-def _box_extents(boxes: Node, centred: bool) -> list[tuple[Node, Node]]:
-    """The low and the high edge on each of the two axes of boxes[..., 4]."""
-    columns = [element(boxes, -1, index) for index in range(4)]
-    pairs = zip(columns[:2], columns[2:])
+def _edges(boxes: Node, centred: bool) -> Node:
+    """boxes[..., 4] as the low edges of both axes, and then the high ones."""
+    first, second = build.split(boxes, 2, [2, 2])
     if centred:
-        halves = [(centre, build.div(size, 2)) for centre, size in pairs]
-        return [(build.sub(centre, half), build.add(centre, half)) for centre, half in halves]
-    return [(build.minimum(a, b), build.maximum(a, b)) for a, b in pairs]
-
-
-def _overlap(extents: list[tuple[Node, Node]], chosen: Node) -> Node:
-    """The intersection over union of every box with its class's `chosen` one."""
-
-    def of_chosen(x: Node) -> Node:
-        return take_along(x, chosen, 2)
-
-    shared = [
-        build.sub(build.minimum(high, of_chosen(high)), build.maximum(low, of_chosen(low)))
-        for low, high in extents
-    ]
-    intersection = build.mul(*(build.maximum(side, 0) for side in shared))
-    area = build.mul(*(build.sub(high, low) for low, high in extents))
-    union = build.sub(build.add(area, of_chosen(area)), intersection)
-    return build.where(build.less(0, intersection), build.div(intersection, union), 0)
+        half = build.div(second, 2)
+        return build.concat([build.sub(first, half), build.add(first, half)], 2)
+    return build.concat([build.minimum(first, second), build.maximum(first, second)], 2)

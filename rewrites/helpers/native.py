@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from satura.ir import ops
@@ -65,8 +68,13 @@ def dense_weights(context: Context, w: Node) -> bool:
 
 
 @helper("dense-filters", context=True)
-def dense_filters(context: Context, w: Node) -> bool:
-    return w.is_constant and not is_short(w) and context.constants.holds(_reads_everything, w)
+def dense_filters(context: Context, w: Node, groups: int) -> bool:
+    return w.is_constant and not is_short(w) and context.constants.holds(_all_read(groups), w)
+
+
+@functools.cache
+def _all_read(groups: int) -> Callable[[Array], bool]:
+    return lambda w: all(map(_reads_everything, np.array_split(w, groups)))
 
 
 def _reads_everything(w: Array) -> bool:
@@ -74,13 +82,15 @@ def _reads_everything(w: Array) -> bool:
     outputs, channels, *_ = w.shape
     if not np.isfinite(w).all():
         return False
-    whole, _ = balanced(w.swapaxes(0, 1).reshape(channels, -1), channels, w.size // channels)
-    live = np.abs(w.reshape(outputs, channels, -1)).max(axis=1)
-    counts = (np.abs(whole) >= NEGLIGIBLE).reshape(channels, outputs, -1)
-    counts = counts[counts.any(axis=(1, 2))][:, live.any(axis=1)]
-    has_every_tap = (live >= _FAINT_TAP * live.max(axis=1, keepdims=True)).all()
+    # With the taps outermost, each reduction below runs over long rows.
+    by_channel = np.ascontiguousarray(w.reshape(outputs, channels, -1).transpose(1, 2, 0))
+    whole, _ = balanced(by_channel.reshape(channels, -1), channels, w.size // channels)
+    live = np.abs(by_channel).max(axis=0)
+    counts = (np.abs(whole) >= NEGLIGIBLE).reshape(by_channel.shape)
+    counts = counts[counts.any(axis=(1, 2))].compress(live.any(axis=0), axis=2)
+    has_every_tap = (live >= _FAINT_TAP * live.max(axis=0)).all()
     return bool(
-        counts.size and has_every_tap and counts.any(axis=2).all() and counts.mean(0).min() > 0.5
+        counts.size and has_every_tap and counts.any(axis=1).all() and counts.mean(0).min() > 0.5
     )
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from satura.ir import build as build_graph
 from satura.ir import dims, ops
 from satura.ir.dtypes import DType
 from satura.ir.estimates import Estimate
@@ -84,8 +85,11 @@ def check(*outputs, target="host", given=None, tolerance=2e-5, sizes=({},), typi
 
 
 def winograd(x, w, tile, padding, panel_width):
-    panels = ops.Panels(panel_width)
-    by_channel = ops.Reshape((w.shape[1], 9 * w.shape[0]))(ops.Transpose((1, 0, 2, 3))(w))
-    packed = panels(ops.WinogradFilters(tile)(w)), panels(ops.FilterMatrix(1)(w))
+    panels, groups = ops.Panels(panel_width), x.shape[-1] // w.shape[1]
+    inner, outer = w.shape[1], w.shape[0] // groups
+    parts = build_graph.split(w, 0, [outer] * groups)
+    points = build_graph.concat([ops.WinogradFilters(tile)(part) for part in parts], 0)
+    by_channel = [ops.Reshape((inner, 9 * outer))(ops.Transpose((1, 0, 2, 3))(x)) for x in parts]
+    sizes = ops.RowSizes()(build_graph.concat(by_channel, 0))
     convolution = ops.WinogradConv(window((3, 3), before=padding), tile, w.shape[0])
-    return convolution(x, *packed, ops.RowSizes()(by_channel))
+    return convolution(x, panels(points), panels(ops.FilterMatrix(groups)(w)), sizes)

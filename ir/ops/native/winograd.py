@@ -94,11 +94,12 @@ class WinogradFilters(Op):
 
 @dataclass(frozen=True)
 class WinogradConv(Op):
-    """An ungrouped convolution to this many channels.
+    """A convolution to this many channels.
 
-    It takes `Panels` of the `WinogradFilters` and of the `FilterMatrix`, and each input channel's
-    size in the filters. The transforms give all outputs of a tile the error of its whole patch. So
-    the kernel filters a patch directly if a window holds much less than its share of it.
+    It takes `Panels` of each group's `WinogradFilters` in turn, `Panels` of the `FilterMatrix`, and
+    each input channel's size in the filters. The transforms give all outputs of a tile the error of
+    its whole patch. So the kernel filters a group's patch directly if a window holds much less than
+    its share of it.
     """
 
     window: Window
@@ -110,18 +111,23 @@ class WinogradConv(Op):
     ) -> TensorType:
         dense = self.window.strides == self.window.dilations == (1, 1)
         require(dense and self.window.kernel == (3, 3), "the window must be a dense 3x3")
-        require_panels(panels, (len(_spread(self.tile)),), x.extent(-1), self.channels)
+        groups = taps.extent(0)
+        require(groups > 0 and x.extent(-1) % groups == self.channels % groups == 0, "bad groups")
+        inner, outer = x.extent(-1) // groups, self.channels // groups
+        require_panels(panels, (groups * len(_spread(self.tile)),), inner, outer)
         require(max(*self.window.before, *self.window.after) < 3, "a window may be all padding")
-        require_panels(taps, (1,), 9 * x.extent(-1), self.channels)
+        require_panels(taps, (groups,), 9 * inner, outer)
         require(taps.shape[-2] == panels.shape[-2], "the panels must have one width")
         require(sizes.shape == x.shape[-1:], f"{sizes} does not fit {x}")
-        return ChannelsLastConv(self.window, 1).infer(
-            x, panels.with_shape((self.channels, x.shape[-1], 3, 3))
-        )
+        w = panels.with_shape((self.channels, inner, 3, 3))
+        return ChannelsLastConv(self.window, groups).infer(x, w)
 
     def evaluate(self, x: Array, panels: Array, taps: Array, sizes: Array) -> Array:
-        w = unpacked(taps, 9 * len(sizes), self.channels).reshape(3, 3, len(sizes), self.channels)
-        return ChannelsLastConv(self.window, 1).evaluate(x, w.transpose(3, 2, 0, 1))
+        groups = len(taps)
+        inner, outer = len(sizes) // groups, self.channels // groups
+        w = unpacked(taps, 9 * inner, outer).reshape(groups, 3, 3, inner, outer)
+        w = w.transpose(0, 4, 3, 1, 2).reshape(self.channels, inner, 3, 3)
+        return ChannelsLastConv(self.window, groups).evaluate(x, w)
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,18 @@ def test_winograd(shape, channels, pad, tile, target):
     check(with_epilogue(winograd(x, w, tile, pad, width(target, 4))), target=target)
 
 
+@pytest.mark.parametrize(("inner", "outer"), [(16, 32), (9, 21)])
+def test_grouped_winograd_judges_each_group_alone(inner, outer, target):
+    """One group has a no-data pixel, which the size of another's values must not hide."""
+    x, w = tensor("x", 2, 9, 10, 3 * inner), weights(3 * outer, inner, 3, 3)
+    values = np.random.default_rng(0).normal(size=x.shape).astype("f")
+    values[..., :inner] *= 1e6
+    values[0, 4, 4, inner : 2 * inner] = -1e6
+    conv = ops.ChannelsLastConv(window((3, 3), before=1), 3)
+    result = winograd(x, w, (4, 4), 1, width(target, 2))
+    assert_as_accurate_as_plain(result, values, conv.evaluate, w.op.value, target)
+
+
 def assert_as_accurate_as_plain(result, a, linear, w, target):
     """Against each result's own terms. Where there are none, it must be exactly zero."""
     (got,) = run_program(lower(graph_of(result), runnable(target)), [a], target)

@@ -67,8 +67,45 @@ def test_scatter_with_repeated_rows(how, columns):
     check(scatter, given={rows: [1, -1, 1, 0]})
 
 
-@pytest.mark.parametrize("length", [1, 2, 37, 64])
+@pytest.mark.parametrize("length", [1, 2, 37, 128, 129, 1000])
 def test_sorting_is_stable_and_puts_nan_last(length):
     x = tensor("x", 3, length)
-    values = np.random.default_rng(0).choice([0.0, 1.0, -2.0, np.nan, np.inf], x.shape)
+    odd = [0.0, -0.0, 1.0, -2.0, -2.0000002, 1e-44, np.nan, -np.nan, np.inf, -np.inf]
+    values = np.random.default_rng(0).choice(odd, x.shape)
     check(ops.ArgSort(False)(x), ops.ArgSort(True)(x), given={x: values})
+
+
+@pytest.mark.parametrize("dtype", DType)
+def test_sorting_reads_every_bit(dtype):
+    rng, rows = np.random.default_rng(0), [tensor(f"x{n}", 2, n, dtype=dtype) for n in (21, 300)]
+    top = 2 if dtype is DType.BOOL else 256
+    given = {
+        x: rng.integers(top, size=x.tensor.bytes, dtype=np.uint8).view(dtype.numpy).reshape(x.shape)
+        for x in rows
+    }
+    check(*(ops.ArgSort(way)(x) for x in rows for way in (False, True)), given=given)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("length", "most"), [(1, 1), (9, 9), (300, 5), (1500, 1500)])
+def test_suppression(length, most, target):
+    rng = np.random.default_rng(length)
+    boxes, scores = tensor("boxes", 2, length, 4), tensor("scores", 2, 3, length)
+    eligible, limit = tensor("eligible", *scores.shape, dtype=DType.BOOL), tensor("limit")
+    low, sides = (rng.integers(n, size=(2, length, 2)) for n in (40, 12))
+    edges = np.concatenate([low, low + sides], 2).astype("f")
+    edges[0, ::17, 1] = np.nan
+    given = {
+        boxes: edges,
+        scores: rng.choice([-np.inf, -1, -0.0, 0, 0.5, 0.75, 3, np.inf], scores.shape),
+        eligible: rng.random(scores.shape) < np.reshape([0, 0.3, 1], (3, 1)),
+        limit: 0.25,
+    }
+    check(ops.Suppress(most)(boxes, scores, eligible, limit), given=given, target=target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("axes", [(1,), (0, 1)])
+def test_reductions_in_strips(axes, target):
+    x = tensor("x", 2, 7, 1536)
+    check(*(ops.Reduce(how, axes)(x) for how in (Combine.MEAN, Combine.GREATEST)), target=target)

@@ -87,6 +87,15 @@ def test_pools_of_images():
     check_sizes("LRN", [(normal(1, c, 2, c),) for c in (1, 2, 7)], size=5)
 
 
+@pytest.mark.parametrize("op_type", ["AveragePool", "MaxPool"])
+def test_a_window_of_any_size_takes_only_the_time_of_its_image(op_type):
+    """EfficientNet's exports pool like this. With all its taps, the test would run for hours."""
+    options = {"kernel_shape": [20_000, 20_000], "strides": [20_000, 20_000], "ceil_mode": 1}
+    images = [normal(2, 3, 7, 5), normal(1, 3, 1, 9)]
+    check(op_type, images[0], **options)
+    check_sizes(op_type, [(x,) for x in images], **options)
+
+
 def test_fixed_images_smaller_than_the_window():
     for n in 2, 3, 4:
         check("MaxPool", LINES[n], kernel_shape=[5], strides=[2])
