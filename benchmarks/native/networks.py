@@ -61,12 +61,12 @@ class _Suppress(torch.autograd.Function):
     """Only its export is meant. Tracing needs some selection, and takes the first box."""
 
     @staticmethod
-    def forward(context: Any, boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    def forward(context: Any, boxes: Any, scores: Any, threshold: float) -> torch.Tensor:
         return torch.zeros(1, 3, dtype=torch.int64)
 
     @staticmethod
-    def symbolic(graph: Any, boxes: Any, scores: Any) -> Any:
-        limits = (graph.op("Constant", value_t=torch.tensor([x])) for x in (100, 0.45, 0.25))
+    def symbolic(graph: Any, boxes: Any, scores: Any, threshold: float) -> Any:
+        limits = (graph.op("Constant", value_t=torch.tensor([x])) for x in (100, 0.45, threshold))
         return graph.op("NonMaxSuppression", boxes, scores, *limits)
 
 
@@ -74,6 +74,8 @@ class Detector(nn.Module):
     """In the style of the smallest YOLO. It gives the boxes that NonMaxSuppression keeps."""
 
     CLASSES, BINS = 80, 16
+    #: About as many scores as a trained one gives above its threshold, for a busy street.
+    CANDIDATES = 200
 
     def __init__(self) -> None:
         super().__init__()
@@ -93,8 +95,6 @@ class Detector(nn.Module):
 
         self.sides = nn.ModuleList(head(n, 4 * self.BINS) for n in (64, 128, 256))
         self.classes = nn.ModuleList(head(n, self.CLASSES) for n in (64, 128, 256))
-        for layers in self.classes:
-            nn.init.constant_(layers[-1].bias, -2.2)  # so that few scores pass the threshold
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         boxes, scores = [], []
@@ -106,8 +106,9 @@ class Detector(nn.Module):
             corners = torch.cat([cells - reach[:, :2], cells + reach[:, 2:]], 1)
             boxes.append(corners * (int(x.shape[2]) / height))
             scores.append(classes(level).flatten(2).sigmoid())
-        candidates = torch.cat(boxes, 2).transpose(1, 2)
-        return candidates[0, _Suppress.apply(candidates, torch.cat(scores, 2))[:, 2]]
+        candidates, joined = torch.cat(boxes, 2).transpose(1, 2), torch.cat(scores, 2)
+        threshold = float(joined.flatten().topk(self.CANDIDATES).values[-1])  # a constant in ONNX
+        return candidates[0, _Suppress.apply(candidates, joined, threshold)[:, 2]]
 
     def _pyramid(self, x: torch.Tensor) -> list[torch.Tensor]:
         levels = [self.stem(x)]

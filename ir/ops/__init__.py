@@ -1,7 +1,14 @@
 """The primitive operators, by family."""
 
 from satura.ir.ops.blocks import BlockMatMul, DequantizeBlocks
-from satura.ir.ops.composites import Attention, LayerNorm, MaskedAttention, RMSNorm, Softmax
+from satura.ir.ops.composites import (
+    Attention,
+    BfloatAttention,
+    LayerNorm,
+    MaskedAttention,
+    RMSNorm,
+    Softmax,
+)
 from satura.ir.ops.control import If, Loop, Size
 from satura.ir.ops.elementwise import (
     Binary,
@@ -46,6 +53,7 @@ from satura.ir.ops.windows import Conv, ConvTranspose, Pool, Window
 __all__ = [
     "ArgSort",
     "Attention",
+    "BfloatAttention",
     "Binary",
     "BinaryFn",
     "Bitcast",

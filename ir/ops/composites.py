@@ -132,6 +132,17 @@ class MaskedAttention(Attention):
         return self._attend(kept + widened(mask), values)
 
 
+@dataclass(frozen=True)
+class BfloatAttention(Attention):
+    """Attention whose kernel may round the factors of both its products to bfloat16."""
+
+    def infer(
+        self, q: TensorType, keys: TensorType, values: TensorType, mask: TensorType
+    ) -> TensorType:
+        require(q.dtype is DType.F32, f"{q} does not hold float32")
+        return super().infer(q, keys, values, mask)
+
+
 def _with_broadcast(x: TensorType, *others: TensorType) -> TensorType:
     require_same_dtype(x, *others)
     require(x.dtype.is_float, f"expected floats, found {x.dtype}")

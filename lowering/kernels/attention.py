@@ -13,11 +13,13 @@ from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, IndexLike, flatten, minimum, unflatten
 from satura.ir.loops.syntax import Buffer, Expr, Fn
 from satura.ir.ops import Combine
+from satura.ir.ops.native.packed import dot_group
 from satura.ir.target import Target
 from satura.ir.types import TensorType
 from satura.lowering.kernels import decoding
 from satura.lowering.kernels.rows import CYCLES
 from satura.lowering.registry import KernelRecord, Workload
+from satura.lowering.scheduling.bfloats import paired_panels, rounded_rows
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Dense, Epilogue
 from satura.lowering.scheduling.folds import Row, trip_size
@@ -44,6 +46,8 @@ from satura.lowering.scheduling.vectors import (
 #: Tiles of queries that meet one panel of keys while it is in L1.
 _STRIP_TILES = 4
 _PACKING_CYCLES_PER_VECTOR = 5
+#: To read a vector, round it to bfloat16 and write it.
+_ROUNDING_CYCLES = 2
 #: With fewer queries or keys than this, looking for masked keys costs more than it can save.
 _SKIP_FROM = 64
 #: Exporters mask with -inf or the least float. Keys with a mask this low may be skipped.
@@ -64,7 +68,8 @@ class Tiling:
     microseconds: float
 
 
-def _best_tiling(target: Target, keys: TensorType, result: TensorType) -> Tiling:
+def _best_tiling(target: Target, op: ops.Attention, keys: TensorType, result: TensorType) -> Tiling:
+    is_rounded = isinstance(op, ops.BfloatAttention)
     *leading, queries, features = result.extents
     (depth, length), heads, lanes = keys.extents[-2:], math.prod(leading), lanes_of(target)
     widths = range(4 if target.vector_registers >= 32 else 2, 0, -1)
@@ -75,13 +80,16 @@ def _best_tiling(target: Target, keys: TensorType, result: TensorType) -> Tiling
             tiles = math.ceil(queries / tallest)
             height = queries / tiles
             tile = CYCLES[ops.Softmax] * height * (math.ceil(length / lanes) + 3)
+            tile += _ROUNDING_CYCLES * height * (length + depth) / lanes * is_rounded
             for size, columns, steps in (
                 (key_vectors, length, depth),
                 (value_vectors, features, length),
             ):
                 panels = math.ceil(columns / (size * lanes))
-                tile += panels * (steps * step_cycles(height, size) + height * size + 15)
-            packing = _PACKING_CYCLES_PER_VECTOR * length * (depth + features) / lanes
+                taken = math.ceil(steps / 2) if is_rounded else steps
+                tile += panels * (taken * step_cycles(height, size) + height * size + 15)
+            per_vector = _PACKING_CYCLES_PER_VECTOR + _ROUNDING_CYCLES * is_rounded
+            packing = per_vector * length * (depth + features) / lanes
             for parts in range(1, min(tiles, target.cores) + 1):
                 task = packing + math.ceil(tiles / parts) * tile
                 time = microseconds(target, task * math.ceil(heads * parts / target.cores))
@@ -103,7 +111,7 @@ def _build(b: KernelBuilder, node: Node, op: ops.Attention, epilogue: Epilogue) 
 def _attend(b: KernelBuilder, x: Operands, epilogue: Epilogue) -> None:
     result = epilogue.path[0].tensor
     keys, typical = map(b.typical.type, (x.keys.tensor, result))
-    chosen = _best_tiling(b.target, keys, typical)
+    chosen = _best_tiling(b.target, x.op, keys, typical)
     tiles = RowTiles.of(result.shape[-2], chosen.most_rows, b)
     strips = b.derive("strips", ceil_div(tiles.count, chosen.parts * _STRIP_TILES))
     skips = x.mask is not None and min(typical.extent(-2), keys.extent(-1)) >= _SKIP_FROM
@@ -113,7 +121,10 @@ def _attend(b: KernelBuilder, x: Operands, epilogue: Epilogue) -> None:
             _panels(b, "keys", x.keys, where, chosen.key_vectors * b.lanes),
             _panels(b, "values", x.values, where, chosen.value_vectors * b.lanes),
         )
-        head = _Head(b, x, tiles, tuple(where), *packed, _squares(b, packed) if skips else None)
+        squares = _squares(b, packed) if skips else None
+        if isinstance(x.op, ops.BfloatAttention):
+            packed = paired_panels(b, packed[0]), paired_panels(b, packed[1])
+        head = _Head(b, x, tiles, tuple(where), *packed, squares)
         with b.loop("strip", strips) as step:
             strip = part * strips + step
             first, last = (share(strip + i, strips * chosen.parts, tiles.count) for i in (0, 1))
@@ -163,15 +174,16 @@ class _Head:
     x: Operands
     tiles: RowTiles
     position: Coordinates
+    #: Panels, in pairs of rows if they are rounded to bfloat16.
     keys: Buffer
     values: Buffer
     #: The sum of the squares of keys and values. None if no key is to be skipped.
     squares: Expr | None
 
     def attend(self, first_tile: Index, last_tile: Index, epilogue: Epilogue) -> None:
-        b, tiles, dtype = self.b, self.tiles, self.keys.dtype
+        b, tiles, dtype = self.b, self.tiles, self.x.keys.dtype
         first, last = tiles.start(first_tile), tiles.start(last_tile)
-        (panels, depth, _), width = self.keys.extents, _width(self.keys)
+        panels, depth, width = self.keys.extents[0], self.x.keys.shape[-2], _width(self.keys)
         height = _STRIP_TILES * tiles.tallest
         queries = b.scratch("queries", dtype, (height, odd_vectors(depth, b.lanes)))
         scores = b.scratch("scores", dtype, (height, odd_vectors(panels * width, b.lanes)))
@@ -189,6 +201,7 @@ class _Head:
         limit = self._visible(first, last, squares) if squares else None
         trip = trip_size(b.lanes)
         covered = limit and (limit + trip - 1) // trip * trip
+        queries = self._as_factor(queries, last - first, depth)
         with b.loop("panel", trips_before(covered, panels, 0, width)) as panel:
             self._multiply(first_tile, last_tile, queries, self.keys, panel, scores, panel * width)
         # Two passes, so that no exponential waits for the maximum of its row.
@@ -199,9 +212,10 @@ class _Head:
             self._prefetch_next_head(first + row)
             shift, base = b.let(ex.read(shifts, row, b.lanes)), row * scores.extents[1]
             b.write(factors, row, self.x.weigh(b, scores, base, shift, covered))
+        weights = self._as_factor(scores, last - first, self.x.length, covered)
         panels, width = self.values.extents[0], _width(self.values)
         with b.loop("panel", panels) as panel:
-            self._multiply(first_tile, last_tile, scores, self.values, panel, sums, Index(), limit)
+            self._multiply(first_tile, last_tile, weights, self.values, panel, sums, Index(), limit)
             with b.loop("query", last, first) as query, b.unroll("j", width // b.lanes) as vector:
                 at = vector * b.lanes + Index.lane(b.lanes)
                 total = ex.read(sums, (query - first) * width + at, b.lanes)
@@ -209,13 +223,19 @@ class _Head:
                 mask = lanes_below(b, panel * width + at, self.x.values.shape[-1], b.lanes)
                 epilogue.put((*self.position, query, panel * width + at), value, mask)
 
+    def _as_factor(
+        self, rows: Buffer, count: Index, length: Dim, limit: Index | None = None
+    ) -> Buffer:
+        is_alike = rows.dtype is self.keys.dtype
+        return rows if is_alike else rounded_rows(self.b, rows, count, length, limit)
+
     def _visible(self, first: Index, last: Index, squares: Expr) -> Index:
         """How many keys these queries can see; the mask hides all that come later.
 
         The `squares` of all three operands bound each score, and show that every value is finite.
         """
         assert self.x.mask is not None
-        b, length = self.b, self.values.extents[1]
+        b, length = self.b, self.x.length
         limit = b.local("limit", literal(0, DType.I32, b.lanes))[0]
         every = ex.count(length, b.lanes, DType.I32)
         same_for_all = self.x.mask.shape[-2] == 1
@@ -254,24 +274,29 @@ class _Head:
         limit: Index | None = None,
     ) -> None:
         b, tiles = self.b, self.tiles
-        steps, width = right.extents[1], _width(right)
+        steps, width, group = right.extents[1], _width(right), dot_group(right.dtype)
+
+        def read(row: Index, step: Index) -> Expr:
+            return ex.read(left, row * left.extents[1] + step * group + Index.lane(group), group)
+
         with b.loop("tile", last_tile, first_tile) as tile:
             row = tiles.start(tile) - tiles.start(first_tile)
             for height in tiles.heights(b, tile):
                 sums = Tile(b, height, width // b.lanes, out.dtype)
                 sums.accumulate(
-                    lambda i, k: ex.read(left, (row + i) * left.extents[1] + k),
+                    lambda i, step: read(row + i, step),
                     right,
-                    panel * steps * width,
+                    panel * steps * width * group,
                     steps,
-                    limit=limit,
+                    limit=limit and (limit + group - 1) // group,
                 )
                 sums.save(out, row * out.extents[1] + column, out.extents[1])
 
 
 def _width(panels: Buffer) -> int:
-    assert isinstance(panels.extents[-1], int)
-    return panels.extents[-1]
+    width = panels.extents[2]
+    assert isinstance(width, int)
+    return width
 
 
 def _microseconds(target: Target, work: Workload[ops.Attention]) -> float:
@@ -281,7 +306,7 @@ def _microseconds(target: Target, work: Workload[ops.Attention]) -> float:
     if rows[-1] <= decoding.MOST_QUERIES:
         each = decoding.cycles_per_query(target, depth, length, features)
         return parallel_microseconds(target, each * math.prod(rows), math.prod(rows))
-    return _best_tiling(target, work.operands[1], work.result).microseconds
+    return _best_tiling(target, work.op, work.operands[1], work.result).microseconds
 
 
 def _flops(work: Workload[ops.Attention]) -> Dim:
@@ -290,7 +315,7 @@ def _flops(work: Workload[ops.Attention]) -> Dim:
 
 
 ATTENTION = KernelRecord(
-    operators=(ops.Attention, ops.MaskedAttention),
+    operators=(ops.Attention, ops.MaskedAttention, ops.BfloatAttention),
     schedule=_build,
     microseconds=_microseconds,
     flops=_flops,

@@ -318,6 +318,7 @@ PROPOSERS: dict[str, Callable[[Site], object]] = {
     "Iota": _iota,
     "LayerNorm": _norm,
     "Load": lambda site: site.first(0),
+    "BfloatAttention": _attention,
     "MaskedAttention": _attention,
     "MatMul": _matmul,
     "Pad": _pad,

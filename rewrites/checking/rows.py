@@ -39,11 +39,13 @@ def _wanted_part(site: Site) -> None:
 #: These only ask for a form, and state no fact. A rule must be true whatever is asked of it, so
 #: such a row need not come from another rule.
 REQUESTS: dict[str, Callable[[Site], object]] = {
+    "enlarged": _wanted,
     "fuses": _fuses,
     "has-columns": _has_columns,
     "large-image": _wanted,
     "permuted": PROPOSERS["Transpose"],
     "wanted": _wanted,
+    "wanted-by-rows": _wanted,
     "wanted-copied": _wanted,
     "wanted-part": _wanted_part,
     "wanted-product": _wanted_product,

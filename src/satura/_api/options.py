@@ -72,7 +72,7 @@ class RemoteOptions(BaseModel):
     max_iterations: Annotated[int, Field(ge=1, le=10_000)] | None = None
     """The most iterations of each phase of saturation."""
     max_enodes: Annotated[int, Field(ge=1, le=10**9)] | None = None
-    """The size of e-graph at which saturation stops."""
+    """The most terms that each phase of saturation may add."""
     max_seconds: Annotated[Positive, Field(le=86_400)] | None = None
     """The backstop on the clock, for saturation and for extraction each."""
 

@@ -56,7 +56,7 @@ def optimize(
         bool, typer.Option("--external-data", help="Save the weights in model.onnx.data.")
     ] = False,
     max_iterations: Annotated[int | None, typer.Option(help="Of each saturation phase.")] = None,
-    max_enodes: Annotated[int | None, typer.Option(help="The largest e-graph.")] = None,
+    max_enodes: Annotated[int | None, typer.Option(help="Terms that each phase may add.")] = None,
     max_seconds: Annotated[float | None, typer.Option(help="Of saturation or extraction.")] = None,
     tune: Annotated[
         bool, typer.Option("--tune", help="Time the best few schedules of each kernel.")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from satura.ir import build, dims, ops
+from satura.ir import build as graph_ops
 from satura.ir.dtypes import DType
 from satura.ir.ops import Combine
 from support.kernels import check, fused, tensor, weights, width, window, winograd
@@ -172,6 +173,21 @@ def test_attention(keys_by_row, target):
     sizes += [{"b": 2, "s": s, "t": 20, "c": 1, "r": 1, "u": 1} for s in (1, 9)]
     sizes += [{"b": 1, "s": 1, "t": 20, "c": 3, "r": r, "u": 20} for r in (2, 9)]
     check(fused(result), target=target, sizes=sizes, typical={"b": 1, "c": 1})
+
+
+@pytest.mark.parametrize("depth", [7, 24])
+def test_attention_in_bfloat16(depth, target):
+    """The mask hides the keys from an odd one on, which are skipped where there are enough."""
+    q, keys, values = (
+        tensor("q", 2, "s", depth),
+        tensor("k", 2, depth, "t"),
+        tensor("v", 2, "t", 20),
+    )
+    is_hidden = graph_ops.less(70, graph_ops.iota(dims.symbol("t"), 2, 3))
+    mask = graph_ops.where(is_hidden, graph_ops.scalar(-np.inf, q.dtype), 0)
+    sizes = [{"s": s, "t": t} for s, t in [(1, 9), (5, 0), (4, 1), (9, 33), (70, 64), (31, 201)]]
+    result = ops.BfloatAttention(0.2, False)(q, keys, values, mask)
+    check(result, target=target, sizes=sizes, tolerance=1.5e-2)
 
 
 def test_attention_reads_grouped_heads_of_a_cache_and_its_new_rows(target):
