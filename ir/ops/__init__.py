@@ -10,6 +10,7 @@ from satura.ir.ops.composites import (
     Softmax,
 )
 from satura.ir.ops.control import If, Loop, Size
+from satura.ir.ops.detection import PoolRegions, Suppress
 from satura.ir.ops.elementwise import (
     Binary,
     BinaryFn,
@@ -21,7 +22,7 @@ from satura.ir.ops.elementwise import (
     Where,
 )
 from satura.ir.ops.fusion import Buffered, InPlace, Load, Staged, Store, TiledTranspose
-from satura.ir.ops.indexing import ArgSort, Gather, Scatter, Suppress, WrapIndex
+from satura.ir.ops.indexing import ArgSort, Gather, Scatter, WrapIndex
 from satura.ir.ops.leaves import Const, Dims, Fill, Folded, Input, Iota, Random, constant
 from satura.ir.ops.linear import ByteMatMul, MatMul
 from satura.ir.ops.named import OnnxCall
@@ -103,6 +104,7 @@ __all__ = [
     "PhaseConv",
     "PhaseMatrix",
     "Pool",
+    "PoolRegions",
     "RMSNorm",
     "Random",
     "Reduce",

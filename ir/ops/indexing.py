@@ -93,43 +93,6 @@ class ArgSort(Op):
         return x.shape[-1] - 1 - np.argsort(widened(x)[..., ::-1], kind="stable")[..., ::-1]
 
 
-@dataclass(frozen=True)
-class Suppress(Op):
-    """Non-maximum suppression: for each image and class, up to `most` boxes, and then -1s.
-
-    It takes boxes [images, n, 4] as two low edges and two high ones, scores [images, classes, n],
-    which of those are eligible, and a limit. From the best score down, and the first of equals, a
-    box is kept unless its intersection over union with a kept one is above the limit.
-    """
-
-    most: Dim
-
-    def infer(
-        self, boxes: TensorType, scores: TensorType, eligible: TensorType, limit: TensorType
-    ) -> TensorType:
-        require({boxes.dtype, scores.dtype, limit.dtype} == {DType.F32}, "it is for float32")
-        require(scores.rank == 3 and limit.rank == 0, f"{scores} or {limit} has the wrong rank")
-        require(boxes.shape == (scores.shape[0], scores.shape[2], 4), f"{boxes} has no such boxes")
-        require(eligible == TensorType(DType.BOOL, scores.shape), f"{eligible} is no such mask")
-        return TensorType(DType.I64, (*scores.shape[:2], self.most))
-
-    def evaluate(self, boxes: Array, scores: Array, eligible: Array, limit: Array) -> Array:
-        result = np.full((*scores.shape[:2], cast(int, self.most)), -1)
-        for row in np.ndindex(scores.shape[:2]):
-            low, high = boxes[row[0], :, :2], boxes[row[0], :, 2:]
-            area, left = (high - low).prod(axis=1), np.flatnonzero(eligible[row])
-            left = left[np.argsort(-scores[row][left], kind="stable")]
-            for place in range(result.shape[2]):
-                if not left.size:
-                    break
-                best, left = left[0], left[1:]
-                result[(*row, place)] = best
-                sides = np.minimum(high[left], high[best]) - np.maximum(low[left], low[best])
-                shared = np.maximum(sides, 0).prod(axis=1)
-                left = left[~(limit < shared / (area[left] + area[best] - shared))]
-        return result
-
-
 def _require_indices(indices: TensorType) -> None:
     require(indices.dtype in (DType.I32, DType.I64), "indices must be int32 or int64")
 

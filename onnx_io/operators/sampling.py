@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from satura.ir import build, dims
+from satura.ir import build, dims, ops
 from satura.ir.conditions import Relation, assume
 from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
@@ -15,7 +15,6 @@ from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, Combine, UnaryFn
 from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.bodies import Iteration, repeat
 from satura.onnx_io.operators.elementwise import polynomial, real, widened
 from satura.onnx_io.operators.extents import (
     as_tensor,
@@ -166,7 +165,6 @@ def affine_grid(ctx: Context) -> Node:
 
 @converter("RoiAlign")
 def roi_align(ctx: Context) -> Node:
-    """A loop over the samples of a bin, for all bins at once; regions may need different counts."""
     x = widened(require_rank(ctx.input(0), "X", 4))
     regions = build.mul(_regions(ctx.input(1), 4), ctx.attribute("spatial_scale"))
     images = conformed(ctx.input(2), regions.shape[:1], "batch_indices")
@@ -177,43 +175,47 @@ def roi_align(ctx: Context) -> Node:
     averages = one_of(ctx, "mode", "avg", "max") == "avg"
     half_pixel = ctx.attribute("coordinate_transformation_mode") == "half_pixel"
     ratio = ctx.attribute("sampling_ratio")
-    shape = (regions.shape[0], *bins, x.shape[1])
 
-    starts, sizes, counts = [], [], []
-    for axis, count in enumerate(bins):
+    operands, counts = [], []
+    for axis, (count, extent) in enumerate(zip(bins, x.shape[2:])):
         low, high = (build.along(element(regions, 1, first - axis), 0, 3) for first in (1, 3))
-        extent = build.sub(high, low)
-        size = build.div(extent if half_pixel else build.maximum(extent, 1), count)
-        offsets = build.mul(build.cast(build.iota(count, 1 + axis, 3), x.dtype), size)
-        starts.append(build.add(build.sub(low, 0.5) if half_pixel else low, offsets))
-        sizes.append(size)
-        counts.append(build.full((1, 1, 1), ratio, x.dtype) if ratio > 0 else _samples(size))
-    rows, columns = (
-        build.cast(build.maximum(build.reduce(Combine.GREATEST, n, range(3), False), 0), DType.I64)
-        for n in counts
+        length = build.sub(high, low)
+        size = build.div(length if half_pixel else build.maximum(length, 1), count)
+        offsets = build.mul(build.cast(build.iota(count, 1, 3), x.dtype), size)
+        start = build.add(build.sub(low, 0.5) if half_pixel else low, offsets)
+        counts.append(build.full(size.shape, ratio, x.dtype) if ratio > 0 else _samples(size))
+        used = build.cast(counts[-1], DType.I64)
+        greatest = build.maximum(build.reduce(Combine.GREATEST, used, range(3)), 0)
+        steps = build.cast(build.iota(ratio if ratio > 0 else ctx.size(greatest), 2, 3), x.dtype)
+        place = build.add(start, build.div(build.mul(build.add(steps, 0.5), size), counts[-1]))
+        places, weights = _neighbours(place, extent)
+        if axis == 0:  # the images lie one below the other
+            places = build.where(
+                build.less(places, 0), -1, build.add(places, build.mul(image, extent))
+            )
+        operands += [places, weights, build.reshape(build.mul(used, 2), size.shape[:1])]
+
+    pixels = build.reshape(
+        build.move_axis(x, 1, -1), (x.shape[0] * x.shape[2], x.shape[3], x.shape[1])
     )
-
-    def sample(index: Node, state: Sequence[Node]) -> Iteration:
-        steps = build.div(index, columns), build.binary(BinaryFn.REM, index, columns)
-        taps, used = [], []
-        for step, start, size, count, extent in zip(steps, starts, sizes, counts, x.shape[2:]):
-            step = build.cast(step, x.dtype)
-            place = build.add(start, build.div(build.mul(build.add(step, 0.5), size), count))
-            # Up to one pixel outside the image reads the edge; beyond that, zero.
-            clamped = build.clip(place, 0, extent - 1)
-            taps.append(linear_taps(build.where(between(place, -1, extent), clamped, -2)))
-            used.append(build.less(step, count))
-        terms = [*weighted_corners(x, image, taps), state[0]]
-        merged = reduce(build.add if averages else build.maximum, terms)
-        return Iteration([build.where(build.unsqueeze(all_of(*used), [-1]), merged, state[0])])
-
-    initial = build.full(shape, 0 if averages else -float("inf"), x.dtype)
-    (pooled,) = repeat(build.mul(rows, columns), [initial], sample)
+    pooled = ops.PoolRegions(Combine.SUM if averages else Combine.GREATEST)(pixels, *operands)
     samples = build.unsqueeze(build.mul(*counts), [-1])
     pooled = build.where(
         build.less(0, samples), build.div(pooled, samples) if averages else pooled, 0
     )
     return build.cast(build.move_axis(pooled, -1, 1), ctx.input(0).dtype)
+
+
+def _neighbours(place: Node, extent: Dim) -> tuple[Node, Node]:
+    """The two pixels around each sample of the last axis, or -1 for none, and their weights."""
+    # Up to one pixel outside the image reads the edge; beyond that, zero.
+    taps = linear_taps(
+        build.where(between(place, -1, extent), build.clip(place, 0, extent - 1), -2)
+    )
+    shape = (*place.shape[:-1], 2 * place.shape[-1])
+    places = build.reshape(build.stack([tap.place for tap in taps], 3), shape)
+    places = build.cast(build.where(between(places, 0, extent - 1), places, -1), DType.I64)
+    return places, build.reshape(build.stack([tap.weight for tap in taps], 3), shape)
 
 
 def _samples(bin_size: Node) -> Node:

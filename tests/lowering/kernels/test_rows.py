@@ -109,3 +109,16 @@ def test_suppression(length, most, target):
 def test_reductions_in_strips(axes, target):
     x = tensor("x", 2, 7, 1536)
     check(*(ops.Reduce(how, axes)(x) for how in (Combine.MEAN, Combine.GREATEST)), target=target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("how", [Combine.SUM, Combine.GREATEST])
+@pytest.mark.parametrize("channels", [3, 150])
+def test_pooled_regions(channels, how, target):
+    rng, given, axes = np.random.default_rng(0), {}, []
+    for name, bins, taps in ("row", 2, 4), ("column", 3, 5):
+        places = tensor(f"{name}s", 4, bins, taps, dtype=DType.I64)
+        counts = tensor(f"{name} counts", 4, dtype=DType.I64)
+        given |= {places: rng.integers(-2, 8, places.shape), counts: [-1, 1, taps, 9]}
+        axes += [places, tensor(f"{name} weights", *places.shape), counts]
+    check(ops.PoolRegions(how)(tensor("x", 6, 7, channels), *axes), given=given, target=target)
