@@ -179,6 +179,17 @@ def version_in(header: Header, opset: int) -> int | None:
     return schema.since_version if schema and not schema.deprecated else None
 
 
+def is_versioned(op: ops.OnnxCall) -> bool:
+    return isinstance(op.definition, Known) and is_standard(op.header.domain, op.header.op_type)
+
+
+def holds_in(op: ops.OnnxCall, version: int) -> bool:
+    """Whether that version of its standard operator computes the same."""
+    schema = defs.get_schema(op.header.op_type, version, op.header.domain)
+    meant = _expansion(op.header, op.definition, op.stand_ins)
+    return _expansion_in(schema, op.header, op.stand_ins) == meant
+
+
 def respelled(header: Header, operands: Sequence[Node], version: int) -> tuple[Header, list[Node]]:
     """With inputs in place of those attributes that have become inputs by this version."""
     schema = defs.get_schema(header.op_type, version, header.domain)
@@ -199,15 +210,8 @@ def respelled(header: Header, operands: Sequence[Node], version: int) -> tuple[H
 def _operator(header: Header, definition: Definition, operands: tuple[Node, ...]) -> ops.OnnxCall:
     results = _expansion(header, definition, operands)
     type: Type = TupleType(tuple(x.type for x in results)) if results[1:] else results[0].type
-    versions = None
-    if isinstance(definition, Known) and is_standard(header.domain, header.op_type):
-        versions = frozenset(
-            x.since_version
-            for x in _schemas()[header.domain, header.op_type]
-            if _expansion_in(x, header, operands) == results
-        )
     work = sum(map(_multiplications, postorder(results)))
-    return ops.OnnxCall(header, definition, tuple(x.type for x in operands), type, versions, work)
+    return ops.OnnxCall(header, definition, tuple(x.type for x in operands), type, operands, work)
 
 
 @functools.lru_cache(maxsize=1024)

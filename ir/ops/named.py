@@ -72,8 +72,8 @@ class OnnxCall(Op):
     definition: Definition
     operands: tuple[Type, ...]
     type: Type
-    #: The versions of a standard operator in which the node computes this. None for other ones.
-    versions: frozenset[int] | None
+    #: The operands that it was expanded with: inputs, but for those whose values are settings.
+    stand_ins: tuple[Node, ...] = field(compare=False, repr=False)
     #: The multiplications in its products and convolutions.
     work: Dim
 

@@ -36,7 +36,7 @@ from satura.lowering.scheduling.vectors import (
 )
 
 #: The key of a box that is not eligible, or has had its turn.
-_GONE, _GREATEST = DType.I32.limits
+_GONE, _GREATEST = map(int, DType.I32.limits)
 #: Cycles per vector of scores, and per box that is looked at. Data decides how many of those there
 #: are, so it is a guess.
 _SCORE_CYCLES, _BOX_CYCLES, _USUAL_BOXES = 4, 200, 50

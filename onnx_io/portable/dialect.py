@@ -142,11 +142,11 @@ class Dialect:
         """The ONNX node for an operator that a rule has named."""
         header = op.header
         self.require(op.name, self._values(inputs), op.type)
-        if op.versions is None:
+        if not calls.is_versioned(op):
             return Call(header, op.type, op.definition.version)(*inputs)
         opset = self.opsets.get(header.domain, op.definition.version)
         version = calls.version_in(header, opset)
-        if version is None or version not in op.versions:
+        if version is None or not calls.holds_in(op, version):
             raise NotPortable(f"opset {opset} has no such {op.name}")
         header, operands = calls.respelled(header, inputs, version)
         if operands and not self._takes(header, version, operands):

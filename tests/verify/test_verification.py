@@ -238,6 +238,21 @@ def test_excused_samples_count_in_the_error_and_prove_nothing():
     assert (found.passed, found.proven, found.proven_error) == (None, 1, 0)
 
 
+def test_a_list_whose_length_rounding_decides_may_have_that_length_by_chance():
+    model = model_of(
+        """g (float[4000] x) => (int64[1, n] y) <float k = {3.3}> {
+            down = Div(x, k)  up = Mul(down, k)  is_above = Greater(up, x)  y = NonZero(is_above)
+        }"""
+    )
+
+    def others(x):
+        count = np.count_nonzero(x / np.float32(3.3) * np.float32(3.3) > x)
+        return np.arange(count)[None]
+
+    check = check_function(model, others)
+    assert check.passed is None and "unstable" in check.reason
+
+
 def test_a_frame_of_sound_is_found_beside_a_state():
     model = model_of(
         """g (float[?, ?] x, float[2, ?, 4] state, int64 rate) => (float[?, ?] y)

@@ -203,9 +203,9 @@ class Judge:
             if trial is None:
                 continue
             if _shapes(trial[position]) != _shapes(interpreted):
-                if not residual.is_comparable:  # data decides a size, and is at a threshold
-                    return True
-                continue
+                # Data decides a size, and is at a threshold. Then two results may also have one
+                # shape by chance, with each row of one moved against the other's.
+                return True
             residual.allow(trial[position], interpreted)
         return residual.is_settled
 

@@ -1,0 +1,50 @@
+"""The search for native code goes on from the algebra of the portable model's."""
+
+import pytest
+
+import satura
+from satura.rewrites.engine.saturation import Saturation
+from support.expansions import normal
+from support.results import assert_runs_as, model_of
+
+LAYERS = model_of(
+    """g (float[n, 8] x) => (float[n, 4] y, float[n, 4] z) <int64[2] parts = {4, 4}> {
+        a = MatMul(x, w)  b = Mul(a, scale)  c = LeakyRelu(b)  d = LogSoftmax(c)
+        y, z = Split <axis = 1> (d, parts)
+    }""",
+    w=normal(8, 8),
+    scale=normal(8),
+)
+JOINED = model_of(
+    """g (float[1, 2, 3, 3] a, float[1, 2, 3, 3] b) => (float[1, 4, 3, 3] y) {
+        joined = Concat <axis = 1> (a, b)  y = Relu(joined)
+    }"""
+)
+
+
+@pytest.fixture
+def phases(monkeypatch):
+    names, run = [], Saturation.run
+    monkeypatch.setattr(
+        Saturation,
+        "run",
+        lambda self, name, *a, **k: names.append(name) or run(self, name, *a, **k),
+    )
+    return names
+
+
+def test_algebra_runs_once_and_gives_the_same_code(phases, monkeypatch):
+    shared = satura.optimize(LAYERS, fallback=False)
+    assert phases.count("algebra") == 1
+    assert_runs_as(shared.session(), LAYERS, x=normal(5, 8))
+
+    monkeypatch.setattr(Saturation, "checkpoint", lambda self: None)
+    apart = satura.optimize(LAYERS, fallback=False)
+    assert phases.count("algebra") == 3
+    assert shared.report["native"]["calls"] == apart.report["native"]["calls"]
+    assert shared.report["rules"]["scale-after-matmul"]["used"]
+
+
+def test_native_code_gets_nothing_from_rules_for_portable_models(phases):
+    assert satura.optimize(JOINED).report["rules"]["unary-of-concat"]["matches"]
+    assert phases.count("algebra") == 2
