@@ -97,7 +97,10 @@ class JobStore:
         self._files.write(_FORMAT, json.dumps({"version": STORE_VERSION}).encode())
 
     def _check_version(self, version: object) -> None:
-        if version != STORE_VERSION:
+        if version == 1:
+            with _unless_full():
+                self._write_version()
+        elif version != STORE_VERSION:
             raise OptionError(
                 f"the store's format is version {version}, and this satura uses {STORE_VERSION}: "
                 "set SATURA_STORE_URL to another place"

@@ -1,4 +1,4 @@
-"""The stored record of a job. A change that old records do not fit needs a new STORE_VERSION."""
+"""The stored record of a job. Any change to it needs a new STORE_VERSION."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from satura.service.problems import Kind, Problem
 
-STORE_VERSION = 1
+#: Version 2 added `model_file`, `interests`, `input_digest` and `checksums`. Their defaults make a
+#: record of version 1 one of version 2, so a store is upgraded by its number alone.
+STORE_VERSION = 2
 
 #: A job's id is the start of a SHA-256 over all that determines its result.
 JOB_ID_DIGITS = 32
@@ -45,11 +47,11 @@ class Job(BaseModel):
     finished_at: AwareDatetime | None = None
     #: When the result was last made or asked for; retention counts from here.
     used_at: AwareDatetime
-    #: A hash of the folder of inputs. The oldest records have none.
+    #: A hash of the folder of inputs. A record of version 1 has none.
     input_digest: str | None = None
     #: Sizes in bytes, by name.
     artifacts: dict[str, int] = {}
-    #: By name, as `results.checksums` gives them. The oldest records get them on first use.
+    #: By name, as `results.checksums` gives them. A record of version 1 gets them on first use.
     checksums: dict[str, list[int]] = {}
     error: Problem | None = None
 

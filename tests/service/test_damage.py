@@ -116,4 +116,4 @@ def test_upkeep_finds_what_nobody_asks_for(tmp_path):
             return {key for key in files if not key.startswith(("locks", "scratch"))}
 
         wait_until(lambda: stored() == expected, "a clean store")
-        assert json.loads(files["format.json"]) == {"version": 1}
+        assert json.loads(files["format.json"]) == {"version": 2}

@@ -152,12 +152,14 @@ def test_a_full_disk_is_named_and_can_be_cleared(tmp_path, monkeypatch):
     assert files_of_jobs(tmp_path) == set()
 
 
-def test_a_store_of_another_version_is_refused(tmp_path):
-    open_store(tmp_path)
+def test_an_older_store_is_upgraded_and_a_newer_one_refused(tmp_path):
+    job = start(open_store(tmp_path), tmp_path)
     path = tmp_path / "store/format.json"
-    assert json.loads(path.read_text()) == {"version": 1}
-    path.write_text('{"version": 2}')
-    with pytest.raises(OptionError, match="version 2"):
+    path.write_text('{"version": 1}')
+    assert open_store(tmp_path).get(ID) == job
+    assert json.loads(path.read_text()) == {"version": 2}
+    path.write_text('{"version": 3}')
+    with pytest.raises(OptionError, match="version 3"):
         open_store(tmp_path)
 
 
