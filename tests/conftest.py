@@ -1,8 +1,13 @@
 """A browser. Its packages are imported on use, since tests/rewrites also runs without them."""
 
+import signal
+
 import pytest
 
 from support.programs import require
+
+# A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="module")
