@@ -122,7 +122,10 @@ def measure(task: Task) -> dict[str, tuple[float, float]]:
         for name, starters in ENGINES.items():
             for starter in starters:
                 process = processes.enter_context(ProcessPoolExecutor(1, spawn))
-                outputs = process.submit(_start, starter, task).result()
+                started = process.submit(_start, starter, task)
+                if name == "OpenVINO" and started.exception():  # it refuses some valid models
+                    continue
+                outputs = started.result()
                 error = max(
                     np.abs(x - y).max() / np.abs(y).max() for x, y in zip(outputs, reference)
                 )
@@ -157,10 +160,11 @@ def main() -> None:
             arguments.target,
         )
         results = measure(task)
-        ours, *peers = (results[engine][0] for engine in ENGINES)
+        ours, *peers = (results[engine][0] for engine in ENGINES if engine in results)
         speedups.append(min(peers) / ours)
-        cells = [f"{x:.2f}" for x in (ours, *peers, speedups[-1])]
-        cells += [f"{results[engine][1]:.0e}" for engine in ("satura", "OpenVINO")]
+        cells = [f"{results[x][0]:.2f}" if x in results else "refused" for x in ENGINES]
+        cells.append(f"{speedups[-1]:.2f}")
+        cells += [f"{results[x][1]:.0e}" if x in results else "" for x in ("satura", "OpenVINO")]
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
     mean = statistics.geometric_mean(speedups)
     print(f"\nGeometric mean of the speed-up over the better peer: {mean:.2f}")

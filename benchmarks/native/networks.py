@@ -107,7 +107,8 @@ class Detector(nn.Module):
             boxes.append(corners * (int(x.shape[2]) / height))
             scores.append(classes(level).flatten(2).sigmoid())
         candidates, joined = torch.cat(boxes, 2).transpose(1, 2), torch.cat(scores, 2)
-        threshold = float(joined.flatten().topk(self.CANDIDATES).values[-1])  # a constant in ONNX
+        # A constant in ONNX. It lies between two scores, so that rounding decides nothing.
+        threshold = float(joined.flatten().topk(self.CANDIDATES).values[-2:].mean())
         return candidates[0, _Suppress.apply(candidates, joined, threshold)[:, 2]]
 
     def _pyramid(self, x: torch.Tensor) -> list[torch.Tensor]:
