@@ -101,6 +101,15 @@ def test_options_rules_samples_target_and_version_are_part_of_the_key(tmp_path, 
     assert len({*found, key()}) == len(found) + 1
 
 
+def test_rules_from_an_iterator_are_applied_and_found_again(tmp_path, cache):
+    (tmp_path / "mine.egg").write_text(TRUE_RULE)
+    for _ in range(2):
+        options = {"rules": tmp_path.glob("*.egg"), "disable": iter(["conv-winograd"])}
+        report = satura.InferenceSession(scaling(2), **options).report
+        assert [x["file"] for x in report["rules"].values() if x["file"]] == ["mine.egg"]
+    assert len(list(cache.glob("*/session.txt"))) == 1
+
+
 def test_a_file_that_changes_during_compilation_is_not_kept(tmp_path, cache, monkeypatch):
     onnx.save(scaling(2), path := tmp_path / "model.onnx")
     optimize = compiling.optimize

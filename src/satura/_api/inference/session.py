@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -85,7 +85,12 @@ class InferenceSession(reference.InferenceSession):
         self._given_options = sess_options
         self._sess_options = sess_options or onnxruntime.SessionOptions()
         self._cache_dir = cache_dir
-        self._options = {name: x for name, x in options.items() if name in OPTIONS}
+        # The cache's key reads the options before the compiler does, and would use up an iterator.
+        self._options: dict[str, Any] = {
+            name: list(x) if isinstance(x, Iterator) else x
+            for name, x in options.items()
+            if name in OPTIONS
+        }
         self._keywords = {name: x for name, x in options.items() if name not in OPTIONS}
         if unknown := sorted(self._keywords.keys() - _ONNX_RUNTIME_OPTIONS):
             warnings.warn(f"InferenceSession ignores {', '.join(unknown)}", stacklevel=2)
