@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import onnx
@@ -146,3 +147,13 @@ def test_damage_is_a_load_error(dynamic, tmp_path, name, damage, message):
     damage(tmp_path / name)
     with pytest.raises(satura.LoadError, match=message):
         satura.load(tmp_path).onnx  # noqa: B018
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_damaged_zip_file_is_a_load_error_however_it_was_compressed(tmp_path, method):
+    with zipfile.ZipFile(path := tmp_path / "result.zip", "w", method) as archive:
+        archive.writestr("satura.json", str(list(range(1000))))
+    content = path.read_bytes()
+    path.write_bytes(content[:60] + b"\xff" * 30 + content[90:])
+    with pytest.raises(satura.LoadError, match=r"result\.zip is damaged"):
+        satura.load(path)

@@ -7,15 +7,12 @@ import shutil
 import tempfile
 import weakref
 import zipfile
-import zlib
 from pathlib import Path, PurePosixPath
 
 from satura._api import folder as layout
+from satura._api.arrays import ZIP_ERRORS
 from satura._api.saved import Saved
 from satura.ir.errors import LoadError
-
-#: zipfile raises RuntimeError for a member that is encrypted, or compressed in an unknown way.
-_DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
 def is_archive(path: Path) -> bool:
@@ -56,7 +53,9 @@ def unpack(path: Path, folder: Path) -> list[str]:
             for name, member in files.items():
                 with archive.open(member) as source, (folder / name).open("xb") as file:
                     shutil.copyfileobj(source, file)
-    except _DAMAGED as error:
+    except (*ZIP_ERRORS, OSError) as error:
+        if isinstance(error, OSError) and error.errno:  # the one for bad bzip2 data has none
+            raise
         raise layout.damaged(path, str(error)) from None
     return sorted(files, key=lambda name: name == layout.MANIFEST)
 

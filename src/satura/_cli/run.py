@@ -59,10 +59,9 @@ def _describe(value: Any) -> tuple[str, str]:
 
 
 def _save(outputs: dict[str, Any], path: Path) -> None:
-    """Not `np.savez`, whose keywords collide with outputs named "file"."""
-    import zipfile
-
     import numpy as np
+
+    from satura._api.arrays import write_arrays
 
     arrays = {}
     for name, value in outputs.items():
@@ -72,7 +71,4 @@ def _save(outputs: dict[str, Any], path: Path) -> None:
         if value.dtype.type.__module__ == "ml_dtypes":
             value = value.astype(np.float32)
         arrays[name] = value.astype(str) if value.dtype.kind == "O" else value
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.lib.format.write_array(file, array, allow_pickle=False)
+    write_arrays(path, arrays)

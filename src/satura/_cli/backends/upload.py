@@ -6,13 +6,11 @@ import io
 import json
 import os
 import re
-import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from satura._api.arrays import write_arrays
 from satura._api.options import Options, RemoteOptions
 from satura.ir import profile
 from satura.ir.errors import ModelError, OptionError
@@ -75,12 +73,7 @@ def _remote(options: Options) -> dict[str, Any]:
 
 
 def _npz(feeds: Feeds) -> bytes:
-    """`np.savez` cannot take an input named "file". Equal feeds give equal bytes."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, array in feeds.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+    write_arrays(buffer := io.BytesIO(), feeds)
     return buffer.getvalue()
 
 
