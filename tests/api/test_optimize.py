@@ -131,3 +131,8 @@ def test_the_report_lists_passes_that_only_move_data_and_spent_budgets():
     missed = satura.optimize(MODEL, native=False, max_iterations=1).report["missed"]
     assert [x["kind"] for x in missed] == ["budget", "budget"]
     assert "max_iterations" in missed[0]["message"] and "still growing" in missed[1]["message"]
+
+
+def test_limits_as_a_dict_are_refused_by_name():
+    with pytest.raises(satura.OptionError, match=r"limits must be a satura\.onnx_io\.Limits"):
+        satura.optimize(b"", limits={"nodes": 5})

@@ -119,6 +119,8 @@ def optimize(
             "tune": tune,
         }
     )
+    if not isinstance(limits, Limits | None):
+        raise OptionError(f"limits must be a satura.onnx_io.Limits, not a {type(limits).__name__}")
     driver = Driver(progress, None if dump is None else Path(dump))
     job = run_pipeline(model, request_for(options, _as_samples(sample_inputs), limits), driver)
     with driver.stopwatch.stage(Stage.REPORT):
