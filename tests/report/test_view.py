@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 import satura
 from satura._report.page import report_html
 from satura.codegen.standalone.example import BUILD_COMMAND
+from satura.ir import ops
 from support.pages import (
     attention_model,
     looping_model,
@@ -221,3 +222,13 @@ def test_the_first_version_of_the_details_is_still_shown(page, tmp_path):
     open_graphs(page)
     for name in "Kernels", "Downloads":
         expect(open_tab(page, name)).not_to_contain_text(re.compile("NaN|undefined"))
+
+
+def test_running_sums_and_suppression_are_not_shown_as_elementwise(page, looping):
+    page.goto(looping)
+    names = [op.__name__ for op in (ops.Cumulative, ops.Suppress, ops.ArgSort, ops.PoolRegions)]
+    script = """async (names) => {
+        const { familyOf } = await import("view/families.js");
+        return names.map((name) => familyOf([name]));
+    }"""
+    assert set(page.evaluate(script, names)) == {"reduction"}

@@ -4,7 +4,7 @@ const PATTERNS = {
   attention: /Attention/,
   convolution: /Conv|Winograd|Depthwise/,
   product: /MatMul|Gemm|Einsum|Product/,
-  reduction: /Reduce|Norm|Softmax|Pool|ArgM|Sort|CumSum/,
+  reduction: /Reduce|Norm|Softmax|Pool|ArgM|Sort|TopK|Cum|Suppress/,
   movement: /Reshape|Transpose|Broadcast|Slice|Pad|Concat|Gather|Scatter|Buffered/,
 };
 
