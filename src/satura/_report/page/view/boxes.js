@@ -2,12 +2,11 @@
 
 import { familyOf, titleOf } from "view/families.js";
 import { count, duration } from "view/format.js";
-import { grouped } from "view/programs.js";
 
 /** The boxes, operands first. With `calls`, the members of each kernel share one. */
 export function boxesOf({ nodes, outputs }, calls = []) {
   const callOf = new Map(calls.filter((x) => x.region !== null).map((x) => [x.region, x]));
-  const groups = [...grouped(nodes, (node) => node.kernel ?? node).values()];
+  const groups = [...Map.groupBy(nodes, (node) => node.kernel ?? node).values()];
   groups.sort((a, b) => a.at(-1).id - b.at(-1).id);
 
   const boxOf = new Map();

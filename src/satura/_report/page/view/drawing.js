@@ -4,7 +4,6 @@ import { svg } from "view/dom.js";
 import { largest, shortened } from "view/format.js";
 import { Roving } from "view/keyboard.js";
 import { layOut } from "view/layout.js";
-import { grouped } from "view/programs.js";
 
 const BOX_HEIGHT = 42;
 const LINE_HEIGHT = 16;
@@ -33,7 +32,7 @@ export class Drawing {
   constructor(boxes, edges, onclick) {
     this.boxes = boxes;
     const drawn = (this.#edges = edges.filter((edge) => edge.points));
-    const stubs = grouped(
+    const stubs = Map.groupBy(
       edges.filter((edge) => !edge.points),
       (edge) => edge.to,
     );

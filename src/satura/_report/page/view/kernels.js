@@ -4,7 +4,6 @@ import { html } from "view/dom.js";
 import { FAMILY_NAMES } from "view/families.js";
 import { count, duration, largest, percent, sum } from "view/format.js";
 import { Roving } from "view/keyboard.js";
-import { grouped } from "view/programs.js";
 import { bar, card, link, names, table } from "view/widgets.js";
 
 const timeOf = (calls) => sum(calls, (call) => call.total);
@@ -60,7 +59,7 @@ export function chart(top, middle, calls, plot) {
 }
 
 export function legend(calls, describe = (some) => percent(timeOf(some), timeOf(calls))) {
-  const families = grouped(calls, (call) => call.family);
+  const families = Map.groupBy(calls, (call) => call.family);
   const items = Object.entries(FAMILY_NAMES)
     .filter(([family]) => families.has(family))
     .map(([family, name]) => [html("i", { "data-family": family }), name, families.get(family)])
@@ -69,7 +68,7 @@ export function legend(calls, describe = (some) => percent(timeOf(some), timeOf(
 }
 
 function ranking(calls, inspector) {
-  const kernels = [...grouped(calls, (call) => call.kernel).values()];
+  const kernels = [...Map.groupBy(calls, (call) => call.kernel).values()];
   kernels.sort((a, b) => timeOf(b) - timeOf(a));
   const total = timeOf(calls);
   const rows = kernels.map((same) => {

@@ -1,7 +1,5 @@
 // Places a graph's boxes and edges with dagre, off the main thread.
 
-import { grouped } from "view/programs.js";
-
 // dagre's work grows with the ranks that edges cross, and a mask that every layer reads would
 // cross them all. So a value's edges go only to the readers within so many ranks of its first.
 const REACH = { withFewReaders: 100, withMany: 12 };
@@ -33,7 +31,7 @@ function shortEdges(boxes, edges) {
       box.inputs.reduce((depth, x) => Math.max(depth, depths.get(x) + 1), 0),
     );
   }
-  return [...grouped(edges, (edge) => edge.from).values()].flatMap((siblings) => {
+  return [...Map.groupBy(edges, (edge) => edge.from).values()].flatMap((siblings) => {
     const nearest = siblings.reduce((depth, x) => Math.min(depth, depths.get(x.to)), Infinity);
     const reach = siblings.length > FEW_READERS ? REACH.withMany : REACH.withFewReaders;
     return siblings.filter((edge) => depths.get(edge.to) - nearest <= reach);

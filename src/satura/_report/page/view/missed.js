@@ -2,7 +2,6 @@
 
 import { html } from "view/dom.js";
 import { sentence } from "view/format.js";
-import { grouped } from "view/programs.js";
 import { card, empty, link, names, nodeName, table } from "view/widgets.js";
 
 const TITLES = {
@@ -20,7 +19,7 @@ export function missedTab({ missed }, showInGraph, reworded) {
   }
   const nodeLink = (name) => link(nodeName(name), () => showInGraph(name));
   const rank = ([kind]) => Object.keys(TITLES).indexOf(kind);
-  const kinds = [...grouped(missed, (item) => item.kind)].sort((a, b) => rank(a) - rank(b));
+  const kinds = [...Map.groupBy(missed, (item) => item.kind)].sort((a, b) => rank(a) - rank(b));
   const cards = kinds.map(([kind, items]) => {
     const rows = items.map(({ message, nodes }) => [
       sentence(reworded(message)),

@@ -5,7 +5,7 @@ import { familyOf, titleOf } from "view/families.js";
 export function readPrograms(details) {
   let number = 0;
   return details.programs.map((program, index) => {
-    const kernelsOf = ({ graph }) => [...grouped(graph.nodes, (node) => node.kernel)];
+    const kernelsOf = ({ graph }) => [...Map.groupBy(graph.nodes, (node) => node.kernel)];
     const members = new Map(withBodies("", program.graph).flatMap(kernelsOf));
     const calls = program.calls.map((call) => {
       // A copy, or the counting of a loop, computes no region of the graph.
@@ -38,13 +38,4 @@ export function withBodies(name, graph) {
     }),
   );
   return [{ name, graph }, ...inner];
-}
-
-export function grouped(items, key) {
-  const groups = new Map();
-  for (const item of items) {
-    if (!groups.has(key(item))) groups.set(key(item), []);
-    groups.get(key(item)).push(item);
-  }
-  return groups;
 }

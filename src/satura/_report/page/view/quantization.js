@@ -2,7 +2,6 @@
 
 import { html } from "view/dom.js";
 import { count, plural, sentence } from "view/format.js";
-import { grouped } from "view/programs.js";
 import { badge, bar, card, figure, names, table } from "view/widgets.js";
 
 const MOST_OUTPUTS = 5;
@@ -37,7 +36,7 @@ export function quantizationCard(quantization) {
     bar(loss / (worst[0].loss || 1)),
     share(loss),
   ]);
-  const floatRows = [...grouped(floats, (layer) => layer.reason)].map(([reason, layers]) => {
+  const floatRows = [...Map.groupBy(floats, (layer) => layer.reason)].map(([reason, layers]) => {
     const nodes = layers.map((layer) => layer.node);
     return [sentence(reason), names(nodes, 5)];
   });
