@@ -55,7 +55,7 @@ def optimize(
 ) -> None:
     result = optimize_model(
         inputs.MODEL,
-        **{"measure": True} | json.loads(inputs.OPTIONS.read_bytes()),
+        **json.loads(inputs.OPTIONS.read_bytes()),
         target=inputs.TARGET,
         rules=_extra_rules(),
         sample_inputs=list(read_samples()),

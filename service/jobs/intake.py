@@ -22,9 +22,6 @@ from satura.service.store.records import Job
 
 log = logging.getLogger(__name__)
 
-#: With these at their defaults, a request has the stored form that it had before them.
-_LATER_OPTIONS = ("quantize", "max_quantization_loss", "measure", "profile")
-
 
 class Intake:
     def __init__(self, backend: Backend, queue: Queue) -> None:
@@ -100,9 +97,7 @@ class Intake:
 
 def stored_options(options: RequestOptions) -> dict[str, Any]:
     """The same for requests that mean the same. The target has a file of its own."""
-    fields = RequestOptions.model_fields
-    unused = (name for name in _LATER_OPTIONS if getattr(options, name) == fields[name].default)
-    values = options.model_dump(mode="json", exclude={"target", *unused})
+    values = options.model_dump(mode="json", exclude={"target"})
     return values | {"disable": sorted(set(options.disable))}
 
 

@@ -36,10 +36,11 @@ def test_samples_calibrate_and_are_part_of_the_job(server):
     assert send(server, b"", name="").json()["id"] == dynamic["id"]  # a form's blank field
 
 
-def test_a_request_without_the_options_does_not_store_them():
-    assert not any("quantiz" in name for name in stored_options(RequestOptions()))
-    assert stored_options(RequestOptions(quantize="int4"))["quantize"] == "int4"
-    assert "measure" not in stored_options(RequestOptions(measure=True))
+def test_requests_that_mean_the_same_are_stored_alike():
+    plain = stored_options(RequestOptions(disable=("a", "b")))
+    spelled = RequestOptions(disable=("b", "a", "b"), measure=True, quantize=None)
+    assert plain == stored_options(spelled)
+    assert plain["measure"] is True  # which is not the default of `satura.optimize`
 
 
 def test_a_profile_is_a_preset_or_its_content_and_never_a_path():
