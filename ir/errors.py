@@ -39,3 +39,7 @@ class LoadError(Error):
 
 class InvalidIRError(Error):
     """A node or a loop nest breaks the rules of its IR."""
+
+
+def damaged(path: object, reason: str) -> LoadError:
+    return LoadError(f"{path} is damaged ({reason}): copy it again, or optimize the model again")

@@ -46,9 +46,7 @@ class OnnxRuntime:
         `sizes` fixes dynamic dimensions by their names. Without `spin`, idle threads sleep at once,
         and so take no core from the native code that runs next.
         """
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
+        onnxruntime = _imported()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = threads
@@ -79,8 +77,8 @@ class OnnxRuntime:
         self._inputs = {x.name: x.type for x in inputs}
         self._outputs = [(x.name, x.type) for x in session.get_outputs()]
         types = {*self._inputs.values(), *(type for _, type in self._outputs)}
-        for type in filter(holds_narrow_tensors, types):
-            raise TypeError(f"a {type} cannot pass between it and Python")
+        if refused := next(filter(holds_narrow_tensors, types), None):
+            raise TypeError(f"a {refused} cannot pass between it and Python")
         narrow = dict.fromkeys(name for name, type in self._outputs if type in NARROW_TYPES)
         self._by_ort_values = bool(narrow) and all(
             type.startswith("tensor") and type != "tensor(string)" for type in types
@@ -145,17 +143,20 @@ def interface_of_session(session: Any) -> Interface:
 @cache
 def known_operators() -> frozenset[tuple[str, str]]:
     """The domain and the name of each."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
-
-    return frozenset((x.domain, x.name) for x in get_all_operator_schema())
+    schemas = _imported().capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    return frozenset((x.domain, x.name) for x in schemas)
 
 
 def version() -> str:
+    return str(_imported().__version__)
+
+
+def _imported() -> Any:
+    """On first use, since a result that is all native runs without it."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
-    return str(onnxruntime.__version__)
+    return onnxruntime
 
 
 def _cause(error: Exception) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from satura.ir.checksum import file_crc32
 from satura.ir.dtypes import Array
-from satura.ir.errors import Error, LoadError, OptionError
+from satura.ir.errors import LoadError, OptionError, damaged
 from satura.ir.native import (
     ALIGNMENT,
     FORMAT_VERSION,
@@ -121,7 +121,7 @@ def _opened(path: Path, code_file: str) -> Iterator[tuple[dict[str, Any], Array,
     except OSError as error:
         raise LoadError(f"cannot read {error.filename or path}: {error.strerror}") from None
     except (KeyError, TypeError, ValueError, RecursionError, OptionError) as error:
-        raise _damaged(path, str(error)) from None
+        raise damaged(path, str(error)) from None
 
 
 def _weights(block: Array, types: tuple[TensorType, ...]) -> list[Array]:
@@ -146,11 +146,11 @@ def _map(path: Path, expected: dict[str, int]) -> Array:
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         if size != expected["bytes"]:
-            raise _damaged(path, f"it has {size:,} bytes instead of {expected['bytes']:,}")
+            raise damaged(path, f"it has {size:,} bytes instead of {expected['bytes']:,}")
         pages = mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ)
     prefer_huge_pages(pages)
     if zlib.crc32(pages) != expected["crc32"]:
-        raise _damaged(path, "its checksum is wrong")
+        raise damaged(path, "its checksum is wrong")
     return np.frombuffer(pages, np.uint8)
 
 
@@ -162,14 +162,10 @@ def _read_manifest(path: Path) -> dict[str, Any]:
             f"1 and {FORMAT_VERSION}: optimize the model again"
         )
     if manifest.pop("crc32") != _checksum(manifest):
-        raise _damaged(path, "its checksum is wrong")
+        raise damaged(path, "its checksum is wrong")
     return manifest
 
 
 def _checksum(manifest: dict[str, Any]) -> int:
     """A wrong offset or size in the manifest would crash as surely as damaged code."""
     return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())
-
-
-def _damaged(path: Path, reason: str) -> Error:
-    return LoadError(f"{path} is damaged ({reason}): copy it again, or optimize the model again")

@@ -1,4 +1,4 @@
-"""A browser. Its packages are imported on use, since tests/rewrites also runs without them."""
+"""A service and a browser. They import their packages on use, since tests/rewrites needs none."""
 
 import signal
 
@@ -8,6 +8,16 @@ from support.programs import require
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    """It has a key, so every request of the client under test is shown to carry one."""
+    from support.servers import KEY, Server
+
+    with Server(tmp_path_factory.mktemp("service"), api_keys=KEY) as server:
+        server.http.headers["X-API-Key"] = KEY
+        yield server
 
 
 @pytest.fixture(scope="module")

@@ -16,9 +16,8 @@ import pytest
 import satura
 from satura._cli import main
 from support.results import TRUE_RULE, assert_runs_as, model_of
-from support.servers import PATIENCE_SECONDS, Server, free_port, is_running, wait_until
+from support.servers import KEY, PATIENCE_SECONDS, free_port, is_running, wait_until
 
-KEY = "a-key-for-tests"
 X = np.float32([[1, 2, 3], [4, 5, 6]])
 
 
@@ -27,13 +26,6 @@ def small(shift=0):
         "g (float[n, 3] file) => (float[n, 3] y) { s = Add (file, w) e = Exp (s) y = Abs (e) }",
         w=np.float32([1, 2, 3]) + shift,
     )
-
-
-@pytest.fixture(scope="module")
-def service(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("service"), api_keys=KEY) as server:
-        server.http.headers["X-API-Key"] = KEY
-        yield server
 
 
 @pytest.fixture

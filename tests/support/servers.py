@@ -15,6 +15,8 @@ import psutil
 
 #: Only a test that is about to fail waits this long.
 PATIENCE_SECONDS = 60
+#: That of the fixture `service`.
+KEY = "a-key-for-tests"
 
 
 def wait_until(condition, what, pause=0.02):

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from satura._api import folder as layout
 from satura._api.arrays import ZIP_ERRORS
 from satura._api.saved import Saved
-from satura.ir.errors import LoadError
+from satura.ir.errors import LoadError, damaged
 
 
 def is_archive(path: Path) -> bool:
@@ -56,7 +56,7 @@ def unpack(path: Path, folder: Path) -> list[str]:
     except (*ZIP_ERRORS, OSError) as error:
         if isinstance(error, OSError) and error.errno:  # the one for bad bzip2 data has none
             raise
-        raise layout.damaged(path, str(error)) from None
+        raise damaged(path, str(error)) from None
     return sorted(files, key=lambda name: name == layout.MANIFEST)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from satura.ir.checksum import file_crc32
-from satura.ir.errors import LoadError, OptionError
+from satura.ir.errors import LoadError, OptionError, damaged
 from satura.ir.interface import Interface
 
 #: Version 2 may hold dynamic code and segments. In version 1, those were compiled on first use.
@@ -68,10 +68,6 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise damaged(path, "it is not a JSON object")
     return data
-
-
-def damaged(path: Path, reason: str) -> LoadError:
-    return LoadError(f"{path} is damaged ({reason}): copy it again, or optimize the model again")
 
 
 def listed_artifacts(manifest: dict[str, Any]) -> list[str]:

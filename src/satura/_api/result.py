@@ -14,9 +14,9 @@ from satura._api.saved import Saved
 from satura._api.session import Session
 from satura.ir.errors import LoadError, OptionError, UnsupportedError
 from satura.ir.interface import Feeds, Interface, Runner
+from satura.ir.native import MAX_THREADS
 from satura.ir.target import Target, host
 from satura.runtime import why_not_runnable
-from satura.runtime.executable import MAX_THREADS
 from satura.runtime.segments import Segments
 
 if TYPE_CHECKING:

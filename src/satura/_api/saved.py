@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from satura._api import folder as layout
 from satura.ir.checksum import file_crc32
-from satura.ir.errors import LoadError, ModelError, OptionError
+from satura.ir.errors import LoadError, ModelError, OptionError, damaged
 from satura.ir.interface import Interface
 from satura.ir.target.files import target_from_json
 from satura.runtime import load_native
@@ -35,7 +35,7 @@ class Saved:
             self._checksums = dict(manifest["crc32"])
             standalone = manifest["standalone"]
         except _MALFORMED as error:
-            raise layout.damaged(folder / layout.MANIFEST, repr(error)) from None
+            raise damaged(folder / layout.MANIFEST, repr(error)) from None
         self._segments = None
         if standalone:
             program = NativeProgram(*load_native(folder))
@@ -69,7 +69,7 @@ class Saved:
         try:
             for name in self._checksums.keys() & layout.listed_artifacts(self._manifest):
                 if file_crc32(self._folder / name) != self._checksums[name]:
-                    raise layout.damaged(self._folder / name, "its checksum is wrong")
+                    raise damaged(self._folder / name, "its checksum is wrong")
             return load_model(self._folder / layout.MODEL)
         except OSError as error:
             raise LoadError(f"cannot read {error.filename}: {error.strerror}") from None
@@ -88,7 +88,7 @@ class Saved:
         try:
             recipe = Recipe.from_json(self._manifest["recipe"])
         except _MALFORMED as error:
-            raise layout.damaged(self._folder / layout.MANIFEST, repr(error)) from None
+            raise damaged(self._folder / layout.MANIFEST, repr(error)) from None
         model = recipe.defining(dataclasses.replace(self._model, limits=recipe.limits))
         compiler = NativeCompiler(recipe, Driver())
         compiler.finish([])

@@ -118,8 +118,9 @@ def optimize(
                 raise satura.OptionError(
                     "--dump cannot go with --server; the result has each stage"
                 )
-            job = model, Options.parse(options), samples
-            report, names = optimize_remotely(server, api_key, *job, output, progress)
+            report, names = optimize_remotely(
+                server, api_key, model, Options.parse(options), samples, output, progress
+            )
     if as_json:
         print(json.dumps(report, indent=2))
     elif not quiet:

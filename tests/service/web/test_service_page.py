@@ -13,7 +13,7 @@ from satura.ir.target.files import resolve_target, target_to_json
 from support.pages import MARKUP, cells, marked_up_model, open_graphs, open_tab, overflowing
 from support.quantizing import npz, perceptron, rows
 from support.results import TRUE_RULE, model_of, reference
-from support.servers import Server, is_running, wait_until
+from support.servers import KEY, is_running, wait_until
 
 DROP = """([name, bytes]) => {
     const dataTransfer = new DataTransfer();
@@ -24,16 +24,7 @@ SELECTED = """() => {
     const {value, selectionStart, selectionEnd} = document.activeElement;
     return value.slice(selectionStart, selectionEnd);
 }"""
-KEY = "a-key-for-tests"
 FAST_RULE = '(rewrite (Unary (Log) (Unary (Exp) x)) x :name "hasty" :math fast)'
-
-
-@pytest.fixture(scope="module")
-def service(tmp_path_factory):
-    """It has a key, so every request of the page's is shown to carry one."""
-    with Server(tmp_path_factory.mktemp("service"), api_keys=KEY) as server:
-        server.http.headers["X-API-Key"] = KEY
-        yield server
 
 
 @pytest.fixture

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from satura._api.folder import damaged
-from satura.ir.errors import LoadError
+from satura.ir.errors import LoadError, damaged
 from satura.ir.interface import Interface
 from satura.runtime.segments import Segments
 from satura.runtime.storage import load_segments, save_segments
