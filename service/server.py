@@ -43,8 +43,8 @@ class _DrainingServer(uvicorn.Server):
         self._deadline: float | None = None
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        patience = self._service.settings.drain_seconds if self._deadline is None else 0
-        self._deadline = time.monotonic() + patience
+        seconds = self._service.settings.drain_seconds if self._deadline is None else 0
+        self._deadline = time.monotonic() + seconds
 
     async def on_tick(self, counter: int) -> bool:
         if self._deadline is not None:

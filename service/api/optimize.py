@@ -82,18 +82,18 @@ async def optimize(
         raise Kind.BAD_REQUEST.error(
             f"the query has a parameter {unknown[0]!r}; options go in 'options', as JSON"
         )
-    patience = _patience(list_header(request, "prefer"))
+    seconds = _wait_seconds(list_header(request, "prefer"))
     interest = secrets.token_hex(16)
     with service.working():
         job, cached = await _submit(request, service, options, interest)
-        job = await _wait(request, service, job, patience)
-    response = await run_in_threadpool(_answer, request, service, job, patience, download, interest)
+        job = await _wait(request, service, job, seconds)
+    response = await run_in_threadpool(_answer, request, service, job, seconds, download, interest)
     response.headers["Location"] = job_url(request, job.id)
     response.headers["Cache-Status"] = "satura; hit" if cached else "satura; fwd=miss"
     return response
 
 
-def _patience(prefer: str) -> float:
+def _wait_seconds(prefer: str) -> float:
     """How many seconds the client will wait for a result, by RFC 7240."""
     if not re.search(r"(?i)(^|[,;\s])respond-async($|[,;\s])", prefer):
         return math.inf
@@ -147,9 +147,9 @@ def _watching_client(request: Request) -> Iterator[threading.Event]:
         watcher.cancel()
 
 
-async def _wait(request: Request, service: Service, job: Job, patience: float) -> Job:
+async def _wait(request: Request, service: Service, job: Job, seconds: float) -> Job:
     """Polls, as the job may run on another machine. If the client leaves, the job goes on."""
-    deadline, pause = time.monotonic() + patience, 0.02
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not job.finished and not service.stopping and time.monotonic() < deadline:
         if await request.is_disconnected():
             raise ClientDisconnect
@@ -163,9 +163,9 @@ async def _wait(request: Request, service: Service, job: Job, patience: float) -
 
 
 def _answer(
-    request: Request, service: Service, job: Job, patience: float, download: str, interest: str
+    request: Request, service: Service, job: Job, seconds: float, download: str, interest: str
 ) -> Response:
-    if patience == 0 or (patience < math.inf and not job.finished):
+    if seconds == 0 or (seconds < math.inf and not job.finished):
         response = job_response(request, service.store, job, 202, interest)
         response.headers["Preference-Applied"] = "respond-async"
         return response

@@ -1,6 +1,6 @@
 """Child processes, which do all work on uploads under limits of time and memory.
 
-    service or worker            `nursery`
+    service or worker            `spawner`
       zygote                     `zygote`: has imported the compiler, and only forks
         supervisor               `satura._process`: one for each child; watches it, ends it
           child                  `tasks`

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from satura._process import temporary
 from satura.ir.errors import OptionError
-from satura.service.children.nursery import Nursery
+from satura.service.children.spawner import Spawner
 from satura.service.container import Container
 from satura.service.settings import Settings
 from satura.service.store.files import Files, LocalFiles
@@ -34,7 +34,7 @@ class Backend:
             self.scratch = Scratch(local / "scratch")
         except OSError as error:
             raise OptionError(f"SATURA_STORE_URL cannot be used: {error}") from error
-        self.nursery = Nursery(settings, Container.detect().children_bytes)
+        self.spawner = Spawner(settings, Container.detect().children_bytes)
 
     def lease(self, job_id: str) -> AbstractContextManager[bool]:
         """Tries for the lock that a job's runner holds from start to end."""
@@ -46,7 +46,7 @@ class Backend:
         temporary.clear_abandoned(Path(tempfile.gettempdir()))
 
     def close(self) -> None:
-        self.nursery.close()
+        self.spawner.close()
 
 
 @contextmanager

@@ -60,7 +60,7 @@ class Intake:
             "limits": self._settings.model_limits,
             "sample_bytes": self._settings.max_samples_size,
         }
-        with self._backend.nursery.child(job_id, inputs.folder) as child:
+        with self._backend.spawner.child(job_id, inputs.folder) as child:
             child.call("screen", arguments, self._settings.job_seconds, check=check)
         check()
         with self._place_in_queue():

@@ -81,10 +81,10 @@ class Runner:
         except _Lost:
             return None
         except _Interrupted:
-            return self._patiently(self._store.update_run, job, _handed_back)
+            return self._retrying(self._store.update_run, job, _handed_back)
         except Damage as damage:
             cause = str(damage)
-            failed = self._patiently(self._store.update_run, job, lambda x: x.damaged(cause))
+            failed = self._retrying(self._store.update_run, job, lambda x: x.damaged(cause))
             if failed:
                 report_damage(failed)
             return failed
@@ -92,9 +92,9 @@ class Runner:
             if _is_outage(error):
                 raise  # no fault of the job's: the janitor will queue it again
             problem = diagnose(error) or _unexpected(job, error)
-            return self._patiently(self._store.fail, job, problem)
+            return self._retrying(self._store.fail, job, problem)
 
-    def _patiently(self, step: Callable[..., T], *arguments: object) -> T:
+    def _retrying(self, step: Callable[..., T], *arguments: object) -> T:
         """Waits out an outage of the store or the broker, which must not cost an attempt."""
         deadline = time.monotonic() + self._settings.job_seconds
         while True:
@@ -121,7 +121,7 @@ class Runner:
 
         with self._backend.scratch.folder() as scratch:
             inputs, output = (
-                self._patiently(self._store.inputs, job.id, scratch),
+                self._retrying(self._store.inputs, job.id, scratch),
                 scratch / "artifacts",
             )
             arguments = {
@@ -129,9 +129,9 @@ class Runner:
                 "output": str(output),
                 "limits": self._settings.model_limits,
             }
-            with _unaltered(job, inputs), self._backend.nursery.child(job.id, inputs) as child:
+            with _unaltered(job, inputs), self._backend.spawner.child(job.id, inputs) as child:
                 child.call("optimize", arguments, self._settings.job_seconds, on_stage, check)
-            return self._patiently(self._store.succeed, job, Output.of(output))
+            return self._retrying(self._store.succeed, job, Output.of(output))
 
     def _account(self, job: Job, ended: Job | None, seconds: float) -> None:
         outcome = "cancelled" if ended is None else ended.state if ended.finished else "interrupted"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from satura.service import metrics
-from satura.service.children.nursery import Child
+from satura.service.children.spawner import Child
 from satura.service.jobs.backend import Backend
 from satura.service.store.records import Job
 
@@ -94,7 +94,7 @@ class Sessions:
         with ExitStack() as resources:
             scratch = resources.enter_context(self._backend.scratch.folder())
             folder = self._backend.store.artifacts(job, scratch)
-            child = resources.enter_context(self._backend.nursery.child(job.id, folder))
+            child = resources.enter_context(self._backend.spawner.child(job.id, folder))
             return _Session(job, child, resources.pop_all(), folder, _change_times(folder))
 
     def _close(self, session: _Session) -> None:

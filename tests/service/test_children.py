@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from satura.ir.target.files import resolve_target, save_target
-from satura.service.children.nursery import Nursery
+from satura.service.children.spawner import Spawner
 from satura.service.jobs.inputs import MODEL, OPTIONS, TARGET
 from satura.service.problems import ProblemError
 from satura.service.settings import Settings
@@ -30,21 +30,21 @@ HUNGRY = """
 
 
 @pytest.fixture(scope="module")
-def nursery():
-    nursery = Nursery(Settings(job_memory="500MiB"))
-    yield nursery
-    nursery.close()
+def spawner():
+    spawner = Spawner(Settings(job_memory="500MiB"))
+    yield spawner
+    spawner.close()
 
 
 @pytest.fixture
-def optimize(nursery, tmp_path):
-    def call(model, seconds=120, nursery=nursery):
+def optimize(spawner, tmp_path):
+    def call(model, seconds=120, spawner=spawner):
         (tmp_path / MODEL).parent.mkdir(exist_ok=True)
         (tmp_path / MODEL).write_bytes(model.SerializeToString())
         (tmp_path / OPTIONS).write_text('{"native": false}')
         save_target(resolve_target(), tmp_path / TARGET)
         stages = []
-        with nursery.child("job", tmp_path) as child:
+        with spawner.child("job", tmp_path) as child:
             child.call("optimize", {"output": "out", "limits": LIMITS}, seconds, stages.append)
         return stages
 
@@ -77,16 +77,16 @@ def test_children_can_be_had_after_the_zygote_dies(optimize):
 
 
 def test_children_stay_within_what_the_container_has_left(optimize):
-    with closing(Nursery(Settings(), shared_bytes=500 * 2**20)) as nursery:
-        with nursery.child("bystander", "/") as bystander:
+    with closing(Spawner(Settings(), shared_bytes=500 * 2**20)) as spawner:
+        with spawner.child("bystander", "/") as bystander:
             with pytest.raises(ProblemError, match="than the container has left"):
-                optimize(uploads.parse(HUNGRY), nursery=nursery)
+                optimize(uploads.parse(HUNGRY), spawner=spawner)
             assert bystander.is_alive()
 
 
-def test_a_killed_supervisor_leaves_no_child_and_no_folder(nursery, tmp_path, monkeypatch):
+def test_a_killed_supervisor_leaves_no_child_and_no_folder(spawner, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with nursery.child("job", tmp_path):
+    with spawner.child("job", tmp_path):
         (supervisor,) = wait_until(zygote().children, "the supervisor")
         (child,) = wait_until(supervisor.children, "the child")
         (folder,) = tmp_path.iterdir()
@@ -99,14 +99,14 @@ def test_a_killed_supervisor_leaves_no_child_and_no_folder(nursery, tmp_path, mo
 
 
 def test_the_folder_of_a_family_that_was_all_killed_is_removed_later(
-    nursery, tmp_path, monkeypatch
+    spawner, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with nursery.child("alive", tmp_path):
+    with spawner.child("alive", tmp_path):
         (in_use,) = wait_until(lambda: list(tmp_path.iterdir()), "a folder")
         wait_until(lambda: len(zygote().children(recursive=True)) == 2, "its child")
         (in_use / "needed").touch()
         (abandoned := in_use.with_name(in_use.name + "0")).mkdir()
-        with nursery.child("next", tmp_path):
+        with spawner.child("next", tmp_path):
             wait_until(lambda: not abandoned.exists(), "the folder to go")
         assert (in_use / "needed").exists()

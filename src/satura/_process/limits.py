@@ -12,7 +12,7 @@ from pathlib import Path
 TIME_SIGNALS = (signal.SIGXCPU, signal.SIGALRM)
 
 #: A child that waits uses no processor time, so the clock ends it after this many times as long.
-_PATIENCE = 20
+_CLOCK_FACTOR = 20
 _MOST_SECONDS = 10**7
 
 
@@ -28,7 +28,7 @@ def limit_memory(allocated_bytes: int, resident_bytes: int | None = None) -> Non
 def limit_time(processor_seconds: float) -> None:
     _lower(resource.RLIMIT_CPU, math.ceil(min(processor_seconds, _MOST_SECONDS)))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.setitimer(signal.ITIMER_REAL, min(_PATIENCE * processor_seconds, _MOST_SECONDS))
+    signal.setitimer(signal.ITIMER_REAL, min(_CLOCK_FACTOR * processor_seconds, _MOST_SECONDS))
 
 
 def _lower(kind: int, amount: int) -> None:

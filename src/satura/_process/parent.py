@@ -31,7 +31,7 @@ class Exit:
     #: The end of what it printed.
     output: str
     #: Whether the limit that it met was `Orders.shared_bytes`.
-    crowded: bool = False
+    over_shared_limit: bool = False
 
     @property
     def out_of_time(self) -> bool:
@@ -57,7 +57,8 @@ class Supervised:
         verdict = receive(self.lifeline) or {}
         start = max(0, os.fstat(self.output.fileno()).st_size - _KEPT_OUTPUT_BYTES)
         tail = os.pread(self.output.fileno(), _KEPT_OUTPUT_BYTES, start).decode(errors="replace")
-        return Exit(verdict.get("exit", 1), "out_of_memory" in verdict, tail, "crowded" in verdict)
+        status = verdict.get("exit", 1)
+        return Exit(status, "out_of_memory" in verdict, tail, "over_shared_limit" in verdict)
 
 
 @contextmanager

@@ -116,7 +116,7 @@ def _watch(child: int, lifeline: Connection, orders: Orders) -> None:
             held = {x.pid: _resident_bytes(x) for x in _children(starter)}
             room = orders.shared_bytes - sum(held.values())
             if room < 0 and max(held, key=held.__getitem__) == own.pid:
-                return send(lifeline, out_of_memory=True, crowded=True)
+                return send(lifeline, out_of_memory=True, over_shared_limit=True)
             pause = min(max(room / _GROWTH_BYTES_PER_SECOND, _SHORTEST_POLL_SECONDS), pause)
 
 

@@ -24,7 +24,7 @@ class Source(StrEnum):
 
 _RANKS = {source: rank for rank, source in enumerate(Source)}
 #: Their results differ between runs, whatever their operands are.
-_DRAWING = ("Random", "Bernoulli", "Multinomial")
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 @dataclass(eq=False)
@@ -86,7 +86,7 @@ def _walk(
             source = Source.DATA
         if proto.op_type in ("Shape", "Size") and source is Source.DATA:
             source = Source.SHAPES
-        entry.source = Source.DATA if proto.op_type.startswith(_DRAWING) else source
+        entry.source = Source.DATA if proto.op_type.startswith(_RANDOM) else source
         values.update(dict.fromkeys(proto.output, (entry.source, entry)))
         entries.append(entry)
     read((x.name for x in graph.output), within)

@@ -89,7 +89,7 @@ class Child:
 
     def _cause_of_death(self) -> ProblemError:
         ending = self._process.wait()
-        if ending.crowded:
+        if ending.over_shared_limit:
             return Kind.LIMIT.error(
                 "the work needs more memory than the container has left; raise its limit, or "
                 f"lower {variable('workers')} or {variable('max_sessions')}"
@@ -102,7 +102,7 @@ class Child:
         return Kind.CRASHED.error(f"the process doing the work {ending}")
 
 
-class Nursery:
+class Spawner:
     """Starts children. They all end when this process does, however it ends."""
 
     def __init__(self, settings: Settings, shared_bytes: int | None = None) -> None:
