@@ -93,16 +93,14 @@ class Known:
 
 def known_names() -> set[str]:
     """The qualified names of the operators that need no definition."""
-    names = {qualified(*key) for key in converters()}
-    return names | {qualified(*key) for key in _schemas() if is_known(*key)}
+    return {qualified(*key) for key in (*converters(), *_schemas()) if is_known(*key)}
 
 
 def is_known(domain: str, op_type: str) -> bool:
     versions = _schemas().get((domain, op_type), ())
-    return (domain, op_type) in converters() or any(
-        x.has_function or x.has_context_dependent_function  # type: ignore[attr-defined]
-        for x in versions
-    )
+    if converter := converters().get((domain, op_type)):
+        return bool(versions or converter.signature)  # an older `onnx` may lack the operator
+    return any(map(schemas.has_function, versions))
 
 
 def is_standard(domain: str, op_type: str) -> bool:
@@ -123,10 +121,8 @@ def signatures(domain: str, op_type: str) -> list[tuple[Known, range, dict[str, 
         ]
     signature = converters()[domain, op_type].signature
     assert signature is not None
-    formals = signature.inputs.split()
-    least = max((at for at, x in enumerate(formals, 1) if not x.endswith("?")), default=0)
     kinds = {name: KINDS[type] for name, type in signature.attributes.items()}
-    return [(Known(1), range(least, len(formals) + 1), _with_sorts(kinds))]
+    return [(Known(1), signature.input_counts, _with_sorts(kinds))]
 
 
 def call(header: Header, definition: Definition, operands: Sequence[Node]) -> Node:
@@ -252,7 +248,7 @@ def _multiplications(node: Node) -> dims.Dim:
     match node.op, [x.shape for x in node.inputs]:
         case ops.MatMul() | ops.ByteMatMul() | ops.BlockMatMul(), [a, *_]:
             return dims.product(node.shape) * a[-1]
-        case ops.Conv() | ops.ByteConv(), [_, filters, *_]:
+        case (ops.Conv(), [_, filters, _]) | (ops.ByteConv(), [_, _, filters, _]):
             return dims.product(node.shape + filters[1:])
         case ops.ConvTranspose(), [x, filters, *_]:
             return dims.product(x + filters[1:])

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from onnx import AttributeProto, NodeProto, helper
 
-from satura.ir.ops.named import Definition, Header, NotDefined, qualified
+from satura.ir.ops.named import Definition, Header, NotDefined
 from satura.onnx_io import schemas
 from satura.onnx_io.model import Model
 from satura.onnx_io.subgraphs import all_nodes
@@ -34,8 +34,7 @@ def header_of(node: NodeProto) -> Header:
 
 def custom_operators(model: Model) -> dict[str, Definition]:
     """Those of the model's definitions that its nodes use."""
-    nodes = all_nodes(model.proto.graph.node)
-    names = (qualified(schemas.domain_of(x.domain), x.op_type) for x in nodes)
+    names = map(schemas.name_of, all_nodes(model.proto.graph.node))
     return {name: model.definitions[name] for name in names if name in model.definitions}
 
 

@@ -9,7 +9,6 @@ from onnx import NodeProto
 
 from satura.ir import ops
 from satura.ir.graph import Graph, Node
-from satura.ir.ops.named import qualified
 from satura.ir.sizes import mentioned
 from satura.onnx_io import functions, schemas, tensors
 from satura.onnx_io.model import Model
@@ -118,13 +117,13 @@ def _is_obstacle(node: Node, graph: Graph) -> bool:
 
 def _is_unknown(node: NodeProto, model: Model) -> bool:
     domain = schemas.domain_of(node.domain)
-    definition = model.definitions.get(qualified(domain, node.op_type))
+    definition = model.definitions.get(schemas.name_of(node))
     if (domain, node.op_type) in converters() or (definition and not definition.is_opaque):
         return False
     if functions.callee(node) in functions.local_functions(model.proto):
         return False
     schema = schemas.find(domain, node.op_type, model.opsets.get(domain, 1))
-    return schema is None or not (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+    return schema is None or not schemas.has_function(schema)
 
 
 def _is_foreign(node: Node) -> bool:

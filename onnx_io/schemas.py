@@ -8,12 +8,18 @@ from typing import Any
 
 from onnx import AttributeProto, NodeProto, OperatorSetIdProto, defs, helper
 
+from satura.ir.ops.named import qualified
 from satura.ir.types import require
 
 
 def domain_of(name: str) -> str:
     """The standard domain has two names."""
     return "" if name == "ai.onnx" else name
+
+
+def name_of(node: NodeProto) -> str:
+    """The qualified name of its operator."""
+    return qualified(domain_of(node.domain), node.op_type)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -27,6 +33,11 @@ def find(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
 def exists(op_type: str) -> bool:
     """Whether any opset of the standard domain has it."""
     return defs.has(op_type)
+
+
+def has_function(schema: defs.OpSchema) -> bool:
+    """Whether the standard defines the operator by a body of others."""
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
 @functools.lru_cache(maxsize=4096)

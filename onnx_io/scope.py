@@ -12,7 +12,7 @@ from onnx import FunctionProto, GraphProto, NodeProto, TypeProto, defs
 from satura.ir import ops
 from satura.ir.errors import InputError, InvalidIRError, ModelError
 from satura.ir.graph import Node, postorder
-from satura.ir.ops.named import Definition, NotDefined, qualified
+from satura.ir.ops.named import Definition, NotDefined
 from satura.ir.sizes import conditions_of
 from satura.ir.types import TensorType, TupleType, Type, require, symbols_of
 from satura.onnx_io import functions, headers, inference, literals, schemas, tensors
@@ -99,7 +99,7 @@ class Scope:
             with state.attempt(origin), self._bounded(proto):
                 if function := self.local_functions.get(functions.callee(proto)):
                     results = self._call(function, context)
-                elif definition := state.model.definitions.get(_name(proto)):
+                elif definition := state.model.definitions.get(schemas.name_of(proto)):
                     results = self._defined(definition, context)
                 elif self._may_keep(proto) and _is_outside_standard(context):
                     results = self._kept(context)
@@ -189,7 +189,7 @@ class Scope:
         return self._spelled(context, results)
 
     def _may_keep(self, proto: NodeProto) -> bool:
-        return self.state.for_export and self.state.keeps(_name(proto))
+        return self.state.for_export and self.state.keeps(schemas.name_of(proto))
 
     def _kept(self, context: Context) -> list[Node]:
         """The node as written, with the types of its expansion and what that needs of sizes."""
@@ -296,10 +296,6 @@ class Scope:
         if fresh:
             state.frame.sizes.append(node)
         return [node] if len(types) == 1 else [ops.Result(i)(node) for i in range(len(types))]
-
-
-def _name(proto: NodeProto) -> str:
-    return qualified(schemas.domain_of(proto.domain), proto.op_type)
 
 
 def _by_output(context: Context, expansion: Sequence[Node | None]) -> list[Node | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -32,6 +33,14 @@ class Signature:
     attributes: Mapping[str, object] = field(default_factory=dict)
     #: Whether a node must name its first output.
     needs_first: bool = True
+    #: Whether any number of further inputs may follow, which the converter checks itself.
+    is_variadic: bool = False
+
+    @property
+    def input_counts(self) -> range:
+        formals = self.inputs.split()
+        least = max((at for at, x in enumerate(formals, 1) if not x.endswith("?")), default=0)
+        return range(least, sys.maxsize if self.is_variadic else len(formals) + 1)
 
     def check(self, ctx: Context) -> None:
         """Raises InvalidIRError for a node that does not fit.
@@ -40,7 +49,7 @@ class Signature:
         more than is listed here is declined: it may be valid, and mean something else.
         """
         formals = self.inputs.split()
-        if any(ctx.inputs[len(formals) :]) or any(ctx.proto.output[self.outputs :]):
+        if any(ctx.inputs[self.input_counts[-1] :]) or any(ctx.proto.output[self.outputs :]):
             raise Declined("it has more inputs or outputs than are known")
         for attribute in ctx.proto.attribute:
             if attribute.name not in self.attributes:

@@ -7,7 +7,6 @@ from onnx import NodeProto
 from satura.ir import ops
 from satura.ir.errors import OptionError, UnsupportedError
 from satura.ir.graph import Graph, Node
-from satura.ir.ops.named import qualified
 from satura.ir.profile import ANY, Profile
 from satura.onnx_io import schemas
 from satura.onnx_io.model import Model
@@ -18,7 +17,7 @@ from satura.onnx_io.subgraphs import all_nodes, label
 
 def check_profile(profile: Profile, model: Model, graph: Graph) -> None:
     """Raises for a misspelt operator, and for an input or an output that no rule could change."""
-    written = {_name(x) for x in all_nodes(model.proto.graph.node)}
+    written = {schemas.name_of(x) for x in all_nodes(model.proto.graph.node)}
     for name in sorted({*profile.operators, *profile.costs} - written - {ANY}):
         if "." not in name and not schemas.exists(name) and ("", name) not in converters():
             raise OptionError(f"profile {profile.name!r}: ONNX has no operator {name!r}")
@@ -35,10 +34,10 @@ def check_profile(profile: Profile, model: Model, graph: Graph) -> None:
 def check_operators(profile: Profile, model: Model) -> None:
     """Extraction does not see into a subgraph that stays as it was written."""
     for node in all_nodes(model.proto.graph.node):
-        if not profile.allows(_name(node)):
+        if not profile.allows(name := schemas.name_of(node)):
             raise UnsupportedError(
                 f"node {label(node)!r} ({node.op_type}) has no form that profile "
-                f"{profile.name!r} allows, and rules cannot reach it. List {_name(node)} there"
+                f"{profile.name!r} allows, and rules cannot reach it. List {name} there"
             )
 
 
@@ -67,7 +66,3 @@ def _pattern(node: NodeProto) -> str:
     outputs = [f":outputs {len(node.output)}"] if node.output[1:] else []
     name = f"{schemas.domain_of(node.domain) or 'onnx'}.{node.op_type}"
     return f"({' '.join([name, *inputs, *attributes, *outputs])})"
-
-
-def _name(node: NodeProto) -> str:
-    return qualified(schemas.domain_of(node.domain), node.op_type)

@@ -65,8 +65,11 @@ _FREE = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Sh
 _COPIES = frozenset({"Concat", "Expand", "Gather", "Pad", "Slice", "Split", "Transpose"})
 _LOOKUPS = frozenset({"Slice", "Gather", "GatherElements", "GatherND"})
 _BROADCASTING = frozenset({"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Less", "Equal"})
-#: Those whose multiplications `work` counts.
-PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
+#: Those whose multiplications `work` counts. Bytes are taken to be as fast as floats.
+PRODUCTS = frozenset(
+    {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+    | {"ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"}
+)
 #: Those whose time depends on their attributes.
 WITH_ATTRIBUTES = frozenset(
     {"AveragePool", "Gather", "Gelu", "LogSoftmax", "MaxPool", "Softmax", "Transpose"}
@@ -173,12 +176,14 @@ def _products(name: str, attributes: Mapping[str, Any], shapes: list[Ints], resu
     """The microseconds of a node's sums, where it has many terms for each element."""
     count = math.prod(result)
     match name, shapes:
-        case "MatMul", [a, _]:
+        case "MatMul" | "MatMulInteger" | "QLinearMatMul", [a, *_]:
             return 2 * count * math.prod(a[-1:]) / FLOPS_PER_MICROSECOND
         case "Gemm", [_, b, *bias]:
             added = count * _PASS / 1e3 * len(bias)
             return 2 * count * math.prod(b) / math.prod(result[-1:]) / FLOPS_PER_MICROSECOND + added
-        case "Conv", [(_, channels, *_), (outputs, inputs, *kernel), *_]:
+        case "QLinearConv", [x, _, _, weights, *_]:
+            return _products("Conv", attributes, [x, weights], result)
+        case "Conv" | "ConvInteger", [(_, channels, *_), (outputs, inputs, *kernel), *_]:
             taps = 2 * count / outputs * math.prod(kernel) * dims.round_up(outputs, _CHANNEL_BLOCK)
             if inputs == 1 and channels > 1:
                 return taps / _DEPTHWISE_FLOPS_PER_MICROSECOND

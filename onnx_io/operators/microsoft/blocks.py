@@ -20,7 +20,9 @@ from satura.onnx_io.operators.extents import with_extent
 from satura.onnx_io.operators.idioms import between, fixed_shape, repeated
 from satura.onnx_io.operators.microsoft import DOMAIN
 from satura.onnx_io.registry import converter
+from satura.onnx_io.signatures import Signature
 
+_PRODUCT = dict.fromkeys(("K", "N", "block_size"), int)
 #: The `accuracy_level` that lets activations be rounded to int8.
 _INT8_LEVEL = 4
 
@@ -83,7 +85,13 @@ def _zeros(ctx: Context, zeros: Node) -> Node:
 
 
 @converter(
-    "MatMulNBits", domain=DOMAIN, limits="`g_idx` only with 4 bits and no packed zero points"
+    "MatMulNBits",
+    domain=DOMAIN,
+    limits="`g_idx` only with 4 bits and no packed zero points",
+    signature=Signature(
+        "A B scales zero_points? g_idx? bias?",
+        attributes=_PRODUCT | dict.fromkeys(("bits", "accuracy_level", "weight_prepacked"), int),
+    ),
 )
 def matmul_nbits(ctx: Context) -> Node:
     if ctx.attribute("weight_prepacked", 0):
@@ -139,7 +147,15 @@ def _nbits_product(ctx: Context, x: Node, depth: int, columns: int) -> Node:
     return build.matmul(x, build.transpose(build.mul(steps, scales), (1, 0)))
 
 
-@converter("MatMulBnb4", domain=DOMAIN, limits="Not with `transB=0`")
+@converter(
+    "MatMulBnb4",
+    domain=DOMAIN,
+    limits="Not with `transB=0`",
+    signature=Signature(
+        "A B absmax",
+        attributes=_PRODUCT | dict.fromkeys(("quant_type", "transB", "training_mode"), int),
+    ),
+)
 def matmul_bnb4(ctx: Context) -> Node:
     if not ctx.attribute("transB", 1):
         raise Declined(_DEPARTS)
@@ -169,6 +185,10 @@ def matmul_bnb4(ctx: Context) -> Node:
     domain=DOMAIN,
     takes_any_type=True,
     limits="Sub-byte and float8 operands must be constants",
+    signature=Signature(
+        "data indices scales zero_points?",
+        attributes=dict.fromkeys(("gather_axis", "quantize_axis", "block_size", "bits"), int),
+    ),
 )
 def gather_block_quantized(ctx: Context) -> Node:
     indices, scales = ctx.input(1), ctx.input(2)

@@ -64,7 +64,11 @@ def qlinear_where(ctx: Context) -> Node:
     return Encoding.at(ctx, 7, dtype).encoded(ctx, y)
 
 
-@converter("QLinearConcat", domain=DOMAIN)
+@converter(
+    "QLinearConcat",
+    domain=DOMAIN,
+    signature=Signature("Y_scale:f32 Y_zero_point", attributes={"axis": int}, is_variadic=True),
+)
 def qlinear_concat(ctx: Context) -> Node:
     count, axis, dtype = len(ctx.inputs), ctx.attribute("axis"), ctx.input(1).dtype
     require(count >= 5 and count % 3 == 2, "each part must come with a scale and a zero point")

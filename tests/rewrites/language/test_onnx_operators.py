@@ -8,17 +8,22 @@ import pytest
 import satura
 from satura import onnx_io
 from satura._report.artifacts import STAGE_FILES
+from satura.ir.cost import Value
 from satura.ir.errors import RuleError, UnsupportedError
-from satura.ir.ops.named import Header
+from satura.ir.ops.named import Header, qualified
+from satura.onnx_io import calls
+from satura.onnx_io.registry import converters
 from satura.rewrites import load_rules, saturate
 from satura.rewrites.checking import check_rules
 from satura.rewrites.language.syntax import Source
-from support.expansions import assert_outputs, normal, runtime_outputs
+from support.expansions import Fixed, assert_outputs, normal, one_node, runtime_outputs
 from support.portable import model_of, op_types
 from support.rewriting import only_rules
 
 AFFINE = """(operator (acme.Affine x :scale f64 :shift 0.0)
                       (Binary (Add) (times x scale) (scalar shift x)))"""
+CODES, BLOCKS = Fixed(np.ones((4, 1, 16), np.uint8)), {"K": 32, "N": 4, "block_size": 32}
+ENCODING = Fixed(0.5, np.float32), Fixed(3, np.uint8)
 
 
 def custom(body, opset=17, shape="n,4", **weights):
@@ -62,6 +67,43 @@ def test_a_node_matches_if_the_pattern_says_all_that_matters(pattern, body, opse
     graph = onnx_io.import_graph(onnx_io.load_model(model), for_export=True)
     book = only_rules(f'(relation seen (Tensor)) (rule ({pattern}) ((seen x)) :name "r")')
     assert ("r" in saturate(graph, book).statistics.rules) is matches
+
+
+def test_every_operator_with_a_converter_can_be_named():
+    assert {qualified(*key) for key in converters()} <= calls.known_names()
+    assert all(calls.signatures(*key) for key in converters())
+
+
+@pytest.mark.parametrize(
+    ("op_type", "operands", "attributes"),
+    [
+        ("MatMulNBits", [normal(2, 32), CODES, Fixed(normal(4))], BLOCKS),
+        (
+            "QLinearConcat",
+            [*ENCODING, *[np.ones((2, 3), np.uint8), *ENCODING] * 2],
+            {"axis": 1},
+        ),
+    ],
+)
+def test_a_pattern_matches_onnx_runtimes_quantized_operators(op_type, operands, attributes):
+    model, _ = one_node(op_type, *operands, domain="com.microsoft", opset=1, **attributes)
+    graph = onnx_io.import_graph(onnx_io.load_model(model), for_export=True)
+    words = [f"x{at}" for at in range(len(operands))] + [f":{x} {x}" for x in attributes]
+    pattern = f"(com.microsoft.{op_type} {' '.join(words)})"
+    book = only_rules(f'(relation seen (Tensor)) (rule ({pattern}) ((seen x0)) :name "r")')
+    assert "r" in saturate(graph, book).statistics.rules
+
+
+def test_a_convolution_of_bytes_costs_the_same_whoever_wrote_it():
+    x, w = np.ones((1, 8, 9, 9), np.uint8), Fixed(np.ones((16, 8, 3, 3), np.uint8))
+    model = onnx_io.load_model(one_node("QLinearConv", x, *ENCODING, w, *ENCODING * 2)[0])
+    (written,) = onnx_io.import_graph(model, for_export=True).outputs
+    named = calls.as_call(written, {})
+    assert named.op.work == 16 * 7 * 7 * 8 * 3 * 3
+    operands = tuple(Value(x.type, x.is_constant) for x in written.inputs)
+    cost = onnx_io.PortableCost(model)
+    prices = [cost.operator(x.op, operands, Value(x.type)) for x in (written, named)]
+    assert prices[0] == pytest.approx(prices[1], abs=0.1)
 
 
 def test_a_defined_operator_runs_natively_and_types_what_follows(optimize, tmp_path):
