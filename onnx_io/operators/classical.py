@@ -85,11 +85,14 @@ def one_hot_encoder(ctx: Context) -> Node:
     return build.add(hot, build.cast(zero, DType.F32))
 
 
-@converter("Scaler", domain=_DOMAIN)
+@converter("Scaler", domain=_DOMAIN, limits="The features must be on the last axis")
 def scaler(ctx: Context) -> Node:
     x = ctx.input(0) if ctx.input(0).dtype.is_float else _features(ctx)
     offset = build.cast(_floats(ctx, "offset", 0), x.dtype)
     scale = build.cast(_floats(ctx, "scale", 1), x.dtype)
+    count = max(offset.tensor.size, scale.tensor.size)
+    if x.rank > 2 and count > 1 and x.shape[-1] != count:
+        raise Declined("its features may not be on the last axis")
     return build.cast(build.mul(build.sub(x, offset), scale), DType.F32)
 
 

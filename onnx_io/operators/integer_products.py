@@ -11,6 +11,7 @@ from satura.ir.graph import Node
 from satura.ir.ops import Combine
 from satura.ir.types import require
 from satura.onnx_io.context import Context
+from satura.onnx_io.operators.elementwise import widened
 from satura.onnx_io.operators.extents import (
     with_extent,
 )
@@ -81,7 +82,8 @@ def integer_product(ctx: Context, a: Bytes, b: Bytes) -> Node:
 def _requantized(ctx: Context, sums: Node, input_scale: Node) -> Node:
     """Inputs 4, 6 and 7 of both QLinear operators are the weights' and the result's parameters."""
     weight_scale, scale, zero_point = (parameter(ctx.input(index)) for index in (4, 6, 7))
-    factor = build.div(build.mul(input_scale, weight_scale), scale)
+    # In float16, the product of two small scales would underflow.
+    factor = build.div(build.mul(widened(input_scale), widened(weight_scale)), widened(scale))
     steps = build.mul(build.cast(sums, DType.F32), build.cast(factor, DType.F32))
     return saturated(ctx, steps, zero_point, zero_point.dtype)
 

@@ -19,7 +19,10 @@ _LARGEST_POOL = 4096
 _MOST_SKIPS = 64
 
 
-@converter("TfIdfVectorizer", limits=f"Integer tokens; up to {_LARGEST_POOL} n-grams")
+@converter(
+    "TfIdfVectorizer",
+    limits=f"Integer tokens; up to {_LARGEST_POOL} n-grams, which in mode IDF share no column",
+)
 def tf_idf_vectorizer(ctx: Context) -> Node:
     x = require_rank(ctx.input(0), "X", 1, 2)
     tokens = build.cast(build.with_rank(x, 2), DType.I64)
@@ -34,6 +37,8 @@ def tf_idf_vectorizer(ctx: Context) -> Node:
 
     mode = one_of(ctx, "mode", "TF", "IDF", "TFIDF")
     if mode == "IDF":
+        if len(set(columns)) < len(columns):
+            raise Declined("in mode IDF, several n-grams share a column")
         counts = build.minimum(counts, 1)
     if mode != "TF" and (weights := ctx.attribute("weights")):
         counts = build.mul(counts, build.constant(weights, DType.F32))

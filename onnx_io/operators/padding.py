@@ -35,7 +35,8 @@ def pad(ctx: Context) -> Node:
 
 
 def _amounts(ctx: Context, rank: int) -> tuple[Shape, Shape]:
-    axes = [build.axis_of(axis, rank) for axis in ctx.ints_argument("axes", 3) or range(rank)]
+    named = ctx.ints_argument("axes", 3)
+    axes = range(rank) if named is None else [build.axis_of(axis, rank) for axis in named]
     if given := ctx.optional(1):
         amounts = ctx.dims(listed(given, 2 * len(axes), "amounts"))
     else:

@@ -31,7 +31,7 @@ _SUB_BYTE_LIMITS: dict[int, tuple[int, int]] = {
 }
 
 QUANTIZE_LIMITS = "To 8- and 16-bit integers, or to narrower ones that only DequantizeLinear reads"
-DEQUANTIZE_LIMITS = "Float8 operands must be constants, and sub-byte ones that or just quantized"
+DEQUANTIZE_LIMITS = "Float8 and sub-byte operands must be constants, or just quantized integers"
 
 
 def is_zero(ctx: Context, zero_point: Node) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from satura.ir.errors import UnsupportedError
 from support.dynamic import check_sizes
 from support.expansions import check, integers, normal
 
@@ -45,6 +46,22 @@ def test_tf_idf(mode, skip):
     }
     lengths = {"min_gram_length": 1, "max_gram_length": 3, "max_skip_count": skip}
     check("TfIdfVectorizer", integers(0, 3, 2, 12), mode=mode, **pool, **lengths)
+
+
+def test_n_grams_that_share_a_column():
+    pool = {"pool_int64s": [1, 2, 3], "ngram_counts": [0], "ngram_indexes": [1, 0, 1]}
+    options = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0, **pool}
+    text = np.array([1, 1, 2, 3, 3, 3])
+    check("TfIdfVectorizer", text, mode="TF", **options)
+    with pytest.raises(UnsupportedError, match="share a column"):
+        check("TfIdfVectorizer", text, mode="IDF", **options)
+
+
+def test_scaler_leaves_features_on_another_axis_to_the_runtime():
+    options = {"offset": [1.0, 2.0, 3.0], "scale": [0.5, 2.0, -1.0], **ML}
+    check("Scaler", normal(2, 3, 3), **options)
+    with pytest.raises(UnsupportedError, match="last axis"):
+        check("Scaler", normal(2, 3, 2), **options)
 
 
 @pytest.mark.parametrize("missing", [np.nan, 0.0])

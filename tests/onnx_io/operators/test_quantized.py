@@ -92,6 +92,12 @@ def test_qlinear_matmul_with_a_scale_per_column():
     check("QLinearMatMul", *a, *b, np.float32(0.1), np.uint8(101))
 
 
+def test_qlinear_matmul_with_scales_whose_product_float16_cannot_hold():
+    a = full_range(np.uint8, 5, 4), np.float16(1e-3), np.uint8(0)
+    b = full_range(np.uint8, 4, 9), np.float16(1e-4), np.uint8(0)
+    check("QLinearMatMul", *a, *b, np.float16(1e-4), np.uint8(0))
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16, np.int16])
 @pytest.mark.parametrize(
     ("shape", "attributes"),

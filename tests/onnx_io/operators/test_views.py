@@ -94,6 +94,10 @@ def test_pad_with_values_and_crops():
     round_trip("Pad", normal(4, 5), pads=[0, 1, 2, 0], value=1.5, opset=9)
 
 
+def test_pad_of_no_axes():
+    round_trip("Pad", normal(4, 5), Fixed([], np.int64), None, Fixed([], np.int64))
+
+
 @pytest.mark.parametrize("mode", ["reflect", "wrap"])
 def test_a_border_may_be_wider_than_its_axis(mode):
     x = normal(3)
