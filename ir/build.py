@@ -27,20 +27,7 @@ def apply(op: Op, *inputs: Node) -> Node:
     """`op(*inputs)`, folded where that is cheap."""
     with recorded():  # an interned node assumes nothing again, so no node's needs are passed on
         node = op(*inputs)
-    if not isinstance(node.type, TensorType):
-        return node
-    return inputs[0] if _changes_nothing(node) else folding.fold(node)
-
-
-def _changes_nothing(node: Node) -> bool:
-    match node.op:
-        case ops.Reshape() | ops.Broadcast() | ops.Cast() | ops.Bitcast() | ops.Pad():
-            return node.type == node.inputs[0].type
-        case ops.Slice(start=0, step=1):
-            return node.type == node.inputs[0].type
-        case ops.Transpose(perm):
-            return list(perm) == sorted(perm)
-    return False
+    return folding.fold(node) if isinstance(node.type, TensorType) else node
 
 
 # Leaves
@@ -91,7 +78,7 @@ def reshape(x: Node, shape: Iterable[Dim]) -> Node:
         target = tuple(dims.product(x.shape) // rest if dim == -1 else dim for dim in target)
     if isinstance(x.op, ops.Reshape):
         x = x.inputs[0]
-    return apply(ops.Reshape(target), x)
+    return x if x.shape == target else apply(ops.Reshape(target), x)
 
 
 def with_rank(x: Node, rank: int) -> Node:
@@ -122,7 +109,8 @@ def unsqueeze(x: Node, axes: Sequence[int]) -> Node:
 
 
 def transpose(x: Node, perm: Iterable[int]) -> Node:
-    return apply(ops.Transpose(tuple(axis_of(axis, x.rank) for axis in perm)), x)
+    axes = tuple(axis_of(axis, x.rank) for axis in perm)
+    return x if axes == tuple(range(x.rank)) else apply(ops.Transpose(axes), x)
 
 
 def move_axis(x: Node, source: int, destination: int) -> Node:
@@ -132,7 +120,8 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
 
 
 def broadcast_to(x: Node, shape: Sequence[Dim]) -> Node:
-    return apply(ops.Broadcast(tuple(shape)), with_rank(x, len(shape)))
+    x = with_rank(x, len(shape))
+    return x if x.shape == tuple(shape) else apply(ops.Broadcast(tuple(shape)), x)
 
 
 def common_shape(*shapes: Shape) -> Shape:
@@ -143,9 +132,10 @@ def common_shape(*shapes: Shape) -> Shape:
 
 def slice_axis(x: Node, axis: int, start: Dim, size: Dim, step: int = 1) -> Node:
     """The `size` elements start, start + step, ..., which must all be in range."""
-    if size == 0:
-        start = 0
-    return apply(ops.Slice(axis_of(axis, x.rank), start, size, 1 if size in (0, 1) else step), x)
+    axis = axis_of(axis, x.rank)
+    start, step = 0 if size == 0 else start, 1 if size in (0, 1) else step
+    is_whole = (start, size, step) == (0, x.shape[axis], 1)
+    return x if is_whole else apply(ops.Slice(axis, start, size, step), x)
 
 
 def split(x: Node, axis: int, sizes: Iterable[Dim]) -> list[Node]:
@@ -173,7 +163,10 @@ def stack(parts: Sequence[Node], axis: int) -> Node:
 
 
 def pad(x: Node, before: Iterable[int], after: Iterable[int], value: Operand = 0) -> Node:
-    return apply(ops.Pad(tuple(before), tuple(after)), x, reshape(_tensor(value, x.dtype), ()))
+    op = ops.Pad(tuple(before), tuple(after))
+    if op.before == op.after == (0,) * x.rank:
+        return x
+    return apply(op, x, reshape(_tensor(value, x.dtype), ()))
 
 
 def gather(x: Node, indices: Node, axis: int = 0) -> Node:
@@ -184,7 +177,7 @@ def gather(x: Node, indices: Node, axis: int = 0) -> Node:
 
 
 def cast(x: Node, dtype: DType) -> Node:
-    return apply(ops.Cast(dtype), x)
+    return x if x.dtype is dtype else apply(ops.Cast(dtype), x)
 
 
 def unary(fn: UnaryFn, x: Node) -> Node:

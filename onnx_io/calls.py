@@ -26,7 +26,7 @@ from satura.onnx_io.registry import converters
 from satura.onnx_io.scope import Scope, Spellings
 from satura.onnx_io.signatures import KINDS
 from satura.onnx_io.source import source_of
-from satura.onnx_io.state import ACTIVE, ImportState
+from satura.onnx_io.state import ImportState
 
 #: What is raised for a node that is not valid, or that nothing can be said of.
 UNCALLABLE = (NotDefined, InvalidIRError)
@@ -73,13 +73,11 @@ class Known:
         names = [f"x{at}" for at in range(len(operands))]
         node = headers.node_of(header, names, [f"y{at}" for at in range(header.outputs)])
         scope.values.update(zip(names, operands))
-        token = ACTIVE.set(state)
         try:
-            scope.convert(node)
+            with state.active():
+                scope.convert(node)
         except ModelError as error:
             raise InvalidIRError(f"{header.name}: {error.__cause__ or error}") from None
-        finally:
-            ACTIVE.reset(token)
         if not all(name in scope.values for name in node.output):
             raise InvalidIRError(f"{header.name} does not have {header.outputs} outputs")
         results = [scope.values[name] for name in node.output]

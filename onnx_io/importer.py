@@ -21,7 +21,7 @@ from satura.onnx_io.inputs import Shapes, input_types, with_dimensions
 from satura.onnx_io.model import Model
 from satura.onnx_io.scope import Scope, Spellings
 from satura.onnx_io.source import source_of
-from satura.onnx_io.state import ACTIVE, ImportState, known_symbols
+from satura.onnx_io.state import ImportState, known_symbols
 from satura.onnx_io.subgraphs import captured_names
 
 
@@ -51,11 +51,8 @@ def import_graph(
     types = with_dimensions(types, known_symbols(known, names))
     while True:
         state = ImportState(model, known, for_export, profile.allows)
-        token = ACTIVE.set(state)
-        try:
+        with state.active():
             graph = _converted(state, types, values)
-        finally:
-            ACTIVE.reset(token)
         # A number in a portable model's interface would look like one that the user has fixed.
         free = list(input_symbols(graph))
         learned = solved(all_conditions(graph), free, numbers=not for_export) if free else {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
@@ -11,6 +11,7 @@ from onnx import FunctionProto, GraphProto, NodeProto, TypeProto, defs
 
 from satura.ir import ops
 from satura.ir.errors import InputError, InvalidIRError, ModelError
+from satura.ir.folding import SMALL_ELEMENTS
 from satura.ir.graph import Node, postorder
 from satura.ir.ops.named import Definition, NotDefined
 from satura.ir.sizes import conditions_of
@@ -21,7 +22,7 @@ from satura.onnx_io.registry import converters
 from satura.onnx_io.source import TOO_MUCH_WORK, Source, expanded_nodes, source_of
 from satura.onnx_io.state import ImportState
 from satura.onnx_io.structure import InlinedSizes
-from satura.onnx_io.subgraphs import captured_names, label
+from satura.onnx_io.subgraphs import captured_names, graphs_of, label
 
 # Runtimes find their integer kernels by these nodes, and folding them would undo the quantization.
 # An optional is the same as its element only to a graph that is never written out again.
@@ -87,6 +88,25 @@ class Scope:
         """Gives a value to each output of `proto`."""
         self.state.count_node(self.depth)
         operands = [self.values[name] if name else None for name in proto.input]
+        key = self._folding_key(proto, operands)
+        if (results := self.state.folded.get(key)) is None:
+            results = self._results(proto, operands)
+            if key and all(x and _is_small_literal(x) for x in results):
+                self.state.folded[key] = results
+        self.values.update((name, x) for name, x in zip(proto.output, results) if name and x)
+
+    def _folding_key(self, proto: NodeProto, operands: Sequence[Node | None]) -> Hashable:
+        """All that decides a node of small constants. Exporters repeat those in every layer."""
+        if not all(x is None or _is_small_literal(x) for x in operands):
+            return None
+        if any(graphs_of(proto)) or functions.callee(proto) in self.local_functions:
+            return None
+        attributes = tuple(x.SerializeToString() for x in proto.attribute)
+        version = schemas.name_of(proto), self.opset(proto.domain), self.state.for_export
+        return version, attributes, tuple(operands), tuple(map(bool, proto.output))
+
+    def _results(self, proto: NodeProto, operands: Sequence[Node | None]) -> list[Node | None]:
+        """A value for each output that has a name."""
         outer = {name: self.values[name] for name in captured_names(proto)}
         inputs = tuple(None if x in self.state.empty else x for x in operands)
         context = Context(self, proto, inputs, outer)
@@ -114,9 +134,11 @@ class Scope:
             ) from error
         finally:
             state.place = place
-        named = {name: state.specialised(x) for name, x in zip(proto.output, results) if name and x}
-        self.values.update(named)
-        state.admit([*named.values(), *state.frame.sizes[defined:]], origin)
+        named = [
+            state.specialised(x) if name and x else None for name, x in zip(proto.output, results)
+        ]
+        state.admit([*filter(None, named), *state.frame.sizes[defined:]], origin)
+        return named
 
     def _bounded(self, proto: NodeProto) -> AbstractContextManager[None]:
         """A body may be converted several times, and nesting multiplies that."""
@@ -163,9 +185,7 @@ class Scope:
         if self._may_keep(proto) and _is_kept_for_export(context):
             raise Declined(_KEPT)
         if converter is None or not converter.takes_any_type:
-            for x in context.operands:
-                if not isinstance(x.type, TensorType):
-                    raise Declined(f"it reads a value of type {x.type}")
+            _require_tensors(context)
         if converter is None:
             assert schema is not None
             return self._standard_body(schema, context)
@@ -177,9 +197,7 @@ class Scope:
 
     def _defined(self, definition: Definition, context: Context) -> Sequence[Node | None]:
         """A custom operator, by what a rule file says of it."""
-        for x in context.operands:
-            if not isinstance(x.type, TensorType):
-                raise Declined(f"it reads a value of type {x.type}")
+        _require_tensors(context)
         try:
             results = definition.expand(headers.header_of(context.proto), context.operands)
         except NotDefined as error:
@@ -296,6 +314,16 @@ class Scope:
         if fresh:
             state.frame.sizes.append(node)
         return [node] if len(types) == 1 else [ops.Result(i)(node) for i in range(len(types))]
+
+
+def _is_small_literal(x: Node) -> bool:
+    return isinstance(x.op, ops.Const) and x.op.value.size <= SMALL_ELEMENTS
+
+
+def _require_tensors(context: Context) -> None:
+    for x in context.operands:
+        if not isinstance(x.type, TensorType):
+            raise Declined(f"it reads a value of type {x.type}")
 
 
 def _by_output(context: Context, expansion: Sequence[Node | None]) -> list[Node | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -55,6 +55,8 @@ class ImportState:
     extents: set[dims.Dim] = field(default_factory=set)
     #: Tells the node that is being converted from others under the same node of the main graph.
     place: str = ""
+    #: The results of the ONNX nodes that have folded to small constants, by all that decides them.
+    folded: dict[Hashable, list[Node | None]] = field(default_factory=dict)
     #: How many ONNX nodes have been converted, with each copy and each attempt.
     converted: int = 0
 
@@ -64,6 +66,14 @@ class ImportState:
     _growth: int = 0
     _aliases: dict[str, dims.Dim] = field(default_factory=dict)
     _seen: set[Node] = field(default_factory=set)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = ACTIVE.set(self)
+        try:
+            yield
+        finally:
+            ACTIVE.reset(token)
 
     def begin(self, index: int) -> None:
         """Serials restart at each node, so that they do not depend on what is `known`."""

@@ -171,4 +171,5 @@ def cast_like(ctx: Context) -> Node:
 
 @converter("BitCast")
 def bit_cast(ctx: Context) -> Node:
-    return build.apply(ops.Bitcast(ctx.dtype_attribute("to")), ctx.input(0))
+    x, dtype = ctx.input(0), ctx.dtype_attribute("to")
+    return x if x.dtype is dtype else build.apply(ops.Bitcast(dtype), x)

@@ -79,6 +79,8 @@ def padded(x: Node, before: Shape, after: Shape, value: build.Operand = 0) -> No
     x = build.pad(x, map(_number, before), map(_number, after), value)
     filling = build.reshape(value, ()) if isinstance(value, Node) else build.scalar(value, x.dtype)
     for axis, amounts in enumerate(zip(before, after)):
+        if all(isinstance(n, int) for n in amounts):
+            continue
         front, back = (
             build.broadcast_to(filling, x.tensor.with_dim(axis, n - _number(n)).shape)
             for n in amounts

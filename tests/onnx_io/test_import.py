@@ -117,3 +117,16 @@ def test_a_deep_graph_needs_no_recursion():
     body = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(2000))
     graph = import_graph(load_model(model_of(f"g (float v0) => (float v2000) {{ {body} }}")))
     assert len(graph.nodes()) == 2001
+
+
+def test_nodes_of_constants_are_told_apart_by_all_that_decides_them():
+    text = """g (float[2,2] x) => (y) {
+        a = Constant<value = float[2,2] {1, 2, 3, 4}>()
+        b = Constant<value = float[2,2] {1, 2, 3, 5}>()
+        again = Constant<value = float[2,2] {1, 2, 3, 4}>()
+        p = Softmax<axis = 0>(a)  q = Softmax<axis = 1>(again)  r = Softmax<axis = 1>(b)
+        s = LogSoftmax<axis = 1>(b)  t = Softmax<axis = 0>(again)
+        m = Sub(a, b)  n = Sub(b, a)
+        y = Concat<axis = 0>(x, p, q, r, s, t, m, n)
+    }"""
+    agree(model_of(text), {"x": normal(2, 2)})
