@@ -109,11 +109,11 @@ Shape = tuple[Dim, ...]
 _LONGEST_PROOF = 400
 
 _NUMBERS = (int, Symbolic, Integral)
-_remembered = lru_cache(maxsize=1 << 14)
+_cached = lru_cache(maxsize=1 << 14)
 
 
 def symbol(name: str) -> Symbolic:
-    return _atom(Symbol(name))
+    return of_atom(Symbol(name))
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -175,13 +175,13 @@ def vanishes_with(a: Dim, b: Dim) -> bool:
     if others or not monomial:
         return False
     if len(monomial) > 1 or sole_atom(b) is None:
-        return all(vanishes_with(a, _atom(atom)) for atom in monomial)
+        return all(vanishes_with(a, of_atom(atom)) for atom in monomial)
     if name := symbol_name(b):
         with suppress(ValueError):
             return substitute(a, {name: 0}) == 0
     # An axis that is 0 stays so in a broadcast.
     return any(
-        _broadcast_parts(b) <= _broadcast_parts(_atom(atom))
+        _broadcast_parts(b) <= _broadcast_parts(of_atom(atom))
         for factors, _ in _terms(a)
         for atom in factors
         if len(_terms(a)) == 1
@@ -204,7 +204,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return decisive[0]
     result = parts[0]
     for part in parts[1:]:
-        result = _atom(Opaque("broadcast", result, part))
+        result = of_atom(Opaque("broadcast", result, part))
     return result
 
 
@@ -227,7 +227,7 @@ def substitute(dim: Dim, values: Mapping[Any, Dim]) -> Dim:
 
     def factor(atom: Symbol | Opaque) -> Dim:
         if isinstance(atom, Symbol):
-            return values.get(atom.name, _atom(atom))
+            return values.get(atom.name, of_atom(atom))
         if atom in values:
             return values[atom]
         return FUNCTIONS[atom.function](
@@ -239,7 +239,7 @@ def substitute(dim: Dim, values: Mapping[Any, Dim]) -> Dim:
     return sum((c * product(map(factor, m)) for m, c in dim.terms), start=0)
 
 
-@_remembered
+@_cached
 def symbols(dim: Dim) -> frozenset[str]:
     atoms = {atom for monomial, _ in _terms(dim) for atom in monomial}
     return frozenset().union(
@@ -258,7 +258,7 @@ def atoms(dim: Dim) -> list[Symbol | Opaque]:
 
 
 def of_atom(atom: Symbol | Opaque) -> Symbolic:
-    return _atom(atom)
+    return Symbolic((((atom,), 1),))
 
 
 def common_factor(*values: Dim) -> int:
@@ -300,21 +300,17 @@ def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
     return dim.terms if isinstance(dim, Symbolic) else (((), int(dim)),)
 
 
-def _atom(atom: Symbol | Opaque) -> Symbolic:
-    return Symbolic((((atom,), 1),))
-
-
-@_remembered
+@_cached
 def _add(a: Symbolic, b: Dim) -> Dim:
     return _polynomial([*a.terms, *_terms(b)])
 
 
-@_remembered
+@_cached
 def _multiply(a: Symbolic, b: Dim) -> Dim:
     return _polynomial((m + n, c * d) for m, c in a.terms for n, d in _terms(b))
 
 
-@_remembered
+@_cached
 def _is_non_negative(dim: Symbolic) -> bool:
     doubtful = [(m, c) for m, c in dim.terms if c < 0 or not all(map(_non_negative, m))]
     if not doubtful:
@@ -325,7 +321,7 @@ def _is_non_negative(dim: Symbolic) -> bool:
     atoms = [(m[0], c) for m, c in dim.terms if len(m) == 1 and isinstance(m[0], Opaque)]
     for atom, c in sorted(atoms, key=lambda pair: -len(str(pair[0]))):
         assert isinstance(atom, Opaque)
-        rest, left, right = dim - c * _atom(atom), atom.left, atom.right
+        rest, left, right = dim - c * of_atom(atom), atom.left, atom.right
         if atom.function in ("min", "max"):
             sides = (at_least(rest + c * side, 0) for side in (left, right))
             return any(sides) if (atom.function == "max") == (c > 0) else all(sides)
@@ -346,7 +342,7 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
 
 
 def _commutative(function: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
-    return _atom(Opaque(function, *sorted((a, b), key=str)))
+    return of_atom(Opaque(function, *sorted((a, b), key=str)))
 
 
 def _is_capped(a: Dim, b: Dim) -> bool:
@@ -371,7 +367,7 @@ def _non_negative(atom: Symbol | Opaque) -> bool:
     return any(sides) if atom.function == "max" else all(sides)
 
 
-@_remembered
+@_cached
 def _floordiv(a: Dim, b: Dim) -> Dim:
     if b == 0:
         return 0
@@ -389,10 +385,10 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
         (monomial, coefficient), *others = rest.terms
         match monomial, coefficient, [m for m, _ in others if m]:
             case (Opaque("floordiv", left, int(inner)) as atom,), 1, [] if inner > 0 and b > 0:
-                return whole + _floordiv(left + (rest - _atom(atom)) * inner, inner * b)
-        return whole + _atom(Opaque("floordiv", rest, b))
+                return whole + _floordiv(left + (rest - of_atom(atom)) * inner, inner * b)
+        return whole + of_atom(Opaque("floordiv", rest, b))
     quotient = _exact_quotient(a, b)
-    return _atom(Opaque("floordiv", a, b)) if quotient is None else quotient
+    return of_atom(Opaque("floordiv", a, b)) if quotient is None else quotient
 
 
 def _exact_quotient(a: Dim, b: Symbolic) -> Dim | None:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from satura.ir import dims, ops
+from satura.ir.copying import copies
 from satura.ir.dtypes import DType
 from satura.ir.graph import Graph, Node, postorder
 from satura.ir.sizes import input_symbols, mentioned
@@ -33,7 +34,7 @@ def can_cross(node: Node) -> bool:
     return not isinstance(node.type, ForeignType) or node.type.can_cross
 
 
-def carrier(symbol: str) -> Node:
+def _carrier(symbol: str) -> Node:
     return ops.Fill(0, DType.U8, (0, dims.symbol(symbol)))()
 
 
@@ -97,11 +98,8 @@ class Cutter:
         def is_read(node: Node) -> bool:
             return isinstance(node.op, ops.Input) or is_given(node)
 
-        new = {x: ops.Input(self.name(x), x.type)() for x in nodes if is_read(x)}
-        read = list(new)
-        for node in postorder(nodes, lambda x: () if x in new else x.inputs):
-            if node not in new:
-                new[node] = node.op(*(new[x] for x in node.inputs))
+        read = [x for x in nodes if is_read(x)]
+        new = copies(nodes, {x: ops.Input(self.name(x), x.type)() for x in read})
         computed = {x: new[x] for x in nodes if not is_read(x)}
         sizes = tuple(computed[x] for x in graph.sizes if x in computed)
         symbols = frozenset().union(*(symbols_of(x.type) | x.op.defines(x.type) for x in nodes))
@@ -146,7 +144,7 @@ def _sources(graph: Graph) -> dict[str, Node]:
     sources = {name: node for name, (node, _) in input_symbols(graph).items()}
     for node in graph.sizes:
         symbols = node.op.defines(node.type)
-        sources |= {name: carrier(name) for name in symbols}
+        sources |= {name: _carrier(name) for name in symbols}
         if is_opaque(node):
             count = len(node.type.items) if isinstance(node.type, TupleType) else 0
             for result in [ops.Result(i)(node) for i in range(count)] or [node]:

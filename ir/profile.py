@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import Any
 
 from satura.ir.dtypes import DType
 from satura.ir.errors import OptionError
+from satura.ir.json_files import errors_about, read_json
 from satura.ir.types import TensorType, TupleType, Type
 
 FORMAT_VERSION = 1
@@ -17,7 +17,6 @@ FORMAT_VERSION = 1
 ANY = "*"
 
 _FIELDS = ("version", "name", "operators", "max_rank", "types", "costs")
-_MAX_FILE_BYTES = 1 << 16
 _MAX_FACTOR = 1e6
 _OPERATOR = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 
@@ -68,31 +67,18 @@ def resolve_profile(profile: str | Mapping[str, Any] | None) -> Profile:
     if profile is None:
         return STANDARD
     if not isinstance(profile, str):
-        return _named_in_errors("profile", profile)
+        with errors_about("profile"):
+            return _from_json(profile)
     if profile in PRESETS:
         return PRESETS[profile]
-    return _named_in_errors(f"profile file {profile!r}", read_profile(profile))
-
-
-def read_profile(profile: str) -> Any:
-    """The content of a profile file, not yet checked."""
-    try:
-        with open(profile, "rb") as file:
-            return json.loads(file.read(_MAX_FILE_BYTES))
-    except OSError as error:
-        raise OptionError(
-            f"profile {profile!r} is not a preset ({', '.join(PRESETS)}) "
-            f"or a readable file: {error.strerror}"
-        ) from None
-    except (ValueError, RecursionError) as error:
-        raise OptionError(f"profile file {profile!r} is not JSON: {error}") from None
-
-
-def _named_in_errors(subject: str, data: Any) -> Profile:
-    try:
+    data = read_profile(profile)
+    with errors_about(f"profile file {profile!r}"):
         return _from_json(data)
-    except OptionError as error:
-        raise OptionError(f"{subject}: {error}") from None
+
+
+def read_profile(path: str) -> Any:
+    """The content of a profile file, not yet checked."""
+    return read_json("profile", path, f"a preset ({', '.join(PRESETS)})")
 
 
 def _from_json(data: Any) -> Profile:

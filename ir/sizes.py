@@ -24,12 +24,12 @@ def mentioned(node: Node) -> frozenset[str]:
         return frozenset()
     if node not in _MENTIONED:
         names = symbols_of(node.type).union(*map(_in_attribute, vars(node.op).values()))
-        names = names.union(*map(free_symbols, bodies(node.op)))
+        names = names.union(*map(_free_symbols, bodies(node.op)))
         _MENTIONED[node] = names - node.op.defines(node.type)
     return _MENTIONED[node]
 
 
-def free_symbols(graph: Graph) -> frozenset[str]:
+def _free_symbols(graph: Graph) -> frozenset[str]:
     """Those that the graph takes from its inputs, or from the graph around it."""
     names = [
         *map(mentioned, (*graph.inputs, *graph.nodes())),

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from onnx import AttributeProto, ModelProto, defs, helper
 
 from satura.ir import build, dims, folding, interpreter, ops
+from satura.ir.copying import copies
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError, ModelError
 from satura.ir.graph import Node, postorder
@@ -58,10 +59,8 @@ class Known:
         given = [x if x.is_constant else _stand_in(at, x) for at, x in enumerate(operands)]
         if given and given[0].dtype.is_float:  # folded on the way, it would round otherwise
             given[0] = ops.Input("operand 0", given[0].type)()
-        results, done = self._converted(header, given), dict(zip(given, operands))
-        for node in postorder(results, lambda x: () if x in done else x.inputs):
-            if node not in done:
-                done[node] = node.op(*[done[x] for x in node.inputs])
+        results = self._converted(header, given)
+        done = copies(results, dict(zip(given, operands)))
         return tuple(done[x] for x in results)
 
     def _converted(self, header: Header, operands: Sequence[Node]) -> list[Node]:
@@ -205,7 +204,7 @@ def _operator(header: Header, definition: Definition, operands: tuple[Node, ...]
     results = _expansion(header, definition, operands)
     type: Type = TupleType(tuple(x.type for x in results)) if results[1:] else results[0].type
     work = sum(map(_multiplications, postorder(results)))
-    return ops.OnnxCall(header, definition, tuple(x.type for x in operands), type, operands, work)
+    return ops.OnnxCall(header, definition, type, operands, work)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -47,12 +47,12 @@ def inferred_by_runtime(
     imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
     model = helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)
     answers = _outputs(model.SerializeToString())
-    return {
-        name: helper.make_tensor_type_proto(code, shape if i == 0 else [None] * len(shape))
-        for i, name in enumerate(node.output)
-        if outputs[i] in answers
-        for code, shape in [answers[outputs[i]]]
-    }
+    found = {}
+    for i, name in enumerate(node.output):
+        if outputs[i] in answers:
+            code, shape = answers[outputs[i]]
+            found[name] = helper.make_tensor_type_proto(code, [None] * len(shape) if i else shape)
+    return found
 
 
 @functools.lru_cache(maxsize=256)

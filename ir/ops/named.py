@@ -70,14 +70,18 @@ class OnnxCall(Op):
 
     header: Header
     definition: Definition
-    operands: tuple[Type, ...]
     type: Type
     #: The operands that it was expanded with: inputs, but for those whose values are settings.
     stand_ins: tuple[Node, ...] = field(compare=False, repr=False)
     #: The multiplications in its products and convolutions.
     work: Dim
+    #: The types of the stand-ins. Calls are compared by these, so that a model's layers share one.
+    operands: tuple[Type, ...] = field(init=False)
 
     foldable = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "operands", tuple(x.type for x in self.stand_ins))
 
     @property
     def name(self) -> str:

@@ -10,14 +10,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-from satura.ir.errors import Error, OptionError
+from satura.ir.errors import OptionError
+from satura.ir.json_files import errors_about, read_json
 from satura.ir.native import MAX_THREADS
 from satura.ir.target.description import Target
 from satura.ir.target.features import FEATURES, Architecture
 from satura.ir.target.presets import PRESETS, host_target
 
 FORMAT_VERSION = 2
-_MAX_FILE_BYTES = 1 << 16
 
 
 def resolve_target(target: str | os.PathLike[str] | Target = "host") -> Target:
@@ -28,20 +28,10 @@ def resolve_target(target: str | os.PathLike[str] | Target = "host") -> Target:
         return host_target()
     if isinstance(target, str) and target in PRESETS:
         return PRESETS[target]
-    try:
-        with open(target, "rb") as file:
-            data = json.loads(file.read(_MAX_FILE_BYTES))
-    except OSError as error:
-        raise OptionError(
-            f"target {os.fspath(target)!r} is not 'host', a preset ({', '.join(PRESETS)}) "
-            f"or a readable file: {error.strerror}"
-        ) from None
-    except (ValueError, RecursionError) as error:
-        raise OptionError(f"target file {os.fspath(target)!r} is not JSON: {error}") from None
-    try:
+    path = os.fspath(target)
+    data = read_json("target", path, f"'host', a preset ({', '.join(PRESETS)})")
+    with errors_about(f"target file {path!r}"):
         return target_from_json(data)
-    except Error as error:
-        raise OptionError(f"target file {os.fspath(target)!r}: {error}") from None
 
 
 def target_to_json(target: Target) -> dict[str, Any]:

@@ -13,11 +13,7 @@ from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import agreed, require, require_at_most
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.elementwise import widened
-from satura.onnx_io.operators.extents import (
-    conformed,
-    lengthened,
-    with_extent,
-)
+from satura.onnx_io.operators.extents import conformed, lengthened, with_extent
 from satura.onnx_io.operators.idioms import all_of, repeated, require_rank
 from satura.onnx_io.operators.norms import softmax_along
 from satura.onnx_io.registry import converter
@@ -97,8 +93,8 @@ def _attend(
         mask = bias or build.full((1, 1, 1, 1), 0, q.dtype)
         y = ops.Attention(scale, zero_nan=False)(q, keys, values, mask)
     if bias and _may_hide_every_key(ctx):
-        is_blind = build.equal(build.reduce(Combine.GREATEST, bias, [3]), -math.inf)
-        y, weights = build.where(is_blind, 0, y), build.where(is_blind, 0, weights)
+        sees_no_key = build.equal(build.reduce(Combine.GREATEST, bias, [3]), -math.inf)
+        y, weights = build.where(sees_no_key, 0, y), build.where(sees_no_key, 0, weights)
     return y, [product, capped, biased, weights]
 
 

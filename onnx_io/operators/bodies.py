@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from satura.ir import build, dims, folding, ops
 from satura.ir.conditions import recorded
+from satura.ir.copying import copies
 from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.graph import Graph, Node, postorder
@@ -166,26 +167,19 @@ def closed(inputs: Sequence[Node], outputs: Sequence[Node], frame: Frame) -> Gra
     Equal bodies are one object, so that importing a model twice gives the same nodes.
     """
     parameters = tuple(ops.Input(f"body.{i}", x.type)() for i, x in enumerate(inputs))
-    copies = dict(zip(inputs, parameters))
-    values, sizes = (_substituted(roots, copies) for roots in (outputs, frame.needed(outputs)))
+    needed = frame.needed(outputs)
+    with recorded():  # the conditions of the copies hold only within the body
+        new = copies([*outputs, *needed], dict(zip(inputs, parameters)))
+    values, sizes = (tuple(new[x] for x in roots) for roots in (outputs, needed))
     names = tuple(f"result.{i}" for i in range(len(values)))
     importing = ACTIVE.get()
-    casts = frozenset(copies[x] for x in importing.implied_casts.intersection(copies))
+    casts = frozenset(new[x] for x in importing.implied_casts.intersection(new))
     origins = {
-        y: importing.origins[x] for x, y in copies.items() if y.inputs and x in importing.origins
+        y: importing.origins[x] for x, y in new.items() if y.inputs and x in importing.origins
     }
     graph = Graph(parameters, values, names, {}, origins, sizes, frame.conditions, casts)
     key = parameters, values, sizes, frozenset(frame.conditions), casts, frozenset(origins.items())
     return _BODIES.setdefault(key, graph)
-
-
-def _substituted(outputs: Sequence[Node], replacements: dict[Node, Node]) -> tuple[Node, ...]:
-    """`outputs` computed from other values. `replacements` gains every node on the way."""
-    with recorded():  # what the copies need is the body's affair
-        for node in postorder(outputs, lambda x: () if x in replacements else x.inputs):
-            if node not in replacements:
-                replacements[node] = node.op(*(replacements[x] for x in node.inputs))
-    return tuple(replacements[x] for x in outputs)
 
 
 def effects(nodes: Iterable[Node]) -> list[Node]:

@@ -44,10 +44,8 @@ def binarizer(ctx: Context) -> Node:
 def imputer(ctx: Context) -> Node:
     x = ctx.input(0)
     kind = "float" if x.dtype.is_float else "int64"
-    values, missing = (
-        ctx.attribute(f"imputed_value_{kind}s"),
-        ctx.attribute(f"replaced_value_{kind}"),
-    )
+    values = ctx.attribute(f"imputed_value_{kind}s")
+    missing = ctx.attribute(f"replaced_value_{kind}")
     require(values and x.rank, f"it needs imputed_value_{kind}s, and an input with an axis")
     # As in ONNX Runtime, the features are counted on the second axis, and run through the last.
     features, imputed = x.shape[min(x.rank - 1, 1)], build.constant(values[:1], x.dtype)

@@ -12,11 +12,7 @@ from satura.ir.types import require
 from satura.onnx_io import literals, tensors
 from satura.onnx_io.context import Context, Declined
 from satura.onnx_io.operators.elementwise import widened
-from satura.onnx_io.operators.extents import (
-    as_dim,
-    as_tensor,
-    steps_within,
-)
+from satura.onnx_io.operators.extents import as_dim, as_tensor, steps_within
 from satura.onnx_io.registry import converter
 
 

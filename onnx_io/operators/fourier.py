@@ -37,11 +37,11 @@ def transform(ctx: Context, x: Node, sign: int, bins: Dim) -> Node:
     if not isinstance(parts, int):
         x = lengthened(x, -1, 2 - parts)
     if not (isinstance(length, int) and isinstance(bins, int)):
-        return _chirped(ctx, x, sign, bins)
+        return _bluestein(ctx, x, sign, bins)
     first = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
     if length > _DENSE_LENGTH and first > 1:
         return build.slice_axis(_factored(ctx, x, sign, first, length // first), -2, 0, bins)
-    return _chirped(ctx, x, sign, bins) if length > _LONGEST_PRIME else _dense(x, sign, bins)
+    return _bluestein(ctx, x, sign, bins) if length > _LONGEST_PRIME else _dense(x, sign, bins)
 
 
 def _dense(x: Node, sign: int, bins: int) -> Node:
@@ -75,7 +75,7 @@ def _roots(rows: int, columns: int, sign: int, length: int) -> tuple[Array, Arra
     return cos[index], sin[index]
 
 
-def _chirped(ctx: Context, x: Node, sign: int, bins: Dim) -> Node:
+def _bluestein(ctx: Context, x: Node, sign: int, bins: Dim) -> Node:
     """Bluestein's algorithm: a convolution with a chirp, by transforms of a power-of-two length.
 
     Three transforms and three products round more than one would, so it works in float64.

@@ -8,18 +8,8 @@ from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, Combine
 from satura.ir.types import require, require_at_most
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.extents import (
-    conformed,
-    count_of,
-    with_extent,
-)
-from satura.onnx_io.operators.idioms import (
-    chosen,
-    element,
-    fixed,
-    one_of,
-    require_rank,
-)
+from satura.onnx_io.operators.extents import conformed, count_of, with_extent
+from satura.onnx_io.operators.idioms import chosen, element, fixed, one_of, require_rank
 from satura.onnx_io.operators.positions import (
     as_rows,
     checked,

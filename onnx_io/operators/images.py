@@ -8,9 +8,7 @@ from satura.ir.ops import BinaryFn, Combine, UnaryFn
 from satura.ir.types import agreed, require, require_at_most
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.elementwise import widened
-from satura.onnx_io.operators.extents import (
-    listed,
-)
+from satura.onnx_io.operators.extents import listed
 from satura.onnx_io.operators.idioms import one_of, padded_axis, require_rank, total
 from satura.onnx_io.operators.positions import (
     flattened,

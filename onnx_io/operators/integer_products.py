@@ -12,9 +12,7 @@ from satura.ir.ops import Combine
 from satura.ir.types import require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.elementwise import widened
-from satura.onnx_io.operators.extents import (
-    with_extent,
-)
+from satura.onnx_io.operators.extents import with_extent
 from satura.onnx_io.operators.quantization import is_zero, saturated
 from satura.onnx_io.operators.windows import FIXED_FILTERS, convolving, filters_of
 from satura.onnx_io.registry import converter

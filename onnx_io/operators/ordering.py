@@ -11,10 +11,7 @@ from satura.ir.graph import Node
 from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import require_at_most
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.extents import (
-    count_of,
-    lengthened,
-)
+from satura.onnx_io.operators.extents import count_of, lengthened
 from satura.onnx_io.operators.idioms import flipped, padded_axis
 from satura.onnx_io.operators.positions import arg_extreme, as_rows, take_along
 from satura.onnx_io.registry import converter

@@ -8,10 +8,7 @@ from satura.ir.graph import Node
 from satura.ir.ops import BinaryFn, UnaryFn
 from satura.ir.types import require, require_at_most
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.extents import (
-    listed,
-    padded,
-)
+from satura.onnx_io.operators.extents import listed, padded
 from satura.onnx_io.registry import converter
 
 

@@ -103,17 +103,15 @@ def _in_blocks(ctx: Context) -> Node | None:
     code, block = CODES.get(values.dtype.name), ctx.attribute("block_size", 0)
     if code is None or values.ndim != 2 or not values.size or scales.size == 1:
         return None
-    axis, offsets = (
-        build.axis_of(ctx.attribute("axis", 1), 2),
-        [x.astype(np.float32) for x in zeros],
-    )
+    axis = build.axis_of(ctx.attribute("axis", 1), 2)
+    offsets = [x.astype(np.float32) for x in zeros]
     if not block and code.bits < 8:  # each line along the other axis is one block
         scales, *offsets = (np.expand_dims(x, 1 - axis) for x in (scales, *offsets))
         axis, block = 1 - axis, dims.round_up(values.shape[1 - axis], BLOCK_UNIT)
     if not block or block % BLOCK_UNIT:
         return None
     order, shape = (1 - axis, axis), list(values.shape)
-    shape[axis] = -(-shape[axis] // block)
+    shape[axis] = dims.ceil_div(shape[axis], block)
     require(all(x.shape == tuple(shape) for x in (scales, *offsets)), f"expected {shape} blocks")
     codes = packed_codes(code.of(values).transpose(order), code.bits, shape[axis] * block)
     scales = scales if scales.dtype == np.float16 else scales.astype(np.float32)

@@ -61,10 +61,8 @@ def bernoulli(ctx: Context) -> Node:
 @converter("Multinomial", limits=_LIMITS)
 def multinomial(ctx: Context) -> Node:
     """A sample is the number of classes whose cumulative chance a uniform draw reaches."""
-    logits, samples = (
-        widened(require_rank(ctx.input(0), "the input", 2)),
-        ctx.attribute("sample_size"),
-    )
+    logits = widened(require_rank(ctx.input(0), "the input", 2))
+    samples = ctx.attribute("sample_size")
     require(samples >= 0, "sample_size is negative")
     require_at_most(1, logits.shape[1], "there is nothing to sample")
     sums = ops.Cumulative(Combine.SUM, 1)(ops.Softmax(1)(logits))

@@ -15,17 +15,9 @@ from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.bodies import Iteration, repeat
 from satura.onnx_io.operators.elementwise import widened
-from satura.onnx_io.operators.extents import (
-    conformed,
-    with_extent,
-)
+from satura.onnx_io.operators.extents import conformed, with_extent
 from satura.onnx_io.operators.gather_scatter import reversed_sequences
-from satura.onnx_io.operators.idioms import (
-    chosen,
-    element,
-    flipped,
-    require_rank,
-)
+from satura.onnx_io.operators.idioms import chosen, element, flipped, require_rank
 from satura.onnx_io.registry import converter
 
 Activation = Callable[[Node], Node]
@@ -218,7 +210,7 @@ def _layer(
         projected = build.reshape(build.add(product, bias), (x.shape[0], batch, gates * size))
         state = [element(value, 0, index) for value in initial]
         if quantized and lengths:
-            runs.append(_run_together(ctx, cell, projected, state, lengths, is_backward))
+            runs.append(_run_with_shared_scale(ctx, cell, projected, state, lengths, is_backward))
         else:
             runs.append(_run(cell, projected, state, lengths, is_backward))
 
@@ -263,7 +255,7 @@ def _run(
     return [*finals, flipped(history, 0) if backward else history]
 
 
-def _run_together(
+def _run_with_shared_scale(
     ctx: Context, cell: Cell, inputs: Node, state: Sequence[Node], lengths: Node, backward: bool
 ) -> list[Node]:
     """`_run` for sequences that share a scale, so that it matters which states meet in a step.

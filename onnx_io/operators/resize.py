@@ -15,14 +15,7 @@ from satura.ir.graph import Node
 from satura.ir.ops import Combine, UnaryFn
 from satura.onnx_io.context import Context, Declined
 from satura.onnx_io.operators.elementwise import polynomial, real
-from satura.onnx_io.operators.idioms import (
-    between,
-    chosen,
-    element,
-    one_of,
-    repeated,
-    total,
-)
+from satura.onnx_io.operators.idioms import between, chosen, element, one_of, repeated, total
 from satura.onnx_io.operators.resize_axes import (
     Change,
     changes,
@@ -57,7 +50,7 @@ def resize(ctx: Context) -> Node:
     # In float32, as runtimes do: a rounding error decides which neighbour is nearest.
     precision = DType.F32 if mode == "nearest" else DType.F64
     inside = []
-    for change in sorted(changes(ctx), key=_turn):
+    for change in sorted(changes(ctx), key=_sort_key):
         if any(isinstance(n, int) and n > _LONGEST_AXIS for n in (change.before, change.after)):
             raise Declined(f"it resizes an axis of more than {_LONGEST_AXIS:,} elements")
         sources = coordinates(ctx, change, precision)
@@ -75,7 +68,7 @@ def resize(ctx: Context) -> Node:
     return build.cast(y, x.dtype)
 
 
-def _turn(change: Change) -> tuple[bool, float]:
+def _sort_key(change: Change) -> tuple[bool, float]:
     """Lookups along the last axis cannot use vectors, so it goes when the tensor is smallest."""
     scale = 2 if change.known_scale is None else change.known_scale  # most networks enlarge
     return scale > 1, -change.axis * (scale - 1)

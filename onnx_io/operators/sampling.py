@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -16,13 +17,7 @@ from satura.ir.ops import BinaryFn, Combine, UnaryFn
 from satura.ir.types import agreed, require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.elementwise import polynomial, real, widened
-from satura.onnx_io.operators.extents import (
-    as_tensor,
-    conformed,
-    count_of,
-    listed,
-    with_extent,
-)
+from satura.onnx_io.operators.extents import as_tensor, conformed, count_of, listed, with_extent
 from satura.onnx_io.operators.idioms import (
     all_of,
     between,
@@ -41,7 +36,7 @@ _CUBIC_A = -0.75
 
 
 @dataclass(frozen=True)
-class Tap:
+class _Tap:
     """One neighbour of each sample along one axis. Outside the image, it reads zero."""
 
     #: A whole number, still as a float.
@@ -49,29 +44,29 @@ class Tap:
     weight: Node
 
 
-def linear_taps(coordinate: Node) -> list[Tap]:
+def _linear_taps(coordinate: Node) -> list[_Tap]:
     low = build.unary(UnaryFn.FLOOR, coordinate)
     fraction = build.sub(coordinate, low)
-    return [Tap(low, build.sub(1, fraction)), Tap(build.add(low, 1), fraction)]
+    return [_Tap(low, build.sub(1, fraction)), _Tap(build.add(low, 1), fraction)]
 
 
-def _nearest_taps(coordinate: Node) -> list[Tap]:
-    return [Tap(build.unary(UnaryFn.ROUND, coordinate), build.scalar(1, coordinate.dtype))]
+def _nearest_taps(coordinate: Node) -> list[_Tap]:
+    return [_Tap(build.unary(UnaryFn.ROUND, coordinate), build.scalar(1, coordinate.dtype))]
 
 
-def _cubic_taps(coordinate: Node) -> list[Tap]:
+def _cubic_taps(coordinate: Node) -> list[_Tap]:
     def near(distance: Node) -> Node:
         return polynomial(distance, _CUBIC_A + 2, -(_CUBIC_A + 3), 0, 1)
 
     def far(distance: Node) -> Node:
         return polynomial(build.add(distance, 1), *(_CUBIC_A * c for c in (1, -5, 8, -4)))
 
-    low, high = linear_taps(coordinate)
+    low, high = _linear_taps(coordinate)
     weights = far(high.weight), near(high.weight), near(low.weight), far(low.weight)
-    return [Tap(build.add(low.place, step), w) for step, w in enumerate(weights, start=-1)]
+    return [_Tap(build.add(low.place, step), w) for step, w in enumerate(weights, start=-1)]
 
 
-def weighted_corners(x: Node, image: Node, taps: Sequence[Sequence[Tap]]) -> Iterator[Node]:
+def _weighted_corners(x: Node, image: Node, taps: Sequence[Sequence[_Tap]]) -> Iterator[Node]:
     """The terms of an interpolation of x[images, channels, *spatial], each [*samples, channels].
 
     `image` and the taps of each spatial axis broadcast to the shape of the samples.
@@ -91,8 +86,8 @@ def weighted_corners(x: Node, image: Node, taps: Sequence[Sequence[Tap]]) -> Ite
 
 _INTERPOLATIONS = {
     "nearest": _nearest_taps,
-    "linear": linear_taps,
-    "bilinear": linear_taps,
+    "linear": _linear_taps,
+    "bilinear": _linear_taps,
     "cubic": _cubic_taps,
     "bicubic": _cubic_taps,
 }
@@ -108,7 +103,7 @@ def grid_sample(ctx: Context) -> Node:
     padding = one_of(ctx, "padding_mode", "zeros", "border", "reflection")
     corners = bool(ctx.attribute("align_corners"))
 
-    def taps(axis: int, size: Dim) -> list[Tap]:
+    def taps(axis: int, size: Dim) -> list[_Tap]:
         # The grid lists its coordinates from the last axis to the first.
         shifted = build.add(element(grid, -1, x.rank - 3 - axis), 1)
         if corners:
@@ -116,12 +111,12 @@ def grid_sample(ctx: Context) -> Node:
         else:
             coordinate = build.div(build.sub(build.mul(shifted, size), 1), 2)
         return [
-            Tap(_padded_place(tap.place, size, padding, corners), tap.weight)
+            _Tap(_padded_place(tap.place, size, padding, corners), tap.weight)
             for tap in interpolation(coordinate)
         ]
 
     image = build.iota(grid.shape[0], 0, x.rank - 1)
-    samples = total(weighted_corners(x, image, [taps(*axis) for axis in enumerate(x.shape[2:])]))
+    samples = total(_weighted_corners(x, image, [taps(*axis) for axis in enumerate(x.shape[2:])]))
     return build.cast(build.move_axis(samples, -1, 1), ctx.input(0).dtype)
 
 
@@ -209,7 +204,7 @@ def roi_align(ctx: Context) -> Node:
 def _neighbours(place: Node, extent: Dim) -> tuple[Node, Node]:
     """The two pixels around each sample of the last axis, or -1 for none, and their weights."""
     # Up to one pixel outside the image reads the edge; beyond that, zero.
-    taps = linear_taps(
+    taps = _linear_taps(
         build.where(between(place, -1, extent), build.clip(place, 0, extent - 1), -2)
     )
     shape = (*place.shape[:-1], 2 * place.shape[-1])
@@ -250,7 +245,7 @@ def max_roi_pool(ctx: Context) -> Node:
             build.less(pixels, build.unary(UnaryFn.CEIL, build.mul(build.add(index, 1), size))),
         )
         values = build.unsqueeze(build.move_axis(pooled, 2, 3), [3])
-        values = build.where(inside, values, -float("inf"))
+        values = build.where(inside, values, -math.inf)
         pooled = build.reduce(Combine.GREATEST, values, [4], keepdims=False)
         occupied.append(build.reduce(Combine.GREATEST, inside, [4], keepdims=False))
     has_pixels = all_of(build.move_axis(occupied[0], 3, 2), occupied[1])
@@ -281,9 +276,9 @@ def deform_conv(ctx: Context) -> Node:
             build.sub(build.mul(place, window.strides[axis]), window.before[axis]),
         )
         moved = build.add(build.cast(usual, x.dtype), element(offsets, 1 + rank, axis))
-        taps.append(linear_taps(moved))
+        taps.append(_linear_taps(moved))
     planes = build.reshape(x, (images, channels // offset_groups, *x.shape[2:]))
-    samples = total(weighted_corners(planes, build.iota(images, 0, sample_rank), taps))
+    samples = total(_weighted_corners(planes, build.iota(images, 0, sample_rank), taps))
     if mask := ctx.optional(4):
         samples = build.mul(samples, build.reshape(widened(mask), (*samples.shape[:-1], 1)))
 

@@ -14,22 +14,9 @@ from satura.ir.ops import BinaryFn, Combine, UnaryFn
 from satura.ir.types import require
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.bodies import Iteration, repeat
-from satura.onnx_io.operators.extents import (
-    conformed,
-    lengthened,
-)
-from satura.onnx_io.operators.idioms import (
-    all_of,
-    any_of,
-    negated,
-    padded_axis,
-    require_rank,
-)
-from satura.onnx_io.operators.positions import (
-    as_rows,
-    flattened,
-    scatter_flat,
-)
+from satura.onnx_io.operators.extents import conformed, lengthened
+from satura.onnx_io.operators.idioms import all_of, any_of, negated, padded_axis, require_rank
+from satura.onnx_io.operators.positions import as_rows, flattened, scatter_flat
 from satura.onnx_io.registry import converter
 
 #: A larger limit on the boxes that NonMaxSuppression keeps is no limit, and would overflow a size.

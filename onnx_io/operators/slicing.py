@@ -9,12 +9,7 @@ from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.types import require, require_at_most
 from satura.onnx_io.context import Context
-from satura.onnx_io.operators.extents import (
-    as_dim,
-    as_tensor,
-    listed,
-    steps_within,
-)
+from satura.onnx_io.operators.extents import as_dim, as_tensor, listed, steps_within
 from satura.onnx_io.operators.idioms import any_of, fixed
 from satura.onnx_io.registry import converter
 

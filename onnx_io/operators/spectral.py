@@ -13,16 +13,9 @@ from satura.ir.graph import Node
 from satura.ir.types import agreed, require, require_at_most
 from satura.onnx_io.context import Context
 from satura.onnx_io.operators.elementwise import widened
-from satura.onnx_io.operators.extents import (
-    count_of,
-    lengthened,
-    with_extent,
-)
+from satura.onnx_io.operators.extents import count_of, lengthened, with_extent
 from satura.onnx_io.operators.fourier import transform
-from satura.onnx_io.operators.idioms import (
-    flipped,
-    require_rank,
-)
+from satura.onnx_io.operators.idioms import flipped, require_rank
 from satura.onnx_io.registry import converter
 
 
@@ -54,11 +47,8 @@ def dft(ctx: Context) -> Node:
 def stft(ctx: Context) -> Node:
     signal = widened(ctx.input(0))
     signal = build.unsqueeze(signal, [2]) if signal.rank == 2 else require_rank(signal, "signal", 3)
-    step, window, given_length = (
-        count_of(ctx, ctx.input(1), "frame_step"),
-        ctx.optional(2),
-        ctx.optional(3),
-    )
+    step = count_of(ctx, ctx.input(1), "frame_step")
+    window, given_length = ctx.optional(2), ctx.optional(3)
     usual_length = require_rank(window, "window", 1).shape[0] if window else signal.shape[1]
     length = count_of(ctx, given_length, "frame_length") if given_length else usual_length
     if window:

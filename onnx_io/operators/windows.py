@@ -11,10 +11,7 @@ from satura.ir.graph import Node
 from satura.ir.ops import Window
 from satura.ir.types import require, require_at_most
 from satura.onnx_io.context import Context, Declined
-from satura.onnx_io.operators.extents import (
-    conformed,
-    with_extent,
-)
+from satura.onnx_io.operators.extents import conformed, with_extent
 from satura.onnx_io.operators.idioms import fixed, fixed_shape
 from satura.onnx_io.registry import converter
 

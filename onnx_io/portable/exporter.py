@@ -15,8 +15,8 @@ from satura.ir.types import TensorType, TupleType
 from satura.onnx_io import functions, headers, schemas, tensors
 from satura.onnx_io.messages import copy_without
 from satura.onnx_io.model import OVERRIDABLE_SINCE, Model
+from satura.onnx_io.portable.declarations import Declarations
 from satura.onnx_io.portable.dialect import Call
-from satura.onnx_io.portable.interface import Interface
 from satura.onnx_io.portable.names import Names, rebind_subgraphs
 from satura.onnx_io.portable.translation import Translation, translate
 from satura.onnx_io.source import source_of
@@ -80,11 +80,11 @@ class _Writer:
         }
         self._value_names = Names([*self._values.values(), *self._outputs])
         self._node_names = Names()
-        self._interface = Interface.of(graph, model)
+        self._declarations = Declarations.of(graph, model)
         for info, node in zip(model.inputs, graph.inputs, strict=True):
-            proto.input.append(self._interface.declared(info, node.type))
+            proto.input.append(self._declarations.declared(info, node.type))
         for info, node in zip(model.proto.graph.output, graph.outputs, strict=True):
-            proto.output.append(self._interface.declared(info, node.type))
+            proto.output.append(self._declarations.declared(info, node.type))
 
     def write(self) -> dict[str, Array]:
         """Fills the graph, and returns its weights."""
@@ -178,9 +178,9 @@ class _Writer:
                     continue
                 if proto.domain and isinstance(node.op, Call):  # no tool may know its type
                     info = ValueInfoProto(name=name)
-                    self._proto.value_info.append(self._interface.declared(info, type))
+                    self._proto.value_info.append(self._declarations.declared(info, type))
                 elif name in claimed:
-                    self._proto.value_info.append(self._interface.declared(claimed[name], type))
+                    self._proto.value_info.append(self._declarations.declared(claimed[name], type))
         kept = set(self._values.values())
         self._proto.quantization_annotation.extend(
             note

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from satura.ir import ops
+from satura.ir.copying import replaced
 from satura.ir.errors import InvalidIRError, OptionError
 from satura.ir.graph import Graph, Node, postorder
 from satura.rewrites.checking.scripts import (
@@ -128,15 +129,6 @@ def read_cases(path: Path, book: RuleBook) -> list[Case]:
         elif form.head == "case":
             cases.append(_case(form, common, book, language, machine))
     return cases
-
-
-def replaced(root: Node, replacements: Mapping[Node, Node]) -> Node:
-    """`root` with some of its nodes exchanged for others, which are taken as they are."""
-    done = dict(replacements)
-    for node in postorder([root], lambda x: () if x in replacements else x.inputs):
-        if node not in done:
-            done[node] = node.op(*[done[x] for x in node.inputs])
-    return done[root]
 
 
 def _case(

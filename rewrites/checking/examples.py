@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from satura.ir.copying import replaced
 from satura.ir.errors import OptionError
 from satura.ir.graph import Node, postorder
-from satura.rewrites.checking.cases import read_cases, replaced
+from satura.rewrites.checking.cases import read_cases
 from satura.rewrites.checking.scripts import run_script
 from satura.rewrites.engine.saturation import Saturated
 from satura.rewrites.engine.terms import Application

@@ -208,12 +208,11 @@ class _Attempt:
         readers.update(outputs)
         if self.leaves.choices.chance((prefix, "other readers"), 0.3):
             readers.update(nodes)
-        is_native = rule.is_native
         return Context(
             consumers=readers,
             order={node: number for number, node in enumerate(nodes)},
-            target=_target() if is_native else None,
-            precision=DType.BF16 if is_native else None,
+            target=_target() if rule.is_native else None,
+            precision=DType.BF16 if rule.is_native else None,
             uses=Uses(Graph((), outputs, ())),
             profile=_PROFILE,
         )

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from satura.ir import ops
+from satura.ir.copying import replaced
 from satura.ir.graph import Graph, Node, postorder
 from satura.ir.profile import STANDARD
 from satura.ir.target.files import resolve_target
 from satura.ir.types import TensorType
-from satura.rewrites.checking.cases import replaced
 from satura.rewrites.checking.examples import Examples, matched_equations, premises_of
 from satura.rewrites.checking.instances import asks_for_ranges
 from satura.rewrites.checking.search import elements_of

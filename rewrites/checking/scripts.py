@@ -119,7 +119,7 @@ class _Classes:
         self._by_enode = {self._enode(node): at for node, at in self._classes.items()}
 
     def same(self, a: Node, b: Node) -> bool:
-        return a is b or self._find(a) == self._find(b) is not None
+        return a is b or ((found := self._find(a)) is not None and found == self._find(b))
 
     def _find(self, node: Node) -> int | None:
         if node not in self._classes:

@@ -24,12 +24,7 @@ from satura.ir.ops.named import NotDefined, expanded
 from satura.ir.types import TensorType
 from satura.rewrites.checking.choices import Choices
 from satura.rewrites.checking.comparison import Difference, Trial, try_equation
-from satura.rewrites.checking.instances import (
-    Instance,
-    Rejection,
-    RowSources,
-    build_instance,
-)
+from satura.rewrites.checking.instances import Instance, Rejection, RowSources, build_instance
 from satura.rewrites.checking.leaves import SMALL_STYLE
 from satura.rewrites.checking.printing import counterexample
 from satura.rewrites.language.expressions import UNDEFINED
@@ -117,7 +112,8 @@ class _Search:
                 if found.progress > findings.rejection.progress:
                     findings.rejection = found
                 if best is None or (rejection and found.progress >= rejection.progress):
-                    stale *= bool(rejection and found.progress == rejection.progress)
+                    if not rejection or found.progress > rejection.progress:
+                        stale = 0
                     best, rejection = choices, found
                 continue
             best, rejection = choices, None

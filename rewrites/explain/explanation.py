@@ -152,9 +152,8 @@ class Explainer:
         return RuleExplanation(*about, self._places(applications), self.extraction.cost, *rival)
 
     def _nearest(self, rule: Rule, groups: set[int] | None) -> str | None:
-        of = self._priced.problem.groups
         return self._partial_matches.nearest(
-            rule, lambda x: groups is None or of[self._priced.class_of(x)] in groups
+            rule, lambda x: groups is None or self._group_of(x) in groups
         )
 
     @cached_property
@@ -200,9 +199,7 @@ class Explainer:
         terms, origins = self.saturated.terms, self.saturated.graph.origins
         groups, shared = self._priced.problem.groups, {x.label for x in others}
         places = {
-            groups[self._priced.class_of(x)]: origins[x]
-            for x in self.saturated.graph.nodes()
-            if x in origins
+            self._group_of(x): origins[x] for x in self.saturated.graph.nodes() if x in origins
         }
         return tuple(
             NodeCost(
@@ -235,17 +232,18 @@ class Explainer:
     def _enode(self, op: Op, operands: Iterable[Node]) -> tuple[Op, tuple[int, ...]]:
         return op, tuple(map(self.saturated.class_of, operands))
 
+    def _group_of(self, node: Node) -> int:
+        return self._priced.problem.groups[self._priced.class_of(node)]
+
     def _groups_of(self, name: str) -> set[int]:
-        groups = self._priced.problem.groups
-        return {groups[self._priced.class_of(x)] for x in nodes_named(self.saturated.graph, name)}
+        return set(map(self._group_of, nodes_named(self.saturated.graph, name)))
 
     def _is_at(self, application: Application, groups: set[int] | None) -> bool:
         sites = _sites(application)
         numbers, count = self.saturated.terms.numbers, len(self.saturated.representatives)
         if any(numbers[x] >= count for x in sites):
             return False  # it belongs to the native phases, which came after this e-graph
-        of = self._priced.problem.groups
-        return groups is None or any(of[self._priced.class_of(x)] in groups for x in sites)
+        return groups is None or any(self._group_of(x) in groups for x in sites)
 
     def _places(self, applications: list[Application]) -> tuple[str, ...]:
         origins = self.saturated.graph.origins

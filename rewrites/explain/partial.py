@@ -151,7 +151,8 @@ class PartialMatches:
             return call_text(operator, list(words))
         if isinstance(node.op, ops.Onnx):
             return f"the ONNX operator {node.op.op_type}"
-        return "a constant" if node.is_constant else f"an {node.op.name}"
+        article = "an" if node.op.name[0] in "AEIOU" else "a"
+        return "a constant" if node.is_constant else f"{article} {node.op.name}"
 
 
 def _slots(atom: Atom) -> tuple[int | Attribute, ...]:

@@ -32,7 +32,7 @@ _SECONDS = 120
 def prove(rule: Rule, sources: RowSources) -> Proof:
     if not rule.has_equation:
         return Proof("out of reach", "it states no equation")
-    if rule.math not in ("strict", "relaxed", "fast"):
+    if rule.math == "approximate":
         return Proof("out of reach", "its two sides need only be close")
     known = Pointwise(Case(()), True).meanings.keys() | Indexing(Case(())).meanings.keys()
     operators = (x.table.name for x in rule.query.atoms if isinstance(x.table, Operator))
@@ -47,8 +47,9 @@ def prove(rule: Rule, sources: RowSources) -> Proof:
             reasons.append(str(error))
         except TimeoutError:
             return Proof("unknown", f"its cases took over {_SECONDS} s")
-    is_about_indices = reasons[0] in Indexing(Case(())).meanings
-    return Proof("out of reach", f"the prover has no meaning for {reasons[is_about_indices]}")
+    pointwise, indexing = reasons
+    missing = indexing if pointwise in Indexing(Case(())).meanings else pointwise
+    return Proof("out of reach", f"the prover has no meaning for {missing}")
 
 
 class _Attempt:

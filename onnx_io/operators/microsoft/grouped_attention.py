@@ -243,12 +243,14 @@ def _attend(
     else:
         y = ops.Attention(scale, zero_nan=False)(q, keys, values, mask)
     if not sink and (given or ctx.attribute("local_window_size", -1) >= 0):
-        is_blind = build.equal(build.reduce(Combine.GREATEST, mask, [4]), -math.inf)
-        y = build.where(is_blind, 0, y)
+        sees_no_key = build.equal(build.reduce(Combine.GREATEST, mask, [4]), -math.inf)
+        y = build.where(sees_no_key, 0, y)
     if not ctx.wants(3):
         return by_head(y), None
     require((stage := ctx.attribute("qk_output")) in (1, 2), "its fourth output needs qk_output")
-    shown = build.slice_axis(by_head(scores if stage == 1 else weights), 3, bool(sink) * 1, length)
+    shown = build.slice_axis(
+        by_head(scores if stage == 1 else weights), 3, 1 if sink else 0, length
+    )
     return by_head(y), build.where(visible, shown, 0)
 
 

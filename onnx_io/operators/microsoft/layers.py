@@ -97,8 +97,8 @@ def fused_gemm(ctx: Context) -> Node:
     require_rank(ctx.input(0), "A", 2)
     y = _standard(ctx, "Gemm", *ctx.inputs, **{name: ctx.attribute(name) for name in _GEMM})
     if c := ctx.optional(2):
-        rows = ctx.input(0).shape[bool(ctx.attribute("transA"))]
-        columns = ctx.input(1).shape[not ctx.attribute("transB")]
+        rows = ctx.input(0).shape[1 if ctx.attribute("transA") else 0]
+        columns = ctx.input(1).shape[0 if ctx.attribute("transB") else 1]
         require_broadcast(build.with_rank(c, 2).shape, (rows, columns))
     if (activation := ctx.attribute("activation")) is None:
         return y

@@ -15,19 +15,19 @@ from satura.onnx_io.model import Model
 
 
 @dataclass(frozen=True)
-class Interface:
+class Declarations:
     #: Whether the user has fixed dimensions that the model left open.
     is_specialised: bool
     #: The symbols in the inputs' shapes.
     symbols: frozenset[str]
 
     @staticmethod
-    def of(graph: Graph, model: Model) -> Interface:
+    def of(graph: Graph, model: Model) -> Declarations:
         types = [x.type for x in graph.inputs]
         extents = [dim for type in types if isinstance(type, TensorType) for dim in type.shape]
         symbols = frozenset().union(*map(dims.symbols, extents))
         pairs = zip(types, input_types(model).values())
-        return Interface(any(_fixed_part(a) != _fixed_part(b) for a, b in pairs), symbols)
+        return Declarations(any(_fixed_part(a) != _fixed_part(b) for a, b in pairs), symbols)
 
     def declared(self, original: ValueInfoProto, type: Type) -> ValueInfoProto:
         """`original`, changed only where it is wrong or where the user has fixed the shapes."""
