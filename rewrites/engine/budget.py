@@ -30,3 +30,4 @@ class Budget:
 
 
 DEFAULT_BUDGET = Budget()
+GREEDY = Budget(ilp=False)

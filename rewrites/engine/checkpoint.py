@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from satura.ir.graph import Graph
 from satura.ir.partition import is_opaque
@@ -15,21 +15,23 @@ from satura.rewrites.helpers.uses import Uses
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
+    """A search that goes on from it changes it, so it serves once."""
+
     graph: Graph
     terms: Terms
+    representatives: Sequence[int]
     uses: Uses
     rules: Mapping[str, RuleStatistics]
     phase: PhaseStatistics
 
     def copy(self) -> Checkpoint:
         rules = copy.deepcopy(self.rules)
-        return Checkpoint(self.graph, self.terms.copy(), self.uses.copy(), rules, self.phase)
+        return replace(self, terms=self.terms.copy(), uses=self.uses.copy(), rules=rules)
 
     def for_graph(self, graph: Graph) -> Checkpoint | None:
-        """A copy to go on from, if `graph` is the same but for spellings that it does without."""
+        """None unless `graph` is the same but for spellings that it does without."""
         given, needed = self.terms.nodes[: self.terms.imported], set(graph.nodes_with_spellings())
         if graph.roots != self.graph.roots or not needed.issubset(given):
             return None
-        twin = self.copy()
-        twin.terms.unusable = {x for x in given if x not in needed and is_opaque(x)}
-        return twin
+        self.terms.unusable = {x for x in given if x not in needed and is_opaque(x)}
+        return replace(self, graph=graph)

@@ -45,11 +45,13 @@ Numbers = tuple[int, ...]
 class EGraph:
     """Mirrors a growing set of terms. Use it, and close it, on the thread that made it."""
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: Terms, classes: Sequence[int] = ()) -> None:
+        """`classes` are known for the first terms, where congruence may rest on some set aside."""
         self._terms = terms
+        self._classes = classes
         self._database = Database()
         self._database.run(_PRELUDE)
-        self._loaded_terms = self._loaded_equations = self._loaded_rows = 0
+        self._loaded_terms = self._loaded_equations = self._loaded_rows = self._recalled = 0
         self._attribute_numbers: dict[tuple[str, Hashable], int] = {}
         self._attributes: list[Any] = []
         self._tables: dict[Table, str] = {}
@@ -115,12 +117,15 @@ class EGraph:
     def _load(self) -> None:
         terms, first = self._terms, self._loaded_terms
         # Most equations join a new term to a class, which its own row can say.
-        joins: dict[int, int] = {}
+        joins = {} if first else dict(enumerate(self._classes))
         for equation in terms.equations[self._loaded_equations :]:
             old, new = sorted((equation.left, equation.right))
+            if new < len(self._classes) and self._classes[new] == self._classes[old]:
+                continue
             if new < first or joins.setdefault(new, old) != old:
                 self._database.insert("new-term", (new, self._key(new), old))
-        for term, node in enumerate(terms.nodes[first:], first):
+        recalled = [(terms.numbers[x], x) for x in terms.recalled[self._recalled :]]
+        for term, node in (*recalled, *enumerate(terms.nodes[first:], first)):
             header = [term, self._key(term), joins.get(term, term)]
             if operator := terms.visible_operator(node):
                 self._add(operator, header, operator.arguments(node))
@@ -129,7 +134,7 @@ class EGraph:
         for row, _ in terms.rows[self._loaded_rows :]:
             self._add(row.relation, [0], row.values)
         self._loaded_terms, self._loaded_equations = len(terms.nodes), len(terms.equations)
-        self._loaded_rows = len(terms.rows)
+        self._loaded_rows, self._recalled = len(terms.rows), len(terms.recalled)
         self._database.flush()
         self._database.run("(run load 1)")
 

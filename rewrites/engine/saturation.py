@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,17 +58,15 @@ class Saturated:
     bodies: Mapping[Graph, Saturated]
     #: Those of this graph and its bodies together.
     statistics: Statistics
-    before_native: Saturated | None = None
     #: Of a portable form: where native code can start from, with the same rules and budget.
     checkpoint: Checkpoint | None = None
 
-    @property
-    def portable(self) -> Saturated:
-        """The e-graph as it was before the native phases."""
-        return self.before_native or self
-
     def class_of(self, node: Node) -> int:
         return self.representatives[self.terms.numbers[node]]
+
+
+#: Gives the terms that the native phases can do without.
+Narrowing = Callable[[Checkpoint], set[Node]]
 
 
 @collector_paused()
@@ -81,31 +79,39 @@ def saturate(
     typical: Estimate = NO_ESTIMATE,
     profile: Profile | None = None,
     start: Checkpoint | None = None,
+    narrowing: Narrowing | None = None,
 ) -> Saturated:
     """The e-graph of `graph`, for a `native` target or a `profile`. Else only one phase runs."""
     if profile is None:
         rulebook = rulebook.only(rule for rule in rulebook.rules if not rule.is_portable)
     bodies = {
-        body: saturate(body, rulebook, native, precision, budget, typical, profile)
+        body: saturate(body, rulebook, native, precision, budget, typical, profile, None, narrowing)
         for node in graph.nodes()
         for body in bodies_of(node).values()
     }
     start = start and start.for_graph(graph)
-    with contextlib.closing(Saturation(graph, rulebook, budget, start)) as saturation:
-        saturation.context = dataclasses.replace(saturation.context, typical=typical)
-        later = len(PHASES) - 1 if native else len(PORTABLE_PHASES) - 1 if profile else 0
-        if start is None:
+    if start is None:
+        with contextlib.closing(Saturation(graph, rulebook, budget, typical)) as saturation:
+            later = len(PHASES) - 1 if native else len(PORTABLE_PHASES) - 1 if profile else 0
             saturation.run(PHASES[0], rulebook.rules, later_phases=later)
-        checkpoint = None
-        if profile is not None:
-            checkpoint = saturation.checkpoint()
-            saturation.run_portable(rulebook.rules, profile)
-        portable = saturation.result({graph: x.portable for graph, x in bodies.items()})
-        if native is None:
-            return dataclasses.replace(portable, checkpoint=checkpoint)
+            if native is None:
+                return saturation.finish_portable(rulebook.rules, profile, bodies)
+            start = saturation.checkpoint()
+    assert native is not None
+    if narrowing and not _reads_any_form(rulebook.rules, start.terms):
+        start.terms.set_aside = narrowing(start)
+    with contextlib.closing(Saturation(graph, rulebook, budget, typical, start)) as saturation:
         for done, phase in enumerate(PHASES[1:], start=2):
             saturation.run(phase, rulebook.rules, native, DType(precision), len(PHASES) - done)
-        return dataclasses.replace(saturation.result(bodies), before_native=portable)
+        return saturation.result(bodies)
+
+
+def _reads_any_form(rules: Sequence[Rule], terms: Terms) -> bool:
+    """Whether a native phase has a user's rule, or one that builds on what algebra recognised."""
+    later = [rule for rule in rules if not rule.phases.isdisjoint(PHASES[1:])]
+    read = {atom.table for rule in later for atom in rule.query.atoms}
+    recognised = {row.relation for row, reason in terms.rows if reason}
+    return not all(rule.is_builtin for rule in later) or not read.isdisjoint(recognised)
 
 
 def bodies_of(node: Node) -> dict[str, Graph]:
@@ -121,16 +127,18 @@ class Saturation:
         graph: Graph,
         rulebook: RuleBook,
         budget: Budget = DEFAULT_BUDGET,
+        typical: Estimate = NO_ESTIMATE,
         start: Checkpoint | None = None,
     ) -> None:
         self.graph = graph
         self.budget = budget
         self.terms = start.terms if start else Terms(graph)
-        self.egraph = EGraph(self.terms)
+        self.egraph = EGraph(self.terms, start.representatives if start else ())
         self.rules: dict[str, RuleStatistics] = dict(start.rules) if start else {}
         self._phases: list[PhaseStatistics] = [start.phase] if start else []
         #: When the clock ends the last phase, and the present one.
-        self._end = self._deadline = time.monotonic() + budget.seconds
+        spent = sum(phase.seconds for phase in self._phases)
+        self._end = self._deadline = time.monotonic() + budget.seconds - spent
         self._definitions = rulebook.definitions
         #: Whether the ONNX operators that rules write get their expansions.
         self._defines = True
@@ -144,6 +152,7 @@ class Saturation:
             self.terms.constants,
             readers,
             self.terms.numbers,
+            typical=typical,
             uses=self._uses,
             positions=chain_positions(graph, readers),
         )
@@ -169,11 +178,21 @@ class Saturation:
         seconds = time.monotonic() - start
         self._phases.append(PhaseStatistics(phase, iterations, stop, seconds))
 
-    def checkpoint(self) -> Checkpoint | None:
-        """After the first phase. None if it has added what only a portable model may hold."""
-        if any(rule.is_portable for rule in self.terms.applications):
-            return None
-        return Checkpoint(self.graph, self.terms, self._uses, self.rules, self._phases[0]).copy()
+    def checkpoint(self) -> Checkpoint:
+        """After the first phase. It shares this search's state."""
+        classes = self.egraph.representatives()
+        return Checkpoint(self.graph, self.terms, classes, self._uses, self.rules, self._phases[0])
+
+    def finish_portable(
+        self, rules: Sequence[Rule], profile: Profile | None, bodies: Mapping[Graph, Saturated]
+    ) -> Saturated:
+        """After the first phase, from which native code can go on if it holds nothing portable."""
+        if profile is None:
+            return self.result(bodies)
+        is_common = not any(rule.is_portable for rule in self.terms.applications)
+        checkpoint = self.checkpoint().copy() if is_common else None
+        self.run_portable(rules, profile)
+        return dataclasses.replace(self.result(bodies), checkpoint=checkpoint)
 
     def run_portable(self, rules: Sequence[Rule], profile: Profile) -> None:
         """The phases after the first. A built-in rule writes a vendor's operator only if listed."""
@@ -315,6 +334,8 @@ class Saturation:
         self.terms.applications.setdefault(application.rule, []).append(application)
         matched = [x for x in application.values if isinstance(x, Node)]
         known = len(self.terms.nodes)
+        for node in outcome.nodes() if self.terms.set_aside else ():
+            self.terms.recall(node, matched)
         for left, right in outcome.unions:
             self._uses.note(right, left, matched)
             self._uses.note(left, right, matched)

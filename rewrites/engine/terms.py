@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from satura.ir import ops
@@ -58,6 +58,10 @@ class Terms:
         self.fused: set[Node] = set()
         #: Terms that came with the input for another form's sake, and must not be chosen.
         self.unusable: set[Node] = set()
+        #: Terms that patterns do not see and extraction does not choose, until a rule writes them.
+        self.set_aside: set[Node] = set()
+        #: Those that a rule has written since.
+        self.recalled: list[Node] = []
         self.constants = Constants()
         self._equated: set[tuple[int, int]] = set()
         self._stated: set[Hashable] = set()
@@ -104,6 +108,18 @@ class Terms:
                     self.add(value)
             self.rows.append((row, reason))
 
+    def recall(self, written: Node, matched: Sequence[Node]) -> None:
+        """Takes back what a rule has written of the terms that were set aside."""
+        pending = [written]
+        while pending:
+            node = pending.pop()
+            if node in self.set_aside and node not in matched:
+                self.set_aside.remove(node)
+                self.recalled.append(node)
+                pending += node.inputs
+            elif node not in self.numbers:
+                pending += node.inputs
+
     def is_fused(self, node: Node) -> bool:
         """Whether `node`, which need not be a term yet, lives inside a kernel."""
         if node in self.numbers:
@@ -119,7 +135,7 @@ class Terms:
 
     def visible_operator(self, node: Node) -> Operator | None:
         """The constructor by which patterns see a term, if they do."""
-        if node in self.fused and not isinstance(node.op, ENTRIES):
+        if node in self.set_aside or (node in self.fused and not isinstance(node.op, ENTRIES)):
             return None
         return constructor_of(node.op)
 

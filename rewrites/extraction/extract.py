@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,19 +13,16 @@ from satura.ir.cost import CostModel
 from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Graph, Op
 from satura.ir.sizes import all_conditions
-from satura.rewrites.engine.budget import DEFAULT_BUDGET, Budget
+from satura.rewrites.engine.budget import DEFAULT_BUDGET, GREEDY, Budget
 from satura.rewrites.engine.collector import collector_paused
 from satura.rewrites.engine.saturation import Saturated, bodies_of
 from satura.rewrites.engine.terms import Application
-from satura.rewrites.extraction.greedy import count_readers
 from satura.rewrites.extraction.origins import carried_origins
 from satura.rewrites.extraction.pricing import PricedGraph, Prices
-from satura.rewrites.extraction.problem import Choice, Option
+from satura.rewrites.extraction.problem import Choice
 from satura.rewrites.extraction.provenance import Proofs
 from satura.rewrites.extraction.solver import Method, Solved, solve
 from satura.rewrites.extraction.weights import NOTHING_STORED, Stored
-
-_GREEDY = Budget(ilp=False)
 
 
 @dataclass(frozen=True)
@@ -74,14 +70,14 @@ def select(
     graph, terms = saturated.graph, saturated.terms
     bodies = _extract_bodies(saturated, cost_model, budget, stored)
     prices = Prices(cost_model, _rebuilt(graph, bodies), stored)
-    whole = PricedGraph(graph, terms, saturated.representatives, prices)
+    whole = PricedGraph(graph, terms, saturated.representatives, prices, terms.set_aside)
     if not whole.is_feasible:
         raise whole.infeasibility()
-    best = solve(whole.problem, _input_readers(whole), budget)
+    best = solve(whole.problem, whole.input_readers(), budget)
     given = PricedGraph(graph, terms, _input_classes(saturated), prices)
     if not given.is_feasible:
         return Selection(whole, best, None, bodies)
-    unchanged = solve(given.problem, _input_readers(given), _GREEDY).choice
+    unchanged = solve(given.problem, given.input_readers(), GREEDY).choice
     return Selection(whole, best, (given, unchanged), bodies)
 
 
@@ -166,14 +162,6 @@ def _input_classes(saturated: Saturated) -> list[int]:
             if numbers[spelling] > numbers[node]:
                 classes[numbers[spelling]] = classes[numbers[node]]
     return classes
-
-
-def _input_readers(priced: PricedGraph) -> Counter[int]:
-    options = (
-        Option(priced.class_of(node), 0, tuple(map(priced.class_of, node.inputs)))
-        for node in priced.graph.nodes()
-    )
-    return count_readers(priced.problem, options)
 
 
 def _proof_steps(

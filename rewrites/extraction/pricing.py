@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from satura.ir import ops
@@ -13,6 +13,7 @@ from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Graph, Node, Op
 from satura.ir.types import TensorType
 from satura.rewrites.engine.terms import Terms
+from satura.rewrites.extraction.greedy import count_readers
 from satura.rewrites.extraction.problem import Choice, Option, Problem, components
 from satura.rewrites.extraction.pruning import pruned
 from satura.rewrites.extraction.weights import (
@@ -30,6 +31,9 @@ from satura.rewrites.language.declarations import Fused
 _TIE_BREAK = 1e-4
 #: Operators whose result is their operand in another arrangement or place.
 _VARIANTS = (ops.Transpose, ops.Reshape, ops.Load, ops.Store, Fused)
+
+#: An operator, with the classes of its operands.
+ENode = tuple[Op, tuple[int, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +85,12 @@ class PricedGraph:
     """The e-graph of the first terms. A class is the number of its term in `representatives`."""
 
     def __init__(
-        self, graph: Graph, terms: Terms, representatives: Sequence[int], prices: Prices
+        self,
+        graph: Graph,
+        terms: Terms,
+        representatives: Sequence[int],
+        prices: Prices,
+        without: Collection[Node] = (),
     ) -> None:
         self.graph = graph
         self.terms = terms
@@ -90,11 +99,11 @@ class PricedGraph:
         self._prices = prices
         self._classes = dict(zip(terms.nodes, representatives))
         self._values: dict[int, int] = {}
-        self._enodes: dict[int, dict[tuple[Op, tuple[int, ...]], int]] = defaultdict(dict)
+        #: Those of each class, each with its first term.
+        self.enodes: dict[int, dict[ENode, int]] = defaultdict(dict)
         for term, (node, c) in enumerate(self._classes.items()):
-            if node not in terms.unusable:
-                operands = tuple([self._classes[x] for x in node.inputs])
-                self._enodes[c].setdefault((node.op, operands), term)
+            if node not in without and node not in terms.unusable:
+                self.enodes[c].setdefault(self.enode_of(node), term)
         self._fused = [node in terms.fused for node in self._classes]
         self._constants = self._constant_expressions()
         self._codes = packed_codes(terms.nodes)
@@ -106,6 +115,18 @@ class PricedGraph:
 
     def class_of(self, node: Node) -> int:
         return self._classes[node]
+
+    def enode_of(self, node: Node) -> ENode:
+        return node.op, tuple(map(self._classes.__getitem__, node.inputs))
+
+    def is_constant(self, c: int) -> bool:
+        return c in self._constants
+
+    def input_readers(self) -> Counter[int]:
+        """How many read each group in the input graph."""
+        nodes = self.graph.nodes()
+        options = (Option(self.class_of(x), 0, self.enode_of(x)[1]) for x in nodes)
+        return count_readers(self.problem, options)
 
     @property
     def is_feasible(self) -> bool:
@@ -170,7 +191,7 @@ class PricedGraph:
             factor = SECOND_PACKING if prices.stored.would_repeat(expression) else 1
             factor = DECODING if decodes(expression, self._codes) else factor
             candidates.append(Candidate(op, (), prices.constant(result) * factor, c))
-        for (op, operands), term in self._enodes[c].items():
+        for (op, operands), term in self.enodes[c].items():
             if isinstance(op, ops.Input):
                 candidates.append(Candidate(op, (), 0.0, term))
             elif not isinstance(op, ops.Const | ops.Folded | Fused) and c not in operands:
@@ -198,14 +219,14 @@ class PricedGraph:
 
     def _links_by(self, model: ExportCostModel) -> dict[int, Hashable]:
         readers: dict[int, list[Op]] = defaultdict(list)
-        for op, operands in (enode for enodes in self._enodes.values() for enode in enodes):
+        for op, operands in (enode for enodes in self.enodes.values() for enode in enodes):
             for k in operands:
                 readers[k].append(op)
         edges = {(self.class_of(y), self.class_of(x)) for x in self.graph.nodes() for y in x.inputs}
         consumers = Counter(k for k, c in edges if k != c)
         consumers.update(map(self.class_of, self.graph.roots))
         links: dict[int, Hashable] = {}
-        for c, enodes in self._enodes.items():  # in the order of their first terms
+        for c, enodes in self.enodes.items():  # in the order of their first terms
             if c not in self._constants:
                 writers = [(op, tuple(map(links.get, operands))) for op, operands in enodes]
                 links[c] = model.link(self.terms.nodes[c].type, writers, readers[c], consumers[c])
@@ -222,7 +243,7 @@ class PricedGraph:
             if is_better and self.terms.is_constant(node):
                 found[c] = node
         # An operand may have been shown constant after its reader was written.
-        for c, enodes in self._enodes.items():
+        for c, enodes in self.enodes.items():
             for op, operands in () if c in found or self._fused[c] else enodes:
                 is_known = operands and all(map(found.__contains__, operands))
                 if is_known and (folded := op(*map(found.__getitem__, operands))).is_constant:
@@ -238,7 +259,7 @@ class PricedGraph:
                 c = parents[c]
             return c
 
-        for c, enodes in self._enodes.items():
+        for c, enodes in self.enodes.items():
             for op, operands in enodes:
                 # The variants of a constant are folded apart, not made from one another.
                 if isinstance(op, _VARIANTS) and operands[0] not in self._constants:

@@ -48,6 +48,10 @@ class Outcome:
     #: Terms that are only to exist, for other rules to find.
     terms: list[Node] = field(default_factory=list)
 
+    def nodes(self) -> list[Node]:
+        stated = [x for row in self.rows for x in row.values if isinstance(x, Node)]
+        return [*(x for sides in self.unions for x in sides), *stated, *self.terms]
+
 
 Action = Callable[[Match, Outcome], None]
 

@@ -3,6 +3,7 @@
 import pytest
 
 import satura
+from satura.rewrites.engine.checkpoint import Checkpoint
 from satura.rewrites.engine.saturation import Saturation
 from support.expansions import normal
 from support.results import assert_runs_as, model_of
@@ -38,7 +39,7 @@ def test_algebra_runs_once_and_gives_the_same_code(phases, monkeypatch):
     assert phases.count("algebra") == 1
     assert_runs_as(shared.session(), LAYERS, x=normal(5, 8))
 
-    monkeypatch.setattr(Saturation, "checkpoint", lambda self: None)
+    monkeypatch.setattr(Checkpoint, "for_graph", lambda self, graph: None)
     apart = satura.optimize(LAYERS, fallback=False)
     assert phases.count("algebra") == 3
     assert shared.report["native"]["calls"] == apart.report["native"]["calls"]

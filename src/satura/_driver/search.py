@@ -21,6 +21,7 @@ from satura.lowering import NativeCost, with_shallow_kernels
 from satura.rewrites import Budget, Extraction, Saturated, extract, saturate
 from satura.rewrites.engine.checkpoint import Checkpoint
 from satura.rewrites.engine.statistics import Statistics
+from satura.rewrites.extraction.detours import detours
 
 T = TypeVar("T")
 
@@ -90,13 +91,22 @@ def _is_safe_here(recipe: Recipe) -> bool:
 
 
 def saturate_by(
-    recipe: Recipe, graph: Graph, cost_model: CostModel, start: Checkpoint | None = None
+    recipe: Recipe,
+    graph: Graph,
+    cost_model: CostModel,
+    start: Checkpoint | None = None,
+    keep_detours: bool = False,
 ) -> Saturated:
     rules, budget = recipe.rulebook, recipe.budget
     if not isinstance(cost_model, NativeCost):
         return saturate(graph, rules, budget=budget, profile=recipe.profile)
-    typical = cost_model.estimates[0]
-    return saturate(graph, rules, recipe.target, recipe.precision, budget, typical, start=start)
+    typical, narrowing = (
+        cost_model.estimates[0],
+        None if keep_detours else partial(detours, cost_model),
+    )
+    return saturate(
+        graph, rules, recipe.target, recipe.precision, budget, typical, None, start, narrowing
+    )
 
 
 def _search(graph: Graph, cost_model: CostModel, recipe: Recipe) -> Rewritten:

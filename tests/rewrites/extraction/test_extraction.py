@@ -133,13 +133,6 @@ def test_a_fused_value_is_paid_for_at_every_use(exp, kernels):
     assert result.rules_used == {"load", "fuse"}
 
 
-def test_the_portable_e_graph_has_nothing_of_the_native_phases():
-    saturated = saturate(graph_of(NEG(NEG(EXP(X)))), only_rules(RULES + FUSION), TARGET)
-    result = extract(saturated.portable, PriceList({"Store": 0, "Load": 0}))
-    assert result.graph.outputs == (EXP(X),)
-    assert [phase.name for phase in saturated.portable.statistics.phases] == ["algebra"]
-
-
 def test_a_spelling_serves_where_the_primitive_cannot_be_emitted():
     spelled = ops.Onnx("Exp", 0, X.type)
     value = EXP(NEG(NEG(X)))

@@ -99,7 +99,7 @@ def _answer(
     question: Callable[[Explainer, bool], T],
     recipe: Recipe,
 ) -> T:
-    saturated = saturate_by(recipe, graph, cost_model)
+    saturated = saturate_by(recipe, graph, cost_model, keep_detours=True)
     return question(Explainer(saturated, recipe.rulebook, cost_model, recipe.budget), native)
 
 

@@ -1,0 +1,108 @@
+"""Finds the forms that are not worth a layout, a kernel and a fusion each.
+
+Algebra leaves every step of its work in the e-graph: the convolution without its bias, the eight
+operators that a norm was spelled in. A form is a detour if the cheapest form of its value also
+takes fewer operators. Views are not counted, so merged layers and other layouts, which only later
+phases can price, are no detours.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from satura.ir import ops
+from satura.ir.cost import CostModel, Value
+from satura.ir.graph import Node, Op, Trait
+from satura.ir.types import TensorType
+from satura.rewrites.engine.budget import GREEDY
+from satura.rewrites.engine.checkpoint import Checkpoint
+from satura.rewrites.extraction.pricing import PricedGraph, Prices
+from satura.rewrites.extraction.problem import Choice, Option, chosen, components
+from satura.rewrites.extraction.solver import solve
+
+_FUSIBLE = Trait.ELEMENTWISE | Trait.VIEW
+
+
+@dataclass(frozen=True)
+class _AsIfFused:
+    """Views and elementwise operators pay for no memory, so no form gains by just having fewer."""
+
+    model: CostModel
+
+    def operator(self, op: Op, operands: tuple[Value, ...], result: Value) -> float:
+        results = (result, replace(result, is_fused=True)) if op.has(_FUSIBLE) else (result,)
+        return min(self.model.operator(op, operands, x) for x in results)
+
+    def constant(self, type: TensorType) -> float:
+        return self.model.constant(type)
+
+
+def detours(model: CostModel, start: Checkpoint) -> set[Node]:
+    """The terms that are detours, or that only detours need."""
+    prices = Prices(_AsIfFused(model), {})
+    priced = PricedGraph(start.graph, start.terms, start.representatives, prices)
+    if not priced.is_feasible:  # only a later phase has a kernel for something
+        return set()
+    choice = solve(priced.problem, priced.input_readers(), GREEDY).choice
+    lengths = _Lengths(priced, choice)
+    beaten = {
+        (c, priced.candidates[option.label].term)
+        for c, options in enumerate(priced.whole.options)
+        if options[1:] and not priced.is_constant(c)
+        for option in (*lengths.longer(options), *_repeats(priced, options))
+    }
+    kept = {
+        c: [enode for enode, term in enodes.items() if (c, term) not in beaten]
+        for c, enodes in priced.enodes.items()
+    }
+    found = components(priced.problem.roots, lambda c: [k for _, ks in kept[c] for k in ks])
+    needed = {enode for members in found for c in members for enode in kept[c]}
+    return {x for x in start.terms.nodes if priced.enode_of(x) not in needed}
+
+
+class _Lengths:
+    """How many operators other than views it takes to compute a value, as a tree."""
+
+    def __init__(self, priced: PricedGraph, choice: Choice) -> None:
+        self._priced, self._choice = priced, choice
+        self._of_class: dict[int, int] = {}
+        classes = (c for c, option in enumerate(choice) if option)
+        for (c,) in components(classes, lambda c: chosen(choice, c).operands):
+            self._of_class[c] = self._of(chosen(choice, c))
+
+    def longer(self, options: Sequence[Option]) -> list[Option]:
+        """Those of a class's options that are longer than its choice."""
+        best = self._choice[options[0].owner]
+        if best is None or self._has_new_weights(best):
+            return []
+        return [x for x in options if self._of(x) > self._of_class[best.owner]]
+
+    def _of(self, option: Option) -> int:
+        op = self._priced.candidates[option.label].op
+        own = bool(option.operands) and not op.has(Trait.VIEW)
+        return own + sum(self._of_class.get(k, 0) for k in option.operands)
+
+    def _has_new_weights(self, option: Option) -> bool:
+        """The given weights may have a small form, as halves or codes, that scaled ones lack."""
+        candidate = self._priced.candidates[option.label]
+        return (
+            isinstance(candidate.op, ops.MatMul) and candidate.term >= self._priced.terms.imported
+        )
+
+
+def _repeats(priced: PricedGraph, options: Sequence[Option]) -> Iterator[Option]:
+    """All but one of the fusible options that read the same values, such as x + y and y + x."""
+
+    def rank(option: Option) -> tuple[float, bool, int]:
+        candidate = priced.candidates[option.label]
+        return candidate.price, priced.is_constant(candidate.operands[0]), candidate.term
+
+    alike: dict[frozenset[int], list[Option]] = defaultdict(list)
+    for option in options:
+        read = frozenset(k for k in option.operands if not priced.is_constant(k))
+        if read and priced.candidates[option.label].op.has(_FUSIBLE):
+            alike[read].append(option)
+    for found in alike.values():
+        yield from sorted(found, key=rank)[1:]
