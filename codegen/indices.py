@@ -45,7 +45,12 @@ class Indices:
 
     def address(self, base: Value, index: Index, size: int) -> Value:
         """The address of lane 0. The constant comes last, to become a displacement."""
-        for value, coefficient in self._terms(index, "i64", 1):
+        terms = self._terms(index, "i64", 1)
+        for at, (value, coefficient) in enumerate(terms):
+            if at and base.depth < value.depth == terms[-1][0].depth:
+                # LLVM's strength reduction then leaves the outer loops' part alone. Trying every
+                # way to regroup it took half of the back end's time, and gave the same loops.
+                base = self._f.pure(base.type, f"freeze {base}", base.depth)
             if coefficient < 0:
                 value = self._f.binary("mul", value, -1, hoist=True)
             base = self._f.offset(base, value, abs(coefficient) * size, hoist=True)

@@ -29,8 +29,8 @@ from satura.ir.target.host import usable_cores
 
 #: An object takes about 10 KB.
 _CACHED_OBJECTS = 4096
-#: Python writes kernels about as fast as this many threads of LLVM compile them.
-_MOST_THREADS = 8
+#: LLVM takes about three times as long over a kernel as Python does to write it.
+_MOST_THREADS = 4
 
 _DEFINITION = re.compile(r"^define .*?@([\w.]+)\(", re.MULTILINE)
 #: Of a function or a constant. Modules that have one in common spell it alike.
