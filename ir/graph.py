@@ -146,6 +146,8 @@ class Graph:
     conditions: Mapping[Condition, tuple[str, ...]] = field(default_factory=dict)
     #: The Casts by which an ONNX node's expansion returns to float16. The model wrote none.
     implied_casts: frozenset[Node] = frozenset()
+    #: Whether it was imported for a portable model, and native code needs another import.
+    is_for_export: bool = False
 
     @property
     def roots(self) -> tuple[Node, ...]:

@@ -162,7 +162,7 @@ class Context:
         if not node.tensor.is_static:
             raise ValueNeeded(build.dims_tensor(node.shape))
         found = elements(node, state.dimension_of, state.extents.__contains__)
-        if state.for_export and any(isinstance(x, Node) for x in found):
+        if any(isinstance(x, Node) for x in found) and state.departs():
             raise ValueNeeded(node)
         return found
 

@@ -49,15 +49,20 @@ def import_graph(
     known = known or {}
     names = frozenset().union(*map(symbols_of, types.values()))
     types = with_dimensions(types, known_symbols(known, names))
+    has_departed = False
     while True:
-        state = ImportState(model, known, for_export, profile.allows)
+        state = ImportState(model, known, for_export, profile.allows, has_departed=has_departed)
         with state.active():
             graph = _converted(state, types, values)
-        # A number in a portable model's interface would look like one that the user has fixed.
         free = list(input_symbols(graph))
-        learned = solved(all_conditions(graph), free, numbers=not for_export) if free else {}
+        conditions = all_conditions(graph) if free else {}
+        learned = solved(conditions, free, numbers=True)
+        # A number in a portable model's interface would look like one that the user has fixed.
+        if any(isinstance(x, int) for x in learned.values()) and state.departs():
+            learned = solved(conditions, free, numbers=False)
         if not learned:
-            return graph
+            return replace(graph, is_for_export=state.has_departed)
+        has_departed = state.has_departed
         types = with_dimensions(types, learned)
 
 

@@ -29,7 +29,7 @@ def output_types(
     their rank.
     """
     types = {name: tensors.type_to_proto(x.type, state.alias) for name, x in operands.items()}
-    inferred = _infer(node, operands, types, opsets, ask_runtime=not state.for_export)
+    inferred = _infer(node, operands, types, opsets, ask_runtime=not state.departs())
 
     results = []
     for name in node.output:

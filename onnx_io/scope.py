@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
@@ -121,7 +121,7 @@ class Scope:
                     results = self._call(function, context)
                 elif definition := state.model.definitions.get(schemas.name_of(proto)):
                     results = self._defined(definition, context)
-                elif self._may_keep(proto) and _is_outside_standard(context):
+                elif self._keeps(context, _is_outside_standard):
                     results = self._kept(context)
                 else:
                     results = self._spelled(context, self._expand(context))
@@ -182,7 +182,7 @@ class Scope:
             schemas.check(schema, proto)
         elif converter and converter.signature:
             converter.signature.check(context)
-        if self._may_keep(proto) and _is_kept_for_export(context):
+        if self._keeps(context, _is_kept_for_export):
             raise Declined(_KEPT)
         if converter is None or not converter.takes_any_type:
             _require_tensors(context)
@@ -206,8 +206,10 @@ class Scope:
             return self._as_written(context, _types(results), "its rule file gives only its type")
         return self._spelled(context, results)
 
-    def _may_keep(self, proto: NodeProto) -> bool:
-        return self.state.for_export and self.state.keeps(schemas.name_of(proto))
+    def _keeps(self, context: Context, is_worth_keeping: Callable[[Context], bool]) -> bool:
+        state = self.state
+        may_keep = state.for_export and state.keeps(schemas.name_of(context.proto))
+        return may_keep and is_worth_keeping(context) and state.departs()
 
     def _kept(self, context: Context) -> list[Node]:
         """The node as written, with the types of its expansion and what that needs of sizes."""
@@ -309,7 +311,7 @@ class Scope:
         operands = [self.values[name] for name in (*proto.input, *captured) if name]
         type = types[0] if len(types) == 1 else TupleType(tuple(types))
         # A portable model runs in one runtime, which passes the sizes on by itself.
-        fresh = frozenset() if state.for_export else fresh
+        fresh = frozenset() if fresh and state.departs() else fresh
         node = ops.Onnx(proto.op_type, source, type, fresh)(*operands)
         if fresh:
             state.frame.sizes.append(node)

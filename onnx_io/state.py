@@ -38,6 +38,7 @@ class ImportState:
     model: Model
     #: Values that were computed by running a part of the model.
     known: Mapping[Node, Array]
+    #: Converters ask `departs`.
     for_export: bool
     #: Whether a portable model may hold the operator of this qualified name as it was written.
     keeps: Callable[[str], bool] = lambda name: True
@@ -59,6 +60,7 @@ class ImportState:
     folded: dict[Hashable, list[Node | None]] = field(default_factory=dict)
     #: How many ONNX nodes have been converted, with each copy and each attempt.
     converted: int = 0
+    has_departed: bool = False
 
     _labels: Counter[str] = field(default_factory=Counter)
     _serial: int = 0
@@ -66,6 +68,14 @@ class ImportState:
     _growth: int = 0
     _aliases: dict[str, dims.Dim] = field(default_factory=dict)
     _seen: set[Node] = field(default_factory=set)
+
+    def departs(self) -> bool:
+        """Whether to convert as for a portable model. Ask only where native code needs otherwise.
+
+        A graph for which nobody has asked serves both.
+        """
+        self.has_departed |= self.for_export
+        return self.for_export
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -54,8 +54,11 @@ class Const(Op):
         if not isinstance(other, Const):
             return False
         a, b = self.value, other.value
-        bits = f"u{a.itemsize}"
-        return a is b or (a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits)))
+        if a is b or (a.dtype, a.shape) != (b.dtype, b.shape):
+            return a is b
+        if a.size <= _HASH_SAMPLES:
+            return a.tobytes() == b.tobytes()
+        return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
 
 
 @dataclass(frozen=True)

@@ -147,7 +147,7 @@ def _trip_count(limit: Node, start: Node) -> Dim | None:
     if (known := folding.known_dims(count)) is not None:
         return known.item()
     importing = ACTIVE.get()
-    return None if importing.for_export else importing.size(count)
+    return None if importing.departs() else importing.size(count)
 
 
 def results(node: Node) -> list[Node]:
@@ -155,7 +155,7 @@ def results(node: Node) -> list[Node]:
     assert isinstance(node.type, TupleType)
     if node.op.defines(node.type):
         importing = ACTIVE.get()
-        if importing.for_export:
+        if importing.departs():
             raise Declined("the shapes of its results are known only afterwards")
         importing.frame.sizes.append(node)
     return [ops.Result(index)(node) for index in range(len(node.type.items))]

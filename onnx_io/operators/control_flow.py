@@ -120,11 +120,11 @@ def loop(ctx: Context) -> list[Node]:
         with ctx.scope.state.attempt(label(ctx.proto)):
             return _native_loop(ctx, limit, start, state)
     except Declined as declined:
-        if isinstance(declined, ValueNeeded) and not ctx.scope.state.for_export:
+        if isinstance(declined, ValueNeeded) and not ctx.scope.state.departs():
             raise
         if isinstance(declined, _Unsupported) and not (limit.is_constant and start.is_constant):
             raise
-        stays_foreign = isinstance(declined, _Unsupported) or ctx.scope.state.for_export
+        stays_foreign = isinstance(declined, _Unsupported) or ctx.scope.state.departs()
         nodes = _FOREIGN_LOOP_NODES if stays_foreign else _LONG_LOOP_NODES
         if ctx.scope.state.converted - before > nodes:  # as when a loop within was too long
             raise
@@ -140,7 +140,7 @@ def _native_loop(ctx: Context, limit: Node, start: Node, state: list[Node]) -> l
     """The sequences among `state` must only be appended to."""
     outside = _outside(ctx)
     sequences = {i: placeholder(x.type) for i, x in enumerate(state) if not _is_tensor(x)}
-    if sequences and ctx.scope.state.for_export:
+    if sequences and ctx.scope.state.departs():
         raise Declined("it carries a sequence")
     appended: list[list[Node]] = []
 

@@ -46,7 +46,7 @@ def reduce(ctx: Context) -> Node:
     if (
         ctx.op_type == "ReduceMean"
         and not dims.at_least(count, 1)
-        and not ctx.scope.state.for_export
+        and not ctx.scope.state.departs()
     ):
         reduced = build.where(build.equal(build.scalar(count, DType.I64), 0), 0, reduced)
     return _finished(ctx, reduced)

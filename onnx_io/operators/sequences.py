@@ -78,7 +78,7 @@ def concat_from_sequence(ctx: Context) -> Node:
 def split_to_sequence(ctx: Context) -> Node:
     x, split = ctx.input(0), ctx.optional(1)
     axis = build.axis_of(ctx.attribute("axis"), x.rank)
-    if not ctx.scope.state.for_export and (parts := _open_parts(ctx, x, axis, split)):
+    if not ctx.scope.state.departs() and (parts := _open_parts(ctx, x, axis, split)):
         return parts.sequence(ctx)
     sizes: Sequence[dims.Dim]
     if split is None and not ctx.attribute("keepdims"):

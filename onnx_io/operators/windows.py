@@ -155,7 +155,8 @@ def filters_of(w: Node) -> Node:
 def _image(ctx: Context, channels: Dim) -> Node:
     """Kernels are tuned on a constant number of channels, which the weights tell."""
     x = ctx.input(0)
-    return x if ctx.scope.state.for_export else with_extent(x, 1, channels)
+    is_told = x.shape[1:2] == (channels,)
+    return x if is_told or ctx.scope.state.departs() else with_extent(x, 1, channels)
 
 
 def _bias(ctx: Context, channels: Dim) -> Node:

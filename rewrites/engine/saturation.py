@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from satura._collector import collector_paused
 from satura.ir import ops
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
@@ -20,7 +21,6 @@ from satura.ir.profile import Profile
 from satura.ir.target import Target
 from satura.rewrites.engine.budget import DEFAULT_BUDGET, Budget
 from satura.rewrites.engine.checkpoint import Checkpoint
-from satura.rewrites.engine.collector import collector_paused
 from satura.rewrites.engine.egraph import EGraph, Numbers
 from satura.rewrites.engine.statistics import (
     ILL_TYPED,

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from satura._collector import collector_paused
 from satura.ir import ops
 from satura.ir.cost import CostModel
 from satura.ir.errors import UnsupportedError
 from satura.ir.graph import Graph, Op
 from satura.ir.sizes import all_conditions
 from satura.rewrites.engine.budget import DEFAULT_BUDGET, GREEDY, Budget
-from satura.rewrites.engine.collector import collector_paused
 from satura.rewrites.engine.saturation import Saturated, bodies_of
 from satura.rewrites.engine.terms import Application
 from satura.rewrites.extraction.origins import carried_origins

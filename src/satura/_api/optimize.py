@@ -13,6 +13,7 @@ from satura._api import folder as layout
 from satura._api.options import Options
 from satura._api.request import request_for
 from satura._api.result import Result
+from satura._collector import collector_paused
 from satura._driver.driver import Driver
 from satura._driver.first_use import Variants
 from satura._driver.job import Job
@@ -32,6 +33,7 @@ from satura.runtime.storage import save_segments
 PathLike = str | os.PathLike[str]
 
 
+@collector_paused()
 def optimize(
     model: ModelSource,
     shapes: Mapping[str, Sequence[int]] | None = None,

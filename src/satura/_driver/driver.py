@@ -9,6 +9,7 @@ from typing import ParamSpec, TypeVar
 
 import onnx.printer
 
+from satura._collector import collector_paused
 from satura._driver.progress import Progress, Stage, Stopwatch
 from satura._driver.search import Rewritten
 from satura.ir import verifier
@@ -18,7 +19,6 @@ from satura.ir.loops.text import program_text
 from satura.ir.loops.verifier import verify_program
 from satura.ir.text import graph_text
 from satura.onnx_io import Model
-from satura.rewrites.engine.collector import collector_paused
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from satura._driver.driver import Driver
 from satura._driver.first_use import Variants
 from satura._driver.job import Native, Portable, Request
-from satura._driver.native import NativeCompiler
+from satura._driver.native import HeadStart, NativeCompiler
 from satura._driver.portable import build_portable
 from satura._driver.progress import Stage
 from satura._driver.recipe import Recipe
@@ -20,7 +20,6 @@ from satura.ir.interface import Feeds
 from satura.ir.target import host
 from satura.onnx_io import Model
 from satura.onnx_io.obstacles import Obstacle
-from satura.rewrites.engine.checkpoint import Checkpoint
 from satura.runtime import why_not_runnable
 from satura.runtime.program import NativeProgram
 from satura.runtime.segments import Segments, Trace
@@ -48,7 +47,7 @@ def first_attempt(
         build, checkpoint = build_portable(graph, model, recipe, driver)
         check = aside.submit(verifier.check_portable, build.model)
         if request.native and not recipe.extra_rules:
-            draft = _draft(model, request, driver, recipe, checkpoint)
+            draft = _draft(model, request, driver, recipe, HeadStart(model, graph, checkpoint))
         with driver.stopwatch.stage(Stage.VERIFY):
             return Portable(build, check.result()), draft
     finally:
@@ -70,7 +69,7 @@ def checked_native(
 
 
 def _draft(
-    model: Model, request: Request, driver: Driver, recipe: Recipe, start: Checkpoint | None = None
+    model: Model, request: Request, driver: Driver, recipe: Recipe, start: HeadStart | None = None
 ) -> Draft:
     compiler = NativeCompiler(recipe, driver, request.criteria.typical_shapes, start)
     variants = Variants(model, request.shapes, compiler)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from satura import codegen, lowering, runtime
 from satura._driver.bisection import find_guilty
@@ -48,6 +49,14 @@ class NativeBuild:
     compiled: NativeProgram
 
 
+class HeadStart(NamedTuple):
+    """What the making of the portable model, with the same shapes and recipe, has left."""
+
+    model: Model
+    graph: Graph
+    checkpoint: Checkpoint | None
+
+
 class NativeCompiler:
     """Compiles the graphs of one model, and keeps what a report says of them."""
 
@@ -56,9 +65,9 @@ class NativeCompiler:
         recipe: Recipe,
         driver: Driver,
         sample_shapes: Shapes | None = None,
-        start: Checkpoint | None = None,
+        start: HeadStart | None = None,
     ) -> None:
-        """`start` is from a search with the same recipe, and serves the first one here."""
+        """`start` serves the first graph."""
         self._recipe, self._driver, self._sample_shapes = recipe, driver, sample_shapes or {}
         self._start = start
         self._estimates: tuple[Estimate, ...] = ()
@@ -72,7 +81,11 @@ class NativeCompiler:
     def import_graph(
         self, model: Model, shapes: Shapes | None, values: Feeds, known: Mapping[Node, Array]
     ) -> Graph:
-        graph = self._driver.run(Stage.IMPORT, import_graph, model, shapes, values, known)
+        start = self._start
+        if start and start.model is model and not (values or known or start.graph.is_for_export):
+            graph = start.graph
+        else:
+            graph = self._driver.run(Stage.IMPORT, import_graph, model, shapes, values, known)
         self.fallback.add(lasting_obstacles(graph, model), model)
         self._estimates = estimates_for(graph, self._sample_shapes)
         self.typical_shapes = self.typical_shapes or {
@@ -113,7 +126,8 @@ class NativeCompiler:
     def _build(self, graph: Graph, model: Model, recipe: Recipe) -> Segments:
         cost = lowering.NativeCost(recipe.target, self._estimates)
         typed, start, self._start = typed_for(recipe, graph), self._start, None
-        rewritten = self._driver.run(Stage.REWRITE, rewrite, typed, cost, recipe, start)
+        checkpoint = start.checkpoint if start else None
+        rewritten = self._driver.run(Stage.REWRITE, rewrite, typed, cost, recipe, checkpoint)
         if rewritten.rejected:
             self._reject(rewritten.rejected)
         parts, outputs = cut(rewritten.graph)

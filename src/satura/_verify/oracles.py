@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from onnx import ModelProto, NodeProto
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
+from satura.ir.dtypes import Array
 from satura.ir.interface import Runner
 from satura.ir.target import host
 from satura.onnx_io import Model, needs_external_data, save_model
@@ -27,6 +31,8 @@ _USUAL_LOOP_DEPTH = 4
 _DEEP_LOOP_SECONDS = 1
 #: ONNX Runtime maps external weights, where it would copy inline ones twice.
 _EXTERNAL_BYTES = 16 << 20
+#: No shape follows from a weight this large.
+_FED_BYTES = 256 << 10
 
 
 def in_onnx_runtime(
@@ -41,8 +47,28 @@ def in_onnx_runtime(
     threads = 1 if "DynamicQuantizeLSTM" in operators else threads or host.usable_cores()
     if (exact := with_unsigned_products(model)) is not model:
         model, source = exact, None
+    fed: dict[str, Array] = {}
+    if source is None and not prepack:
+        model, fed = _with_weights_as_inputs(model)
     with as_file(model, source) as file:
-        return OnnxRuntime(file, optimize=False, threads=threads, seconds=seconds, prepack=prepack)
+        run = OnnxRuntime(file, optimize=False, threads=threads, seconds=seconds, prepack=prepack)
+    return lambda feeds: run({**fed, **feeds})
+
+
+def _with_weights_as_inputs(model: Model) -> tuple[Model, dict[str, Array]]:
+    """ONNX Runtime reads an input where it is, and an initializer only from a copy."""
+    declared = {x.name for x in (*model.proto.graph.input, *model.proto.graph.output)}
+    fed = {
+        name: np.ascontiguousarray(x)
+        for name, x in model.weights.items()
+        if x.nbytes >= _FED_BYTES and x.dtype == np.float32 and name not in declared
+    }
+    proto = copy.copy(model.proto)
+    proto.graph.input.extend(
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape) for name, x in fed.items()
+    )
+    rest = {name: x for name, x in model.weights.items() if name not in fed}
+    return replace(model, proto=proto, weights=rest), fed
 
 
 def run_seconds(model: Model, is_original: bool) -> float | None:

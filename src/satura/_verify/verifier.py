@@ -197,7 +197,8 @@ class Verifier:
             raise UnsupportedError("it cannot attend to a past without an output for the present")
         pinned = _pinned(self._model)
         source = self._source if pinned is self._model else None
-        return in_onnx_runtime(pinned, source, _oracle_threads())
+        # The compiler works meanwhile, and needs a core. It may be done before the next model is.
+        return in_onnx_runtime(pinned, source, max(host.usable_cores() - 1, 1))
 
     def _more(self, first: Sample, ask: Callable[[Sample], Case | None]) -> Iterator[Case]:
         accepted, sampler = [first], self._sampler
@@ -265,12 +266,7 @@ def _pinned(model: Model) -> Model:
 
 
 def _in_onnx_runtime(model: Model) -> Runner:
-    return in_onnx_runtime(_pinned(model), threads=_oracle_threads())
-
-
-def _oracle_threads() -> int:
-    """The compiler works meanwhile, and needs a core."""
-    return max(host.usable_cores() - 1, 1)
+    return in_onnx_runtime(_pinned(model))
 
 
 def _as_reported(check: Check) -> Check:

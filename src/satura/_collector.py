@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector out of the way of the e-graph."""
+"""Keeps Python's cycle collector out of the compiler's way."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Terms and options make no garbage cycles, yet scanning them took a sixth of the time."""
+    """Modules, terms and loops make no garbage cycles, yet scanning them takes a sixth of a job."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
