@@ -45,6 +45,12 @@ class Indices:
 
     def address(self, base: Value, index: Index, size: int) -> Value:
         """The address of lane 0. The constant comes last, to become a displacement."""
+        bound = tuple([self.values.get(x.text) for atom, _ in index.terms for x in atom.variables])
+        key = base, index.terms, size, bound
+        start = self._f.once(key, lambda: self._advanced(base, index, size))
+        return self._f.offset(start, index.offset, size)
+
+    def _advanced(self, base: Value, index: Index, size: int) -> Value:
         terms = self._terms(index, "i64", 1)
         for at, (value, coefficient) in enumerate(terms):
             if at and base.depth < value.depth == terms[-1][0].depth:
@@ -54,7 +60,7 @@ class Indices:
             if coefficient < 0:
                 value = self._f.binary("mul", value, -1, hoist=True)
             base = self._f.offset(base, value, abs(coefficient) * size, hoist=True)
-        return self._f.offset(base, index.offset, size)
+        return base
 
     def addresses(self, base: Value, index: Index, size: int, lanes: int) -> Value:
         """The address of every lane."""

@@ -6,7 +6,7 @@ magnitude quicker to build than `llvmlite.ir` objects.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -20,7 +20,7 @@ class Region:
     first_block: str
     last_block: str
     lines: list[str] = field(default_factory=list)
-    numbered: list[str] = field(default_factory=list)
+    numbered: list[Hashable] = field(default_factory=list)
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Function:
         #: Lines that the module needs for this function's sake.
         self.declarations: set[str] = set()
         self._regions = [Region("entry", "entry")]
-        self._numbered: dict[str, Value] = {}
+        self._numbered: dict[Hashable, Value] = {}
         self._count = 0
 
     def __str__(self) -> str:
@@ -60,6 +60,14 @@ class Function:
             depth = len(self._regions) - 1 if depth is None else depth
             value = self._numbered[instruction] = self._define(type, instruction, depth)
             self._regions[depth].numbered.append(instruction)
+        return value
+
+    def once(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        """Spares building a pure value again, for as long as it is in scope."""
+        value = self._numbered.get(key)
+        if value is None:
+            value = self._numbered[key] = build()
+            self._regions[value.depth].numbered.append(key)
         return value
 
     def binary(self, opcode: str, a: Value, b: Value | float, hoist: bool = False) -> Value:

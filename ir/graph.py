@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 from satura.ir.conditions import Condition
@@ -77,7 +77,7 @@ class Op:
         with _INTERNING:
             node = _NODES.get(key)
             if node is None:
-                node = _NODES[key] = Node(self, inputs, self.result_type(*(x.type for x in inputs)))
+                node = _NODES[key] = Node(self, inputs)
         return node
 
     def defines(self, type: Type) -> frozenset[str]:
@@ -95,18 +95,14 @@ class Node:
 
     __slots__ = ("__weakref__", "inputs", "is_constant", "op", "type")
 
-    def __init__(self, op: Op, inputs: tuple[Node, ...], type: Type) -> None:
+    def __init__(self, op: Op, inputs: tuple[Node, ...]) -> None:
         self.op = op
         self.inputs = inputs
-        self.type = type
+        # Leaves and control flow may hold weights, which no cache must keep alive.
+        typed = _typed if inputs and not op.takes_any_type else _typed.__wrapped__
+        self.type, is_foldable = typed(op, *[x.type for x in inputs])
         #: Whether the value can be computed now, with no input and no symbol bound.
-        self.is_constant: bool = (
-            op.foldable
-            and all(x.is_constant for x in inputs)
-            and isinstance(type, TensorType)
-            and type.is_static
-            and not any(map(_is_symbolic, vars(op).values()))
-        )
+        self.is_constant: bool = is_foldable and all(x.is_constant for x in inputs)
 
     @property
     def tensor(self) -> TensorType:
@@ -200,6 +196,14 @@ def postorder(
                 order.append(node)
                 stack.pop()
     return order
+
+
+@lru_cache(maxsize=1 << 14)
+def _typed(op: Op, *operands: Type) -> tuple[Type, bool]:
+    """With whether constant operands make it a constant. Repeated layers ask the same."""
+    type = op.result_type(*operands)
+    is_fixed = isinstance(type, TensorType) and type.is_static
+    return type, op.foldable and is_fixed and not any(map(_is_symbolic, vars(op).values()))
 
 
 def _is_symbolic(attribute: object) -> bool:

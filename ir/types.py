@@ -29,7 +29,7 @@ class TensorType:
 
     @property
     def is_static(self) -> bool:
-        return all(isinstance(dim, int) for dim in self.shape)
+        return dims.Symbolic not in map(type, self.shape)
 
     @property
     def extents(self) -> Ints:

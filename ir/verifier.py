@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from satura.ir import ops
+from satura.ir.errors import InvalidIRError
 from satura.ir.graph import Graph, Node
 from satura.ir.sizes import mentioned
 from satura.ir.types import TupleType, require, symbols_of
@@ -27,19 +28,27 @@ def _verify(graph: Graph, outer_symbols: frozenset[str]) -> None:
     count = sum(len(x.op.defines(x.type)) for x in graph.sizes)
     require(count == len(graph.defined), "a symbol is defined twice")
     for node in nodes:
-        require(node in inputs or not isinstance(node.op, ops.Input), f"{node} is not an input")
-        inferred = node.op.result_type(*(x.type for x in node.inputs))
-        require(inferred == node.type, f"{node} should be of type {inferred}")
-        unbound = mentioned(node) - symbols
-        require(not unbound, f"nothing gives a value to {sorted(unbound)} in {node}")
-        for spelling in graph.spellings.get(node, ()):
-            require(spelling.type == node.type, f"{spelling} cannot be a spelling of {node}")
-        if isinstance(node.op, ops.Folded):
-            require(node.op.expression.is_constant, f"{node} folds what is not constant")
+        if fault := _fault(node, graph, symbols):
+            raise InvalidIRError(f"{node} {fault}")
         for body in vars(node.op).values():
             if isinstance(body, Graph):
                 _verify(body, symbols)
     _verify_kernels(graph)
+
+
+def _fault(node: Node, graph: Graph, symbols: frozenset[str]) -> str | None:
+    if isinstance(node.op, ops.Input) and node not in graph.inputs:
+        return "is not an input"
+    if (inferred := node.op.result_type(*[x.type for x in node.inputs])) != node.type:
+        return f"should be of type {inferred}"
+    if unbound := mentioned(node) - symbols:
+        return f"has symbols that nothing gives a value to: {sorted(unbound)}"
+    for spelling in graph.spellings.get(node, ()):
+        if spelling.type != node.type:
+            return f"cannot have the spelling {spelling}"
+    if isinstance(node.op, ops.Folded) and not node.op.expression.is_constant:
+        return "folds what is not constant"
+    return None
 
 
 def _verify_kernels(graph: Graph) -> None:
@@ -47,8 +56,8 @@ def _verify_kernels(graph: Graph) -> None:
     fused: set[Node] = set()
     for node in graph.nodes():
         reads_fused = any(x in fused for x in node.inputs)
-        if isinstance(node.op, ops.Load):
-            require(not reads_fused, f"{node} loads a value that was never stored")
+        if isinstance(node.op, ops.Load) and reads_fused:
+            raise InvalidIRError(f"{node} loads a value that was never stored")
         if isinstance(node.op, ops.Load) or (reads_fused and not isinstance(node.op, ops.Store)):
             fused.add(node)
     require(fused.isdisjoint(graph.roots), "an output is never stored")

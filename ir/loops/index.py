@@ -233,9 +233,11 @@ class Index:
     @property
     def lane_stride(self) -> int | None:
         """The step from each lane to the next, or None if that is no constant."""
-        if any(variable.varies and variable.text != LANE for variable in self.variables):
-            return None
-        return self.stride(LANE)
+        varying = [(x, c) for x, c in self.terms if any(v.varies for v in x.variables)]
+        if not varying:
+            return 0
+        (atom, coefficient), *others = varying
+        return coefficient if atom.text == LANE and not others else None
 
     def substitute(self, values: Mapping[str, IndexLike]) -> Index:
         """This index with the named variables replaced."""

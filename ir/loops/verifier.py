@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -43,7 +42,7 @@ _SIZE = VectorType(DType.I64)
 
 #: What a name stands for: a value's type, a buffer, registers, or a loop's counter.
 Meaning = VectorType | Buffer | syntax.Local | syntax.For
-Scope = ChainMap[str, Meaning]
+Scope = dict[str, Meaning]
 
 
 def verify_kernel(kernel: Kernel) -> None:
@@ -61,7 +60,7 @@ class _KernelVerifier:
         self._current: Statement | None = None
 
     def verify(self) -> None:
-        scope: Scope = ChainMap()
+        scope: Scope = {}
         try:
             for name in self._kernel.sizes:
                 self._declare(scope, name, _SIZE)
@@ -84,7 +83,7 @@ class _KernelVerifier:
         scope[name] = meaning
 
     def _block(self, block: Block, outer: Scope) -> None:
-        scope = outer.new_child()
+        scope = outer.copy()
         for statement in block:
             self._current = statement
             self._statement(statement, scope)
@@ -121,13 +120,13 @@ class _KernelVerifier:
             _index(bound, 1, scope)
             if loop.schedule is Schedule.UNROLLED:
                 require(_is_constant(bound, scope), "the bounds must be constant")
-        inner = scope.new_child()
+        inner = scope.copy()
         if loop.schedule is Schedule.PARALLEL:
             is_nested = any(_is_counter(x, Schedule.PARALLEL) for x in scope.values())
             require(not is_nested, "parallel loops cannot be nested")
             require(loop.start == Index(), "a parallel loop starts at 0")
             require(loop.stop.low < MAX_TASKS, "there are too many iterations")
-            inner = ChainMap({n: x for n, x in scope.items() if _is_counter(x, Schedule.UNROLLED)})
+            inner = {n: x for n, x in scope.items() if _is_counter(x, Schedule.UNROLLED)}
             inner.update(self._shared)
             _index(loop.stop, 1, inner)
         self._declare(inner, loop.counter.text, loop)
@@ -144,7 +143,8 @@ def _type(expr: Expr, scope: Scope) -> VectorType:
             is_held = type.dtype.is_float or (low <= value <= high and value == int(value))
             require(is_held, f"{type.dtype} cannot hold {value}")
         case syntax.Name(name):
-            require(scope.get(name) == type, f"no {type} named {name} is visible")
+            if scope.get(name) != type:
+                raise InvalidIRError(f"no {type} named {name} is visible")
         case syntax.Register():
             _register(expr, scope)
         case syntax.Position(index):
@@ -175,7 +175,8 @@ def _type(expr: Expr, scope: Scope) -> VectorType:
 
 
 def _expect(expr: Expr, type: VectorType, scope: Scope) -> None:
-    require(_type(expr, scope) == type, f"expected {type}, found {expr.type}")
+    if _type(expr, scope) != type:
+        raise InvalidIRError(f"expected {type}, found {expr.type}")
 
 
 def _register(register: syntax.Register, scope: Scope) -> None:
@@ -197,7 +198,8 @@ def _access(
 
 
 def _index(index: Index, lanes: int, scope: Scope) -> None:
-    require(lanes > 1 or not index.varies, f"{index} varies by lane, where a scalar is needed")
+    if lanes == 1 and index.varies:
+        raise InvalidIRError(f"{index} varies by lane, where a scalar is needed")
     for variable in index.variables:
         meaning = scope.get(variable.text)
         if variable.text != LANE and not isinstance(meaning, syntax.For):

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,8 +65,8 @@ class Saturated:
         return self.representatives[self.terms.numbers[node]]
 
 
-#: Gives the terms that the native phases can do without.
-Narrowing = Callable[[Checkpoint], set[Node]]
+#: Gives the terms that the native phases can do without. They build on those that it is told.
+Narrowing = Callable[[Checkpoint, Collection[Node]], set[Node]]
 
 
 @collector_paused()
@@ -98,20 +98,20 @@ def saturate(
                 return saturation.finish_portable(rulebook.rules, profile, bodies)
             start = saturation.checkpoint()
     assert native is not None
-    if narrowing and not _reads_any_form(rulebook.rules, start.terms):
-        start.terms.set_aside = narrowing(start)
+    rules = [rule for rule in rulebook.rules if not rule.phases.isdisjoint(PHASES[1:])]
+    if narrowing and all(rule.is_builtin for rule in rules):  # a user's may match any form
+        start.terms.set_aside = narrowing(start, _named_in_rows(start.terms, rules))
     with contextlib.closing(Saturation(graph, rulebook, budget, typical, start)) as saturation:
         for done, phase in enumerate(PHASES[1:], start=2):
             saturation.run(phase, rulebook.rules, native, DType(precision), len(PHASES) - done)
         return saturation.result(bodies)
 
 
-def _reads_any_form(rules: Sequence[Rule], terms: Terms) -> bool:
-    """Whether a native phase has a user's rule, or one that builds on what algebra recognised."""
-    later = [rule for rule in rules if not rule.phases.isdisjoint(PHASES[1:])]
-    read = {atom.table for rule in later for atom in rule.query.atoms}
-    recognised = {row.relation for row, reason in terms.rows if reason}
-    return not all(rule.is_builtin for rule in later) or not read.isdisjoint(recognised)
+def _named_in_rows(terms: Terms, rules: Sequence[Rule]) -> list[Node]:
+    """The tensors in the rows that `rules` read."""
+    read = {atom.table for rule in rules for atom in rule.query.atoms}
+    rows = (row for row, _ in terms.rows if row.relation in read)
+    return [x for row in rows for x in row.values if isinstance(x, Node)]
 
 
 def bodies_of(node: Node) -> dict[str, Graph]:

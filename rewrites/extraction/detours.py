@@ -9,7 +9,7 @@ phases can price, are no detours.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from satura.ir import ops
@@ -39,8 +39,11 @@ class _AsIfFused:
         return self.model.constant(type)
 
 
-def detours(model: CostModel, start: Checkpoint) -> set[Node]:
-    """The terms that are detours, or that only detours need."""
+def detours(model: CostModel, start: Checkpoint, wanted: Collection[Node]) -> set[Node]:
+    """The terms that are detours, or that only detours need.
+
+    Later rules build on the `wanted` values, so their forms and their readers all stay.
+    """
     prices = Prices(_AsIfFused(model), {})
     priced = PricedGraph(start.graph, start.terms, start.representatives, prices)
     if not priced.is_feasible:  # only a later phase has a kernel for something
@@ -53,11 +56,18 @@ def detours(model: CostModel, start: Checkpoint) -> set[Node]:
         if options[1:] and not priced.is_constant(c)
         for option in (*lengths.longer(options), *_repeats(priced, options))
     }
+    named = set(map(priced.class_of, wanted))
+    varying = {c for c in named if not priced.is_constant(c)}
     kept = {
-        c: [enode for enode, term in enodes.items() if (c, term) not in beaten]
+        c: [
+            (op, operands)
+            for (op, operands), term in enodes.items()
+            if (c, term) not in beaten or not varying.isdisjoint((c, *operands))
+        ]
         for c, enodes in priced.enodes.items()
     }
-    found = components(priced.problem.roots, lambda c: [k for _, ks in kept[c] for k in ks])
+    roots = [*priced.problem.roots, *named]
+    found = components(roots, lambda c: [k for _, operands in kept[c] for k in operands])
     needed = {enode for members in found for c in members for enode in kept[c]}
     return {x for x in start.terms.nodes if priced.enode_of(x) not in needed}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from satura.rewrites.engine.budget import Budget
@@ -33,8 +33,11 @@ def solve(problem: Problem, readers: Mapping[int, int], budget: Budget) -> Solve
     if all(len(problem.options[c]) == 1 for members in problem.components for c in members):
         return Solved(choice, "only choice", problem.total(choice))
     readers = count_readers(problem, problem.needed(choice))
-    choice = improved(problem, min(choice, Greedy(problem, readers).choice, key=problem.total))
-    return _by_program(problem, choice, budget) if budget.ilp else Solved(choice, "greedy", None)
+    choice = min(choice, Greedy(problem, readers).choice, key=problem.total)
+    solved = _by_program(problem, choice, budget) if budget.ilp else Solved(choice, "greedy", None)
+    if solved.choice is choice:
+        return replace(solved, choice=improved(problem, choice))
+    return solved
 
 
 def _by_program(problem: Problem, known: Choice, budget: Budget) -> Solved:

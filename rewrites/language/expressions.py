@@ -252,11 +252,18 @@ def _returning(value: Any) -> Evaluator:
 
 def _applying(function: Callable[..., Any], arguments: Sequence[Evaluator]) -> Evaluator:
     def apply(match: Match) -> Any:
-        result = function(*[argument(match) for argument in arguments])
+        # Most calls have one or two arguments, and a list of them takes as long as the call.
+        if count == 1:
+            result = function(arguments[0](match))
+        elif count == 2:
+            result = function(arguments[0](match), arguments[1](match))
+        else:
+            result = function(*[argument(match) for argument in arguments])
         if result is None:
             raise NoValue
         return result
 
+    count = len(arguments)
     return apply
 
 
