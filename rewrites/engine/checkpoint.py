@@ -1,4 +1,4 @@
-"""The state of saturation after the phase that both forms of a model begin with."""
+"""The state of saturation between two phases."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Checkpoint:
     representatives: Sequence[int]
     uses: Uses
     rules: Mapping[str, RuleStatistics]
-    phase: PhaseStatistics
+    phases: tuple[PhaseStatistics, ...]
 
     def copy(self) -> Checkpoint:
         rules = copy.deepcopy(self.rules)

@@ -7,6 +7,7 @@ representative: its earliest constant term if it has one, or else its earliest t
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -57,6 +58,9 @@ class EGraph:
         self._tables: dict[Table, str] = {}
         #: Each table, and each (table, column, attribute), that has a row.
         self._present: set[Hashable] = set()
+        #: The tables of the queries, and the rows that wait until theirs is one of them.
+        self._read: set[Table] = set()
+        self._unread: dict[Relation, list[Sequence[Any]]] = defaultdict(list)
         self._logs: set[int] = set()
         self._searches = 0
         self._waiting: dict[Query, set[Hashable]] = {}
@@ -70,6 +74,7 @@ class EGraph:
         self._searches += 1
         self._database.run(f"(ruleset search-{self._searches})")
         self._waiting = {query: self._needs(query) for query in dict.fromkeys(queries)}
+        self._read = {atom.table for query in self._waiting for atom in query.atoms}
         self._running = []
 
     def new_matches(self, limit: int) -> dict[Query, list[Numbers] | None]:
@@ -132,7 +137,10 @@ class EGraph:
             else:
                 self._database.insert("new-term", header)
         for row, _ in terms.rows[self._loaded_rows :]:
-            self._add(row.relation, [0], row.values)
+            self._unread[row.relation].append(row.values)
+        for relation in [x for x in self._unread if x in self._read]:
+            for values in self._unread.pop(relation):
+                self._add(relation, [0], values)
         self._loaded_terms, self._loaded_equations = len(terms.nodes), len(terms.equations)
         self._loaded_rows, self._recalled = len(terms.rows), len(terms.recalled)
         self._database.flush()

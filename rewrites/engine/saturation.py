@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from satura._collector import collector_paused
+from satura._interpreter import collector_paused
 from satura.ir import ops
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
@@ -98,12 +98,22 @@ def saturate(
                 return saturation.finish_portable(rulebook.rules, profile, bodies)
             start = saturation.checkpoint()
     assert native is not None
-    rules = [rule for rule in rulebook.rules if not rule.phases.isdisjoint(PHASES[1:])]
-    if narrowing and all(rule.is_builtin for rule in rules):  # a user's may match any form
-        start.terms.set_aside = narrowing(start, _named_in_rows(start.terms, rules))
-    with contextlib.closing(Saturation(graph, rulebook, budget, typical, start)) as saturation:
-        for done, phase in enumerate(PHASES[1:], start=2):
-            saturation.run(phase, rulebook.rules, native, DType(precision), len(PHASES) - done)
+
+    def resumed(start: Checkpoint, phase: str) -> contextlib.closing[Saturation]:
+        """In a new e-graph, which lacks what can be set aside before `phase`."""
+        later = PHASES[PHASES.index(phase) :]
+        rules = [rule for rule in rulebook.rules if not rule.phases.isdisjoint(later)]
+        if narrowing and all(rule.is_builtin for rule in rules):  # a user's may match any form
+            start.terms.put_aside(narrowing(start, _named_in_rows(start.terms, rules)))
+        return contextlib.closing(Saturation(graph, rulebook, budget, typical, start))
+
+    _, layout, kernels, fusion = PHASES
+    with resumed(start, layout) as saturation:
+        saturation.run(layout, rulebook.rules, native, DType(precision), later_phases=2)
+        saturation.run(kernels, rulebook.rules, native, DType(precision), later_phases=1)
+        start = saturation.checkpoint()
+    with resumed(start, fusion) as saturation:
+        saturation.run(fusion, rulebook.rules, native, DType(precision))
         return saturation.result(bodies)
 
 
@@ -135,7 +145,7 @@ class Saturation:
         self.terms = start.terms if start else Terms(graph)
         self.egraph = EGraph(self.terms, start.representatives if start else ())
         self.rules: dict[str, RuleStatistics] = dict(start.rules) if start else {}
-        self._phases: list[PhaseStatistics] = [start.phase] if start else []
+        self._phases: list[PhaseStatistics] = list(start.phases) if start else []
         #: When the clock ends the last phase, and the present one.
         spent = sum(phase.seconds for phase in self._phases)
         self._end = self._deadline = time.monotonic() + budget.seconds - spent
@@ -179,9 +189,9 @@ class Saturation:
         self._phases.append(PhaseStatistics(phase, iterations, stop, seconds))
 
     def checkpoint(self) -> Checkpoint:
-        """After the first phase. It shares this search's state."""
-        classes = self.egraph.representatives()
-        return Checkpoint(self.graph, self.terms, classes, self._uses, self.rules, self._phases[0])
+        """It shares this search's state."""
+        classes, phases = self.egraph.representatives(), tuple(self._phases)
+        return Checkpoint(self.graph, self.terms, classes, self._uses, self.rules, phases)
 
     def finish_portable(
         self, rules: Sequence[Rule], profile: Profile | None, bodies: Mapping[Graph, Saturated]

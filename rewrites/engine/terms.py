@@ -108,6 +108,10 @@ class Terms:
                     self.add(value)
             self.rows.append((row, reason))
 
+    def put_aside(self, nodes: set[Node]) -> None:
+        """For the next e-graph that is made of these terms."""
+        self.set_aside, self.recalled = nodes, []
+
     def recall(self, written: Node, matched: Sequence[Node]) -> None:
         """Takes back what a rule has written of the terms that were set aside."""
         pending = [written]

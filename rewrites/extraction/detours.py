@@ -2,8 +2,8 @@
 
 Algebra leaves every step of its work in the e-graph: the convolution without its bias, the eight
 operators that a norm was spelled in. A form is a detour if the cheapest form of its value also
-takes fewer operators. Views are not counted, so merged layers and other layouts, which only later
-phases can price, are no detours.
+takes fewer operators. Views are not counted, so merged layers, which only pay together, are no
+detours. Transposes count once the layouts have been offered.
 """
 
 from __future__ import annotations
@@ -18,11 +18,14 @@ from satura.ir.graph import Node, Op, Trait
 from satura.ir.types import TensorType
 from satura.rewrites.engine.budget import GREEDY
 from satura.rewrites.engine.checkpoint import Checkpoint
+from satura.rewrites.engine.terms import Terms
 from satura.rewrites.extraction.pricing import PricedGraph, Prices
 from satura.rewrites.extraction.problem import Choice, Option, chosen, components
 from satura.rewrites.extraction.solver import solve
 
 _FUSIBLE = Trait.ELEMENTWISE | Trait.VIEW
+#: With fewer transposes among the terms, as in a transformer, a second look costs what it saves.
+_TRANSPOSED_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,15 @@ def detours(model: CostModel, start: Checkpoint, wanted: Collection[Node]) -> se
 
     Later rules build on the `wanted` values, so their forms and their readers all stay.
     """
+    aside, has_layouts = start.terms.set_aside, len(start.phases) > 1
+    if has_layouts and not _has_many_transposes(start.terms):
+        return aside
     prices = Prices(_AsIfFused(model), {})
-    priced = PricedGraph(start.graph, start.terms, start.representatives, prices)
+    priced = PricedGraph(start.graph, start.terms, start.representatives, prices, aside)
     if not priced.is_feasible:  # only a later phase has a kernel for something
-        return set()
+        return aside
     choice = solve(priced.problem, priced.input_readers(), GREEDY).choice
-    lengths = _Lengths(priced, choice)
+    lengths = _Lengths(priced, choice, has_layouts)
     beaten = {
         (c, priced.candidates[option.label].term)
         for c, options in enumerate(priced.whole.options)
@@ -72,11 +78,16 @@ def detours(model: CostModel, start: Checkpoint, wanted: Collection[Node]) -> se
     return {x for x in start.terms.nodes if priced.enode_of(x) not in needed}
 
 
-class _Lengths:
-    """How many operators other than views it takes to compute a value, as a tree."""
+def _has_many_transposes(terms: Terms) -> bool:
+    varying = [x for x in terms.nodes if not x.is_constant and x not in terms.set_aside]
+    return sum(isinstance(x.op, ops.Transpose) for x in varying) > _TRANSPOSED_SHARE * len(varying)
 
-    def __init__(self, priced: PricedGraph, choice: Choice) -> None:
-        self._priced, self._choice = priced, choice
+
+class _Lengths:
+    """How many operators that count it takes to compute a value, as a tree."""
+
+    def __init__(self, priced: PricedGraph, choice: Choice, has_layouts: bool) -> None:
+        self._priced, self._choice, self._has_layouts = priced, choice, has_layouts
         self._of_class: dict[int, int] = {}
         classes = (c for c, option in enumerate(choice) if option)
         for (c,) in components(classes, lambda c: chosen(choice, c).operands):
@@ -91,7 +102,8 @@ class _Lengths:
 
     def _of(self, option: Option) -> int:
         op = self._priced.candidates[option.label].op
-        own = bool(option.operands) and not op.has(Trait.VIEW)
+        own = self._has_layouts if isinstance(op, ops.Transpose) else not op.has(Trait.VIEW)
+        own = own and bool(option.operands)
         return own + sum(self._of_class.get(k, 0) for k in option.operands)
 
     def _has_new_weights(self, option: Option) -> bool:

@@ -6,9 +6,8 @@ that it depends on are computed first, and the rest of the model is compiled for
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -30,27 +29,15 @@ from satura.runtime.segments import Trace
 #: For each value that is waited for. A variant keeps its code and arenas, but shares its weights.
 _VARIANTS_KEPT = 64
 
-# A fork waits for the compiler to finish, so that the child inherits none of its locks.
-_COMPILING = threading.RLock()
-
-
-def _renew_lock() -> None:
-    global _COMPILING
-    _COMPILING = threading.RLock()
-
-
-os.register_at_fork(
-    before=lambda: _COMPILING.acquire() and None,
-    after_in_parent=lambda: _COMPILING.release(),
-    after_in_child=_renew_lock,
-)
-
 
 class Code(Protocol):
     def run(self, feeds: Feeds, threads: int, trace: Trace | None = None) -> list[Any]: ...
 
 
 class Compiler(Protocol):
+    def exclusively(self) -> AbstractContextManager[object]:
+        """Held while a variant is made."""
+
     def import_graph(
         self, model: Model, shapes: Shapes | None, values: Feeds, known: Mapping[Node, Array]
     ) -> Graph: ...
@@ -126,13 +113,13 @@ class Variants:
             }
             return self._plan(_Knowledge(with_ranks(self._model, ranks), defaults))
 
-        return _remembered(self._roots, (*ranks.items(), overridden), build)
+        return self._remembered(self._roots, (*ranks.items(), overridden), build)
 
     def _after(self, probe: _Probe, found: Mapping[Node, Array]) -> _Probe | Code:
         def build() -> _Probe | Code:
             return self._plan(replace(probe.knowledge, known={**probe.knowledge.known, **found}))
 
-        return _remembered(
+        return self._remembered(
             probe.variants, tuple((x.shape, x.tobytes()) for x in found.values()), build
         )
 
@@ -175,15 +162,17 @@ class Variants:
         code = self._compiler.build(part, model)
         return _Probe(code, part.output_names, {x: cutter.name(x) for x in needs}, known)
 
-
-def _remembered(
-    variants: dict[Hashable, _Probe | Code], key: Hashable, build: Callable[[], _Probe | Code]
-) -> _Probe | Code:
-    """A hit never waits for another thread's build. The oldest variant makes room for a new one."""
-    if (found := variants.get(key)) is None:
-        with _COMPILING:
-            if (found := variants.get(key)) is None:
-                found = variants[key] = build()
-                if len(variants) > _VARIANTS_KEPT:
-                    del variants[next(iter(variants))]
-    return found
+    def _remembered(
+        self,
+        variants: dict[Hashable, _Probe | Code],
+        key: Hashable,
+        build: Callable[[], _Probe | Code],
+    ) -> _Probe | Code:
+        """A hit never waits for another thread's build. The oldest variant makes room."""
+        if (found := variants.get(key)) is None:
+            with self._compiler.exclusively():
+                if (found := variants.get(key)) is None:
+                    found = variants[key] = build()
+                    if len(variants) > _VARIANTS_KEPT:
+                        del variants[next(iter(variants))]
+        return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -39,6 +40,10 @@ class _Interpreter:
     step: Step | None
     fallback: bool
     widened: bool
+
+    def exclusively(self) -> AbstractContextManager[object]:
+        """It has one user, who must not wait for the compiler that it works beside."""
+        return nullcontext()
 
     def import_graph(
         self, model: Model, shapes: Shapes | None, values: Feeds, known: Mapping[Node, Array]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -36,6 +39,21 @@ from satura.rewrites import for_native_code
 from satura.rewrites.engine.checkpoint import Checkpoint
 from satura.runtime.program import NativeProgram
 from satura.runtime.segments import Fallback, Segment, Segments
+
+# A fork waits for the compiler to finish, so that the child inherits none of its locks.
+_COMPILING = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _COMPILING
+    _COMPILING = threading.RLock()
+
+
+os.register_at_fork(
+    before=lambda: _COMPILING.acquire() and None,
+    after_in_parent=lambda: _COMPILING.release(),
+    after_in_child=_renew_lock,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +95,9 @@ class NativeCompiler:
         self.fallback = FallbackNodes(is_allowed=recipe.fallback)
         #: The extra rules that crashed a search, or made a kernel that cannot be built.
         self.rejected: list[RejectedRule] = []
+
+    def exclusively(self) -> AbstractContextManager[object]:
+        return _COMPILING
 
     def import_graph(
         self, model: Model, shapes: Shapes | None, values: Feeds, known: Mapping[Node, Array]
