@@ -100,7 +100,8 @@ class Node:
         self.inputs = inputs
         # Leaves and control flow may hold weights, which no cache must keep alive.
         typed = _typed if inputs and not op.takes_any_type else _typed.__wrapped__
-        self.type, is_foldable = typed(op, *[x.type for x in inputs])
+        type, is_foldable = typed(op, *[x.type for x in inputs])
+        self.type: Type = type
         #: Whether the value can be computed now, with no input and no symbol bound.
         self.is_constant: bool = is_foldable and all(x.is_constant for x in inputs)
 

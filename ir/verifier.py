@@ -45,7 +45,7 @@ def _fault(node: Node, graph: Graph, symbols: frozenset[str]) -> str | None:
         return f"has symbols that nothing gives a value to: {sorted(unbound)}"
     for spelling in graph.spellings.get(node, ()):
         if spelling.type != node.type:
-            return f"cannot have the spelling {spelling}"
+            return f"is not of the type of {spelling}, which so cannot be a spelling of it"
     if isinstance(node.op, ops.Folded) and not node.op.expression.is_constant:
         return "folds what is not constant"
     return None

@@ -8,24 +8,28 @@ detours. Transposes count once the layouts have been offered.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from satura.ir import ops
 from satura.ir.cost import CostModel, Value
-from satura.ir.graph import Node, Op, Trait
+from satura.ir.graph import Node, Op, Trait, postorder
 from satura.ir.types import TensorType
 from satura.rewrites.engine.budget import GREEDY
 from satura.rewrites.engine.checkpoint import Checkpoint
 from satura.rewrites.engine.terms import Terms
 from satura.rewrites.extraction.pricing import PricedGraph, Prices
-from satura.rewrites.extraction.problem import Choice, Option, chosen, components
+from satura.rewrites.extraction.problem import Choice, Option, components
 from satura.rewrites.extraction.solver import solve
+from satura.rewrites.helpers.constants import SMALL
 
 _FUSIBLE = Trait.ELEMENTWISE | Trait.VIEW
 #: With fewer transposes among the terms, as in a transformer, a second look costs what it saves.
 _TRANSPOSED_SHARE = 0.15
+#: A small model is quick to search whole, and a transpose at its edge may be 2% of its time.
+_FEW_TRANSPOSES = 64
 
 
 @dataclass(frozen=True)
@@ -80,38 +84,59 @@ def detours(model: CostModel, start: Checkpoint, wanted: Collection[Node]) -> se
 
 def _has_many_transposes(terms: Terms) -> bool:
     varying = [x for x in terms.nodes if not x.is_constant and x not in terms.set_aside]
-    return sum(isinstance(x.op, ops.Transpose) for x in varying) > _TRANSPOSED_SHARE * len(varying)
+    count = sum(isinstance(x.op, ops.Transpose) for x in varying)
+    return count > max(_FEW_TRANSPOSES, _TRANSPOSED_SHARE * len(varying))
 
 
 class _Lengths:
-    """How many operators that count it takes to compute a value, as a tree."""
+    """How many operators it takes to compute a value as a tree: as chosen, or else at least."""
 
     def __init__(self, priced: PricedGraph, choice: Choice, has_layouts: bool) -> None:
         self._priced, self._choice, self._has_layouts = priced, choice, has_layouts
-        self._of_class: dict[int, int] = {}
-        classes = (c for c, option in enumerate(choice) if option)
-        for (c,) in components(classes, lambda c: chosen(choice, c).operands):
-            self._of_class[c] = self._of(chosen(choice, c))
+        problem = priced.problem
+        self._of_class: list[float] = [math.inf] * len(choice)
+        for option in problem.needed(choice):
+            self._of_class[option.owner] = self._of(option)
+        for members in problem.components:
+            others = [c for c in members if self._of_class[c] == math.inf]
+            while sum(map(self._shorten, others)) and members[1:]:
+                continue
 
     def longer(self, options: Sequence[Option]) -> list[Option]:
         """Those of a class's options that are longer than its choice."""
         best = self._choice[options[0].owner]
         if best is None or self._has_new_weights(best):
             return []
-        return [x for x in options if self._of(x) > self._of_class[best.owner]]
+        length = self._of(best)
+        return [x for x in options if self._of(x) > length]
 
-    def _of(self, option: Option) -> int:
-        op = self._priced.candidates[option.label].op
-        own = self._has_layouts if isinstance(op, ops.Transpose) else not op.has(Trait.VIEW)
-        own = own and bool(option.operands)
-        return own + sum(self._of_class.get(k, 0) for k in option.operands)
+    def _shorten(self, c: int) -> bool:
+        """A kernel that was not chosen may be far slower, and so is no way to be shorter."""
+        before, best = self._of_class[c], self._choice[c]
+        for option in self._priced.problem.options[c]:
+            if option is best or self._op(option).has(_FUSIBLE):
+                self._of_class[c] = min(self._of_class[c], self._of(option))
+        return self._of_class[c] < before
+
+    def _of(self, option: Option) -> float:
+        op = self._op(option)
+        counts = self._has_layouts if isinstance(op, ops.Transpose) else not op.has(Trait.VIEW)
+        own = counts and bool(option.operands)
+        return own + sum(map(self._of_class.__getitem__, option.operands))
 
     def _has_new_weights(self, option: Option) -> bool:
-        """The given weights may have a small form, as halves or codes, that scaled ones lack."""
-        candidate = self._priced.candidates[option.label]
-        return (
-            isinstance(candidate.op, ops.MatMul) and candidate.term >= self._priced.terms.imported
-        )
+        """The given ones may prove to have a small form, as codes or halves, that these lack."""
+        if self._has_layouts:
+            return False
+        op, operands = self._op(option), map(self._choice.__getitem__, option.operands)
+        folded = (x for x in map(self._op, filter(None, operands)) if isinstance(x, ops.Folded))
+        steps = postorder(x.expression for x in folded if x.expression.tensor.size > SMALL)
+        is_scaled = any(x.op.has(Trait.ELEMENTWISE) for x in steps)
+        is_widened = any(x.dtype.bytes < 4 for x in steps)
+        return is_widened or (isinstance(op, ops.MatMul) and is_scaled)
+
+    def _op(self, option: Option) -> Op:
+        return self._priced.candidates[option.label].op
 
 
 def _repeats(priced: PricedGraph, options: Sequence[Option]) -> Iterator[Option]:

@@ -1,7 +1,9 @@
 """`satura.optimize`: its options, its stages and its report."""
 
+import gc
 import json
 import os
+import sys
 
 import onnx
 import pytest
@@ -136,3 +138,11 @@ def test_the_report_lists_passes_that_only_move_data_and_spent_budgets():
 def test_limits_as_a_dict_are_refused_by_name():
     with pytest.raises(satura.OptionError, match=r"limits must be a satura\.onnx_io\.Limits"):
         satura.optimize(b"", limits={"nodes": 5})
+
+
+def test_the_interpreter_is_left_as_it_was():
+    before = gc.isenabled(), sys.getswitchinterval()
+    satura.optimize(MODEL, native=False)
+    with pytest.raises(satura.ModelError):
+        satura.optimize(b"no model")
+    assert (gc.isenabled(), sys.getswitchinterval()) == before

@@ -1,8 +1,9 @@
-"""The search for native code goes on from the algebra of the portable model's."""
+"""The search for native code goes on from the import and the algebra of the portable model's."""
 
 import pytest
 
 import satura
+from satura.onnx_io import import_graph, load_model
 from satura.rewrites.engine.checkpoint import Checkpoint
 from satura.rewrites.engine.saturation import Saturation
 from support.expansions import normal
@@ -49,3 +50,22 @@ def test_algebra_runs_once_and_gives_the_same_code(phases, monkeypatch):
 def test_native_code_gets_nothing_from_rules_for_portable_models(phases):
     assert satura.optimize(JOINED).report["rules"]["unary-of-concat"]["matches"]
     assert phases.count("algebra") == 2
+
+
+def test_a_model_is_imported_once(monkeypatch):
+    monkeypatch.setattr("satura._driver.native.import_graph", None)
+    assert_runs_as(satura.optimize(LAYERS, fallback=False).session(), LAYERS, x=normal(5, 8))
+
+
+@pytest.mark.parametrize(
+    ("given", "nodes", "shape"),
+    [
+        ("2, 8", "q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)", (2, 8)),
+        ("n, 8", "y = ReduceMean(x)", (0, 8)),
+        ("1, c, 4", "y = Conv(x, w)", (1, 3, 4)),
+    ],
+)
+def test_a_graph_that_only_suits_a_portable_model_is_imported_again(given, nodes, shape):
+    model = model_of(f"g (float[{given}] x) => (y) {{ {nodes} }}", w=normal(2, 3, 1))
+    assert import_graph(load_model(model), for_export=True).is_for_export
+    assert_runs_as(satura.optimize(model, fallback=False).session(), model, x=normal(*shape))

@@ -1,0 +1,90 @@
+"""Setting forms aside makes the native search smaller, and its result no dearer."""
+
+import numpy as np
+import pytest
+
+from satura._api.options import Options
+from satura._api.request import request_for
+from satura._driver.search import saturate_by
+from satura.ir import ops
+from satura.lowering import NativeCost
+from satura.onnx_io import import_graph, load_model
+from satura.rewrites import extract, for_native_code
+from support.expansions import normal
+from support.results import model_of
+
+IMAGE = "float[1, 16, 14, 14]"
+FILTERS = {"w": normal(16, 16, 3, 3), "v": normal(16, 16, 1, 1)}
+CHANNELS = {"scale": normal(16, 1, 1), "shift": normal(16, 1, 1)}
+HALVES = normal(256, 256, dtype=np.float16).astype(np.float32)
+
+BLOCK = """
+    a{i} = Conv <pads = [1, 1, 1, 1]> (x{i}, w)  b{i} = Mul(a{i}, scale)  c{i} = Add(shift, b{i})
+    d{i} = Relu(c{i})  e{i} = Conv(d{i}, v)  f{i} = Add(e{i}, x{i})  x{j} = Relu(f{i})
+"""
+RESIDUAL = model_of(
+    f"g ({IMAGE} x0) => ({IMAGE} x8) {{ {''.join(BLOCK.format(i=i, j=i + 1) for i in range(8))} }}",
+    **FILTERS,
+    **CHANNELS,
+)
+SPELLED_NORM = model_of(
+    """g (float[32, 64] x) => (float[32, 64] y) <float e = {1e-5}> {
+        mean = ReduceMean <keepdims = 1> (x, last)  centred = Sub(x, mean)
+        squares = Mul(centred, centred)  variance = ReduceMean <keepdims = 1> (squares, last)
+        safe = Add(variance, e)  spread = Sqrt(safe)  unit = Div(centred, spread)
+        scaled = Mul(unit, scale)  y = MatMul(scaled, w)
+    }""",
+    last=np.array([-1]),
+    scale=normal(64),
+    w=normal(64, 64),
+)
+TWO_READERS = model_of(
+    f"""g ({IMAGE} x) => ({IMAGE} y, {IMAGE} z) {{
+        a = Conv <pads = [1, 1, 1, 1]> (x, w)  b = Mul(a, scale)  y = Relu(b)  z = Tanh(a)
+    }}""",
+    w=FILTERS["w"],
+    scale=CHANNELS["scale"],
+)
+SCALED_HALVES = model_of(
+    "g (float[1, 256] x) => (float[1, 256] y) { a = MatMul(x, w)  y = Mul(a, scale) }",
+    w=HALVES,
+    scale=normal(256),
+)
+PARALLEL = model_of(
+    """g (float[4, 64] x) => (float[4, 8] y) {
+        q = MatMul(x, u)  k = MatMul(x, v)  a = Add(q, bias)  b = Add(k, bias)  y = Mul(a, b)
+    }""",
+    u=normal(64, 8),
+    v=normal(64, 8) + 1,
+    bias=normal(8),
+)
+
+
+def searched(model, keep_detours=False, **options):
+    options = Options.parse({"target": "x86-64-avx2", **options})
+    recipe = request_for(options, [], None).recipe
+    graph, cost = for_native_code(import_graph(load_model(model))), NativeCost(recipe.target)
+    saturated = saturate_by(recipe, graph, cost, keep_detours=keep_detours)
+    return saturated, extract(saturated, cost)
+
+
+@pytest.mark.parametrize("model", [RESIDUAL, SPELLED_NORM, TWO_READERS, SCALED_HALVES, PARALLEL])
+def test_the_whole_search_finds_nothing_cheaper(model):
+    assert searched(model)[1].cost == pytest.approx(
+        searched(model, keep_detours=True)[1].cost, rel=0.005
+    )
+
+
+@pytest.mark.parametrize("model", [RESIDUAL, SPELLED_NORM])
+def test_the_steps_of_algebra_get_no_kernels(model):
+    narrow, whole = (searched(model, keep)[0].terms for keep in (False, True))
+    assert len(narrow.nodes) < 0.6 * len(whole.nodes)
+
+
+def test_a_users_native_rule_sees_every_form(tmp_path):
+    rule = tmp_path / "late.egg"
+    rule.write_text('(rewrite (Unary (Sqrt) x) (Unary (Sqrt) x) :name "late" :ruleset fusion)')
+    assert any(
+        x.op == ops.Unary(ops.UnaryFn.SQRT) for x in searched(SPELLED_NORM)[0].terms.set_aside
+    )
+    assert searched(SPELLED_NORM, rules=rule)[0].statistics.rules["late"].matches == 1
