@@ -57,6 +57,9 @@ from satura.lowering.scheduling.vectors import (
 _COMBINING_CYCLES = 8
 #: The share of L2 for the products of several panels, which each left factor serves in one go.
 _PRODUCTS_IN_L2 = 0.35
+#: Of rows in a block. Their factors and sums must stay in a cache. On Zen 3 more were slower at any
+#: depth: by a tenth at 256 pairs, and by half at 1,600.
+_MOST_PAIRS = 100
 #: Per pair of rows: each quadrant's share of the sums of a0*a1, the rows' scales, and 1 if their
 #: tile has the seven products or else 0.
 _SCALES, _IS_COMBINED, _TERMS = 4, 6, 7
@@ -77,6 +80,7 @@ def describe(target: Target, op: ops.StrassenMatMul, a: TensorType, panels: Tens
         * (one.staging_cycles_per_row + _COMBINING_CYCLES * depth / lanes_of(target)),
         passes=(3 if op.pairs else 1) * PRODUCTS,
         least_panels=2 if depth * one.rows * a.dtype.bytes > target.l2_bytes else 1,
+        most_block_rows=_MOST_PAIRS,
     )
 
 

@@ -54,6 +54,8 @@ class Product:
     latency: float = FMA_LATENCY
     #: The registers that a step needs besides its operands.
     temporaries: int = 0
+    #: The most rows that a task should have, where it stages them whole.
+    most_block_rows: float = math.inf
 
     def most_rows(self, target: Target) -> int:
         return most_rows(target, self.vectors, self.temporaries)
@@ -81,6 +83,7 @@ def splits(target: Target, product: Product) -> tuple[Split, ...]:
     options = [
         _predict(target, product, tiles, blocks, groups)
         for blocks in _part_counts(tiles, target.cores)
+        if product.rows <= blocks * product.most_block_rows
         for groups in _part_counts(max(1, product.panels // product.least_panels), target.cores)
     ]
     return tuple(sorted(options, key=lambda option: option.microseconds))
