@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from typing import NamedTuple
 
 from satura.ir import ops
 from satura.ir.dims import Dim, ceil_div
@@ -42,6 +43,8 @@ from satura.lowering.scheduling.vectors import (
 #: A line of taps is unrolled, so one that is longer is left to the plain kernel.
 _LONGEST_LINE = 64
 _LONGEST_RUN = 14
+#: Of a pixel's sums, the least that a thread takes.
+_SHARED_BYTES = 256
 
 Sliding = ops.DepthwiseConv | ops.ChannelsLastPool | ops.ByteDepthwiseConv
 
@@ -54,15 +57,40 @@ def _cycles(target: Target, op: Sliding, weights: TensorType, result: TensorType
     return vectors * (math.prod(op.window.kernel) * per_tap / ISSUE_WIDTH + 1)
 
 
+class _Channels(NamedTuple):
+    """One of so many equal parts of them."""
+
+    part: Index
+    parts: int
+
+
+_ALL_CHANNELS = _Channels(Index(), 1)
+
+
+def _channel_parts(target: Target, result: TensorType) -> int:
+    """With few lines, as for a sequence, threads share each by whole cache lines of channels."""
+    *lines, _, channels = result.extents
+    units, rest = divmod(channels * result.dtype.bytes, _SHARED_BYTES)
+    if rest or math.prod(lines) >= 2 * target.cores:
+        return 1
+    return max((n for n in range(1, 2 * target.cores + 1) if units and units % n == 0), default=1)
+
+
 def _build(b: KernelBuilder, node: Node, op: Sliding, epilogue: Epilogue) -> None:
     lines, typical = node.shape[:-2], b.typical.type(node.tensor)
     each = _cycles(b.target, op, node.inputs[-1].tensor, typical) / math.prod(typical.extents[:-2])
-    with parallel_items(b, lines, each, node.tensor.elements) as line:
-        slide_line(b, node, op, line, epilogue)
+    parts = _channel_parts(b.target, typical) if isinstance(node.shape[-1], int) else 1
+    with parallel_items(b, (*lines, parts), each / parts, node.tensor.elements) as (*line, part):
+        slide_line(b, node, op, tuple(line), epilogue, _Channels(part, parts))
 
 
 def slide_line(
-    b: KernelBuilder, node: Node, op: Sliding, line: Coordinates, epilogue: Epilogue
+    b: KernelBuilder,
+    node: Node,
+    op: Sliding,
+    line: Coordinates,
+    epilogue: Epilogue,
+    channels: _Channels = _ALL_CHANNELS,
 ) -> None:
     """Computes the pixels along the last spatial axis."""
     window, size = op.window, node.inputs[0].shape[-2]
@@ -78,9 +106,9 @@ def slide_line(
             is_inner = ex.both(below(-1, start), below(start + span - 1, size))
             assert is_inner is not None
             with b.when(is_inner):
-                _slide_run(b, node, op, line, first, length, range(span), epilogue)
+                _slide_run(b, node, op, line, channels, first, length, range(span), epilogue)
             with b.otherwise():
-                _slide_run(b, node, op, line, first, length, None, epilogue)
+                _slide_run(b, node, op, line, channels, first, length, None, epilogue)
         return
 
     def pattern(first: int) -> tuple[int, range]:
@@ -93,7 +121,7 @@ def slide_line(
     for (count, real), group in itertools.groupby(range(0, pixels, length), pattern):
         firsts = list(group)
         with b.loop("run", len(firsts)) as run:
-            _slide_run(b, node, op, line, run * length + firsts[0], count, real, epilogue)
+            _slide_run(b, node, op, line, channels, run * length + firsts[0], count, real, epilogue)
 
 
 def _slide_run(
@@ -101,6 +129,7 @@ def _slide_run(
     node: Node,
     op: Sliding,
     line: Coordinates,
+    channels: _Channels,
     first: Index,
     count: int,
     real: range | None,
@@ -113,7 +142,9 @@ def _slide_run(
     for pixel, tap in itertools.product(range(count), range(window.kernel[-1])):
         uses.setdefault(pixel * stride + tap * dilation, []).append((pixel, tap))
     run = Run(line, first * stride - window.before[-1], count, dict(sorted(uses.items())), real)
-    with masked_vectors(b, node.shape[-1], b.lanes) as (channel, mask):
+    width = node.shape[-1] // channels.parts
+    with masked_vectors(b, width, b.lanes) as (within, mask):
+        channel = channels.part * width + within
         if isinstance(op, ops.ByteDepthwiseConv):
             totals = byte_lines.sums(b, node, op, run, channel, mask)
         else:
@@ -163,7 +194,7 @@ def _or_padding(
 def _microseconds(target: Target, work: Workload[Sliding]) -> float:
     if work.op.window.kernel[-1] > _LONGEST_LINE:
         return math.inf
-    lines = math.prod(work.result.extents[:-2])
+    lines = math.prod(work.result.extents[:-2]) * _channel_parts(target, work.result)
     return parallel_microseconds(
         target, _cycles(target, work.op, work.operands[-1], work.result), lines
     )

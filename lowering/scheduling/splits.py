@@ -21,6 +21,9 @@ _PREFETCH_CYCLES = 1.0
 #: The share of L2 that can be counted on to keep what it holds.
 _RESIDENT = 0.5
 _ONE_CORE_OF_MEMORY = 0.7
+#: A block's left operand, in units of L2. Larger ones gain nothing, and lose up to a sixth once
+#: other cores or tenants take their share of L3.
+_LARGEST_BLOCK = 2
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,13 @@ def best_microseconds(target: Target, product: Product) -> float:
 def splits(target: Target, product: Product) -> tuple[Split, ...]:
     """The ways to cut `product`, fastest first."""
     tiles = math.ceil(product.rows / product.most_rows(target))
+    most_rows = min(
+        product.most_block_rows, _LARGEST_BLOCK * target.l2_bytes / max(product.row_bytes, 1)
+    )
     options = [
         _predict(target, product, tiles, blocks, groups)
         for blocks in _part_counts(tiles, target.cores)
-        if product.rows <= blocks * product.most_block_rows
+        if product.rows <= blocks * most_rows or blocks == tiles
         for groups in _part_counts(max(1, product.panels // product.least_panels), target.cores)
     ]
     return tuple(sorted(options, key=lambda option: option.microseconds))
