@@ -5,6 +5,7 @@ import pytest
 
 from satura.ir import build, ops
 from satura.ir.dtypes import DType
+from satura.ir.loops.walk import scratch_bytes
 from satura.lowering import lower
 from support.kernels import check, fused, graph_of, tensor, weights, width, window, winograd
 from support.native import TARGETS, run_program, runnable
@@ -171,6 +172,15 @@ def test_depthwise_and_pooling(sliding, target):
     check(with_epilogue(depthwise), *pools, target=target)
 
 
+@pytest.mark.parametrize("channels", [128, 192, 200])
+def test_threads_share_the_channels_of_one_sequence(channels, target):
+    x, sliding = tensor("x", 1, 37, channels), window((9,), before=4)
+    depthwise = ops.DepthwiseConv(sliding)(x, weights(9, channels))
+    check(
+        with_epilogue(depthwise), ops.ChannelsLastPool(ops.Combine.SUM, sliding)(x), target=target
+    )
+
+
 @pytest.mark.parametrize(
     "sliding", [window((3, 3), before=1), window((2, 3), (2, 3), (2, 1), (1, 0), (0, 2))]
 )
@@ -318,3 +328,12 @@ def test_half_weights_are_widened_in_the_tile(target, half):
     panels = ops.Panels(width(target, 2))(weights(70, 45, dtype=half))
     product = ops.PanelMatMul(45)(tensor("a", "m", 70), panels)
     check(product, target=target, sizes=[{"m": m} for m in (1, 7, 40)])
+
+
+@pytest.mark.parametrize("form", [strassen, unpaired_strassen])
+def test_a_tall_product_stages_no_more_than_a_low_one(form, target):
+    def scratch(rows):
+        graph = graph_of(form(tensor("a", rows, 1536), weights(1536, 512), target))
+        return max(scratch_bytes(x.body, 64) for x in lower(graph, target).kernels())
+
+    assert scratch(64_000) < 2 * scratch(400)
