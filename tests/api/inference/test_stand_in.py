@@ -202,6 +202,15 @@ def test_options_reach_the_compiler():
         satura.InferenceSession(MODEL, math="loose")
 
 
+@pytest.mark.parametrize(
+    "name, value",
+    [("rules", 5), ("rules", [None]), ("target", None), ("target", 5), ("shapes", {0: 1, "x": 1})],
+)
+def test_an_option_of_the_wrong_type_is_named(name, value):
+    with pytest.raises(satura.OptionError, match=f"invalid option {name}"):
+        satura.InferenceSession(MODEL, **{name: value})
+
+
 def test_an_initializer_can_be_overridden():
     text = "g (float[2] x, float[2] b) => (float[2] y) { y = Add(x, b) }"
     session = satura.InferenceSession(model_of(text, b=np.float32([1, 2])))

@@ -34,7 +34,12 @@ def compiled_model(
             return compiled.load(cache.entry(entry_key(source, model_hash, noted, options)))
 
     data_files = _data_files(source)
-    key = entry_key(source, model_hash, data_files, options)
+    try:
+        key = entry_key(source, model_hash, data_files, options)
+    except TypeError:  # an option of the wrong type, which the compiler names
+        key = None
+    if key is None:
+        return _compile(source, options)
     with cache.making(key):
         if isinstance(source, Path) and noted != data_files:
             with suppress(OSError):

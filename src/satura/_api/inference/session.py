@@ -26,6 +26,7 @@ from satura.ir.errors import (
     LimitError,
     LoadError,
     ModelError,
+    OptionError,
     UnsupportedError,
 )
 from satura.ir.interface import Feeds, ModelMetadata, NodeArg
@@ -218,8 +219,10 @@ class InferenceSession(reference.InferenceSession):
             raise UnsupportedError(f"the providers ask for {device}")
         if self._sess_options.enable_profiling:
             raise UnsupportedError("the session options ask for ONNX Runtime's profile")
-        target = resolve_target(self._options.get("target", "host"))
-        if reason := why_not_runnable(target):
+        wanted = self._options.get("target", "host")
+        if not isinstance(wanted, str | os.PathLike):
+            raise OptionError(f"invalid option target: a name or a path, not {wanted!r}")
+        if reason := why_not_runnable(target := resolve_target(wanted)):
             raise LoadError(f"code for {target.name} cannot run here: {reason}")
         outcome = compiled_model(self._source, self._options, Cache.configured(self._cache_dir))
         if isinstance(outcome, Refusal):
