@@ -11,7 +11,7 @@ import pytest
 
 from satura import optimize
 from satura._cli import main
-from satura._cli.arguments import parse_shapes
+from satura._cli.arguments import parse_shapes, read_inputs, read_samples
 from satura._cli.speed import show_speed
 from satura.ir.errors import OptionError
 from support.expansions import normal
@@ -207,3 +207,24 @@ def test_quantizing_with_several_samples(satura):
     assert "0 of 2 layers in int4 weights" in printed and "generated input" in printed
     assert "Float, since the loss would be over the limit: " in printed
     assert "has no .npz file" in satura("optimize m.onnx -o other -i out", status=1)
+
+
+@pytest.mark.parametrize(
+    "read, line, expected, repeated",
+    [
+        (read_samples, "a=1 b=2 a=3 b=4", [{"a": 1, "b": 2}, {"a": 3, "b": 4}], ""),
+        (read_samples, "a=1 a=3 b=2 b=4", [{"a": 1, "b": 2}, {"a": 3, "b": 4}], ""),
+        (read_samples, "a=1 b=2 a=3", [{"a": 3, "b": 2}], "'a'"),
+        (read_inputs, "a=1 b=2 a=3 b=4", {"a": 3, "b": 4}, "'a', 'b'"),
+        (read_inputs, "a=1 b=2", {"a": 1, "b": 2}, ""),
+    ],
+)
+def test_no_input_is_dropped_in_silence(
+    read, line, expected, repeated, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    for value in range(1, 5):
+        np.save(f"{value}.npy", value)
+    assert read([f"{text}.npy" for text in line.split()]) == expected
+    warning = f"warning: --input repeats {repeated}; the last of each is used\n"
+    assert capsys.readouterr().err == (warning if repeated else "")

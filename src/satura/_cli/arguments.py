@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from satura._cli.console import abridged, errors
 from satura.ir.errors import InputError, OptionError
 
 if TYPE_CHECKING:
@@ -102,26 +103,39 @@ def parse_shapes(texts: Sequence[str] | None) -> dict[str, tuple[int, ...]] | No
 
 def read_inputs(texts: Sequence[str], names: Sequence[str] = ()) -> dict[str, Array]:
     """An array with no name goes to the only input among `names`."""
-    return {name: x for text in texts for name, x in _read_input(text, names).items()}
+    return _last_of_each(_arrays_by_name(texts, names))
 
 
 def read_samples(texts: Sequence[str]) -> list[dict[str, Array]]:
-    """A file that gives again all the inputs so far starts another sample."""
-    samples: list[dict[str, Array]] = []
+    """The n-th array of each input belongs to the n-th sample, if all have as many."""
+    arrays = _arrays_by_name(file for text in texts for file in _sample_files(text))
+    if len({len(given) for given in arrays.values()}) > 1:
+        return [_last_of_each(arrays)]
+    return [dict(zip(arrays, sample)) for sample in zip(*arrays.values())]
+
+
+def _sample_files(text: str) -> list[str]:
+    files = sorted(map(str, Path(text).glob("*.npz"))) if Path(text).is_dir() else [text]
+    if not files:
+        raise InputError(f"the folder {text} has no .npz file")
+    return files
+
+
+def _arrays_by_name(texts: Iterable[str], names: Sequence[str] = ()) -> dict[str, list[Array]]:
+    arrays: dict[str, list[Array]] = {}
     for text in texts:
-        files = sorted(map(str, Path(text).glob("*.npz"))) if Path(text).is_dir() else [text]
-        if not files:
-            raise InputError(f"the folder {text} has no .npz file")
-        for file in files:
-            feeds = _read_input(file)
-            if samples and not feeds.keys() >= samples[-1].keys():
-                samples[-1] |= feeds
-            else:
-                samples.append(feeds)
-    return samples
+        for name, array in _read_input(text, names).items():
+            arrays.setdefault(name, []).append(array)
+    return arrays
 
 
-def _read_input(text: str, names: Sequence[str] = ()) -> dict[str, Array]:
+def _last_of_each(arrays: Mapping[str, Sequence[Array]]) -> dict[str, Array]:
+    if repeated := [repr(name) for name, given in arrays.items() if len(given) > 1]:
+        errors.print(f"warning: --input repeats {abridged(repeated)}; the last of each is used")
+    return {name: given[-1] for name, given in arrays.items()}
+
+
+def _read_input(text: str, names: Sequence[str]) -> dict[str, Array]:
     from satura._api.arrays import read_arrays
 
     name, _, file = ("", "", text) if Path(text).exists() else text.partition("=")
