@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import satura
+from satura._verify.departures import departures
+from satura.onnx_io import load_model
 from satura.onnx_io.operators import elementwise
 from support.expansions import normal
 from support.results import model_of
@@ -86,6 +88,13 @@ def test_a_wrong_import_is_a_fault_although_the_interpreter_agrees(monkeypatch):
     with pytest.raises(satura.VerificationError, match="fault in satura") as raised:
         satura.optimize(model)
     assert "ounding" not in str(raised.value) and "larger tolerance" not in str(raised.value)
+
+
+@pytest.mark.parametrize("is_causal", [0, 1])
+def test_only_a_causal_mask_excuses_attention_with_a_past(is_causal):
+    _, text = MODELS["causal with a past"]
+    model = model_of(f"g {text}".replace("is_causal = 1", f"is_causal = {is_causal}"), '"": 23')
+    assert len(list(departures(load_model(model), "y", is_empty=False))) == is_causal
 
 
 def test_a_power_that_overflows_proves_nothing():

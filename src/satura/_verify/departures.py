@@ -49,6 +49,7 @@ def _departure(node: NodeProto, opset: int, is_empty: bool) -> Departure | None:
                 return Departure("ONNX Runtime pads as if there were no dilation", is_shared=True)
         case "Attention" if any(node.output[3:]):
             return Departure("ONNX Runtime writes the least float for a hidden score")
-        case "Attention" if "is_causal" in attributes and any(node.input[4:]):
-            return Departure("ONNX Runtime may align the causal mask differently")
+        case "Attention" if "is_causal" in attributes and attributes["is_causal"].i:
+            if any(node.input[4:]):
+                return Departure("ONNX Runtime may align the causal mask differently")
     return None

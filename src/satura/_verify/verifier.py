@@ -134,8 +134,8 @@ class Verifier:
         except Error as error:
             if not (custom := custom_operators(portable)):
                 return Check(passed=False, reason=f"it does not load: {error}", cause="error")
-            for name in (name for name, x in custom.items() if x.is_opaque):
-                return Check(passed=None, reason=f"nothing here can run {name}")
+            if opaque := [name for name, x in custom.items() if x.is_opaque]:
+                return Check(passed=None, reason=f"nothing here can run {opaque[0]}")
             # They are meant for another runtime, so their definitions stand in for them.
             widened = self._criteria.widened
             runner = self._in_interpreter(portable, with_pinned_draws, True, widened)
@@ -166,7 +166,7 @@ class Verifier:
             samples=len(self.reference.cases) + len(self.reference.further),
             portable=_as_reported(portable),
             native=native and _as_reported(native),
-            proven=min(check.proven for check in held if check.metric),
+            proven=min((check.proven for check in held if check.metric), default=0),
         )
 
     def typical_samples(self) -> Iterator[Sample]:
