@@ -9,13 +9,14 @@ from typing import Any
 
 from satura.ir import ops
 from satura.ir.cost import Value
+from satura.ir.dims import Dim
 from satura.ir.folding import SMALL_ELEMENTS
 from satura.ir.graph import Graph, Node, Op, postorder
 from satura.ir.ops import UnaryFn
-from satura.ir.ops.named import NotDefined, qualified
+from satura.ir.ops.named import Header, NotDefined, qualified
 from satura.ir.profile import ANY, STANDARD, Profile
 from satura.ir.types import TensorType, Type
-from satura.onnx_io import headers
+from satura.onnx_io import calls, headers
 from satura.onnx_io.inputs import input_types
 from satura.onnx_io.model import Model
 from satura.onnx_io.portable import links, rates
@@ -51,6 +52,8 @@ class PortableCost:
         self._negligible = max(_NEGLIGIBLE_BYTES, model.weight_bytes * _NEGLIGIBLE_SHARE)
         # A profile that lists its operators is for another runtime, whose fusions are not known.
         self._fuses = ANY in profile.operators
+        self._definitions = model.definitions
+        self._counted: dict[tuple[Header, tuple[Type, ...]], Dim] = {}
 
     def constant(self, type: TensorType) -> float:
         if type.bytes <= self._negligible:
@@ -107,7 +110,25 @@ class PortableCost:
         # Cast says the same as CastLike without holding on to a second operand.
         is_faithful = source.is_spelling and op.op_type != "CastLike"
         fidelity = self._factor(name) * (-_FIDELITY if is_faithful else _FIDELITY)
-        return self._node(name, attributes, operands, result) + fidelity
+        multiplications = self._multiplications(op, operands)
+        return self._node(name, attributes, operands, result, multiplications) + fidelity
+
+    def _multiplications(self, op: ops.Onnx, operands: tuple[Value, ...]) -> Dim:
+        """Those that an operator outside the standard would pay for if a rule had written it."""
+        source, types = source_of(op), tuple(x.type for x in operands)
+        if source.is_weight or calls.is_standard(source.domain, op.op_type):
+            return 0
+        if not all(isinstance(type, TensorType) for type in types):
+            return 0
+        try:
+            key = headers.header_of(source.proto), types
+        except NotDefined:
+            return 0
+        if key not in self._counted:
+            inputs = (ops.Input(f"operand {i}", type)() for i, type in enumerate(types))
+            call = calls.as_call(op(*inputs), self._definitions)
+            self._counted[key] = call.op.work if call and isinstance(call.op, ops.OnnxCall) else 0
+        return self._counted[key]
 
     def _selected(self, op: Op, operands: tuple[Value, ...], result: Value) -> float:
         given = {ops.Input(f"operand {i}", x.type)(): x for i, x in enumerate(operands)}
@@ -117,24 +138,28 @@ class PortableCost:
         def following(node: Node) -> tuple[Node, ...]:
             return node.inputs if isinstance(node.op, FINAL) else (select(dialect, node),)
 
-        calls = [(x.op, x) for x in postorder([root], following) if isinstance(x.op, Call)]
-        if self._fuses and calls[1:] and (name := _fused_name(op)):
-            factor = sum(self._factor(call.header.name) for call, _ in calls) / len(calls)
-            return factor * (self._node(name, {}, operands, result) + _FIDELITY * len(calls))
+        written = [(x.op, x) for x in postorder([root], following) if isinstance(x.op, Call)]
+        if self._fuses and written[1:] and (name := _fused_name(op)):
+            factor = sum(self._factor(call.header.name) for call, _ in written) / len(written)
+            return factor * (self._node(name, {}, operands, result) + _FIDELITY * len(written))
         price = 0.0
-        for call, node in calls:
+        for call, node in written:
             values = [given.get(x) or Value(x.type, x.is_constant) for x in node.inputs]
-            value = result if node is calls[-1][1] else Value(node.type)
-            price += self._node(call.header.name, dict(call.header.attributes), values, value)
-        if isinstance(op, ops.OnnxCall) and op.name not in rates.PRODUCTS:
-            flops = 2 * rates.typical(op.work)
-            price += self._factor(op.name) * flops / rates.FLOPS_PER_MICROSECOND
+            value = result if node is written[-1][1] else Value(node.type)
+            name, attributes = call.header.name, dict(call.header.attributes)
+            work = op.work if isinstance(op, ops.OnnxCall) and op.name == name else 0
+            price += self._node(name, attributes, values, value, work)
         return price
 
     def _node(
-        self, name: str, attributes: Mapping[str, Any], operands: Sequence[Value], result: Value
+        self,
+        name: str,
+        attributes: Mapping[str, Any],
+        operands: Sequence[Value],
+        result: Value,
+        multiplications: Dim = 0,
     ) -> float:
-        alone = rates.NODE + rates.work(name, attributes, operands, result.type)
+        alone = rates.NODE + rates.work(name, attributes, operands, result.type, multiplications)
         return self._factor(name) * links.linked(alone, name, operands, result)
 
     def _factor(self, name: str) -> float:

@@ -65,8 +65,8 @@ _FREE = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Sh
 _COPIES = frozenset({"Concat", "Expand", "Gather", "Pad", "Slice", "Split", "Transpose"})
 _LOOKUPS = frozenset({"Slice", "Gather", "GatherElements", "GatherND"})
 _BROADCASTING = frozenset({"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Less", "Equal"})
-#: Those whose multiplications `work` counts. Bytes are taken to be as fast as floats.
-PRODUCTS = frozenset(
+#: Those whose multiplications follow from their shapes. Bytes are taken to be as fast as floats.
+_PRODUCTS = frozenset(
     {"Conv", "ConvTranspose", "Gemm", "MatMul"}
     | {"ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"}
 )
@@ -78,9 +78,13 @@ WITH_ATTRIBUTES = frozenset(
 
 
 def work(
-    name: str, attributes: Mapping[str, Any], operands: Sequence[Value], result: Type
+    name: str,
+    attributes: Mapping[str, Any],
+    operands: Sequence[Value],
+    result: Type,
+    multiplications: dims.Dim = 0,
 ) -> float:
-    """The time of a node, beyond that of starting it."""
+    """The time of a node, beyond that of starting it. `multiplications` are its expansion's."""
     if name in _FREE:
         return 0.0
     types = [x.type for x in operands if isinstance(x.type, TensorType)]
@@ -93,7 +97,8 @@ def work(
     shapes, shape = [_extents(x) for x in types], _extents(results[0])
     sizes = [math.prod(_extents(x)) for x in results]
     # The rates of products include their reading.
-    sizes_read = [math.prod(_extents(type)) for _, type in read if name not in PRODUCTS]
+    is_product = name in _PRODUCTS or multiplications != 0
+    sizes_read = [math.prod(_extents(type)) for _, type in read if not is_product]
     elements = max([sum(sizes), *sizes_read])
     if all(x.is_constant for x in operands):  # it is folded when the model is loaded
         return elements * _PASS / 1e3
@@ -102,6 +107,8 @@ def work(
         nanoseconds *= results[0].dtype.bytes / 4
     nanoseconds += _runs(name, attributes, shapes, shape)
     products = _products(name, attributes, shapes, shape) if math.prod(shape) else 0
+    if name not in _PRODUCTS:
+        products += 2 * typical(multiplications) / FLOPS_PER_MICROSECOND
     return nanoseconds / 1e3 + streamed / _BYTES_PER_MICROSECOND + products
 
 

@@ -11,13 +11,14 @@ from satura._report.artifacts import STAGE_FILES
 from satura.ir.cost import Value
 from satura.ir.errors import RuleError, UnsupportedError
 from satura.ir.ops.named import Header, qualified
+from satura.ir.profile import resolve_profile
 from satura.onnx_io import calls
 from satura.onnx_io.registry import converters
 from satura.rewrites import load_rules, saturate
 from satura.rewrites.checking import check_rules
 from satura.rewrites.language.syntax import Source
 from support.expansions import Fixed, assert_outputs, normal, one_node, runtime_outputs
-from support.portable import model_of, op_types
+from support.portable import model_of, op_types, price
 from support.rewriting import only_rules
 
 AFFINE = """(operator (acme.Affine x :scale f64 :shift 0.0)
@@ -104,6 +105,43 @@ def test_a_convolution_of_bytes_costs_the_same_whoever_wrote_it():
     cost = onnx_io.PortableCost(model)
     prices = [cost.operator(x.op, operands, Value(x.type)) for x in (written, named)]
     assert prices[0] == pytest.approx(prices[1], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "op_type, operands, attributes",
+    [
+        ("FusedConv", (normal(1, 8, 9, 9), Fixed(normal(16, 8, 3, 3))), {"activation": "Relu"}),
+        ("FusedMatMul", (normal(64, 32), Fixed(normal(32, 48))), {"alpha": 2.0}),
+        ("MatMulNBits", (normal(512, 32), CODES, Fixed(normal(4))), BLOCKS),
+    ],
+)
+def test_a_product_outside_the_standard_has_one_price(op_type, operands, attributes):
+    proto, _ = one_node(op_type, *operands, domain="com.microsoft", opset=1, **attributes)
+    model = onnx_io.load_model(proto)
+    (kept,) = onnx_io.import_graph(model, for_export=True).outputs
+    named = calls.as_call(kept, {})
+    cost = onnx_io.PortableCost(model, resolve_profile("onnxruntime"))
+    assert named.op.work > 50_000
+    assert price(cost, kept) == pytest.approx(price(cost, named), abs=0.1)
+
+
+def test_a_rule_may_rewrite_a_product_outside_the_standard(optimize):
+    rules = """(rewrite (Unary (Neg) (com.microsoft.FusedMatMul x w :alpha a))
+                        (com.microsoft.FusedMatMul x w :alpha (neg a)))"""
+    body = "p = com.microsoft.FusedMatMul<alpha = 2.0>(x, w)  y = Neg(p)"
+    model = custom(body, shape="64,256", w=normal(256, 64))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    result = optimize(model, rules, native=False)
+    assert op_types(result.onnx) == ["FusedMatMul"] and result.report["verification"]["passed"]
+
+
+def test_a_result_that_only_its_own_runtime_can_run_is_not_verified(optimize):
+    rules = """(operator (acme.Bump x) :like x)
+               (rewrite (Unary (Exp) (Unary (Sin) x)) (acme.Bump x))"""
+    profile = {"version": 1, "operators": ["acme.Bump"]}
+    result = optimize(custom("s = Sin(x)  y = Exp(s)"), rules, native=False, profile=profile)
+    found = result.report["verification"]
+    assert (found["passed"], found["proven"]) == (None, 0) and "acme.Bump" in found["reason"]
 
 
 def test_a_defined_operator_runs_natively_and_types_what_follows(optimize, tmp_path):
