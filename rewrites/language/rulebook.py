@@ -39,8 +39,11 @@ from satura.rewrites.language.syntax import Expr, Form, Source, as_form, as_text
 
 MAX_EXTRA_RULES = 2000
 MAX_EXTRA_FILES = 256
-_LATER_NAMES = ("Output", "lower-bound", "no-nan", "upper-bound")
-#: The commands that the first release did not have. A file may have a relation of such a name.
+#: The names and commands that the first release did not have. A file may declare them as its own.
+_LATER_NAMES = (
+    *("Output", "lower-bound", "upper-bound", "no-nan", "may-gather"),
+    *("batch-broadcasts-to", "keeps-extents", "open-matrices"),
+)
 _LATER_COMMANDS = ("operator", "unstable", *MACRO_COMMANDS)
 
 BUILTIN_FOLDER = FOLDER.parent / "rules"

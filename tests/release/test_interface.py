@@ -1,6 +1,7 @@
 """All that the release made public is still there. More may be added."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import pytest
 
 import satura
 from release import surface
+from satura.rewrites import load_rules
+from satura.rewrites.language.declarations import public_language
 from support.programs import require
 from support.results import assert_same, model_of, reference
 from support.servers import Server
@@ -96,6 +99,14 @@ def test_the_names_of_the_rule_language():
     report = satura.optimize(MODEL, rules=file, native=False).report
     loaded = [rule for rule in report["rules"].values() if rule["file"]]
     assert len(loaded) == file.read_text().count("(rule ") and not report["rejected_rules"]
+
+
+def test_a_rule_file_may_declare_any_name_that_was_free(tmp_path):
+    taken = re.findall(r"\(([^\s()]+)", (FIXTURES / "language.egg").read_text())
+    later = public_language().names.keys() - set(taken)
+    file = tmp_path / "mine.egg"
+    file.write_text("".join(f"(relation {name} (i64)) ({name} 1)" for name in later))
+    assert later <= {row.relation.name for row in load_rules([file]).rows}
 
 
 def test_the_syntax_of_the_rule_language(tmp_path):
