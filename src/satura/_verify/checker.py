@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from satura._verify.comparison import Tolerance, says_nothing
 from satura._verify.judge import Finding, Judge
-from satura._verify.recount import SAMPLES, Recount
 from satura._verify.reference import Case, Reference
+from satura._verify.retest import SAMPLES, Retest
 from satura._verify.verdicts import Cause, Check
 from satura.ir.errors import Error
 from satura.ir.interface import Runner
@@ -30,7 +30,7 @@ class Checker:
     random_outputs: Collection[str]
     tolerance: Tolerance
     judge: Judge
-    recount: Recount
+    retest: Retest
 
     def check(self, run: Runner, at_all_sizes: bool = True) -> Check:
         entries: list[_Entry] = []
@@ -74,14 +74,14 @@ class Checker:
                 yield _Entry(case, name, finding)
 
     def _never_matching(self, run: Runner, entries: Sequence[_Entry]) -> str | None:
-        """A quantized output that seldom passed without the excuse of noise gets a recount."""
+        """A quantized output that seldom passed without the excuse of noise gets a retest."""
         doubtful = []
         for position, name in enumerate(self.output_names if self.tolerance.is_quantized else ()):
             own = (x.finding for x in entries if x.output == name and x.case.sample.is_telling)
             matches = [x.proof <= self.tolerance.limit for x in own if x.proof is not None]
             if 2 * sum(matches) < len(matches):
                 doubtful.append(position)
-        found = self.recount.never_matching(run, doubtful)
+        found = self.retest.never_matching(run, doubtful)
         return None if found is None else self.output_names[found]
 
     def _summary(self, entries: Sequence[_Entry]) -> Check:

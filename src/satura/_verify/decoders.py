@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from satura._verify.operands import Call, Canvas, input_behind
+from satura._verify.operands import Call, PartialSample, input_behind
 from satura._verify.values import Draw
 from satura.ir import dims, folding, ops
 from satura.ir.conditions import Condition, Relation
@@ -111,49 +111,49 @@ class Decoder:
     def _legal(self) -> list[Condition]:
         return [x for layer in self._layers for x in layer.conditions()]
 
-    def fill(self, canvas: Canvas) -> None:
+    def fill(self, sample: PartialSample) -> None:
         for sources in dict.fromkeys((x.mask, x.inputs) for x in self._layers):
-            _fill(canvas, [x for x in self._layers if (x.mask, x.inputs) == sources])
+            _fill(sample, [x for x in self._layers if (x.mask, x.inputs) == sources])
 
 
-def _fill(canvas: Canvas, layers: Sequence[_Layer]) -> None:
+def _fill(sample: PartialSample, layers: Sequence[_Layer]) -> None:
     """The layers take their lengths from the same inputs."""
-    first, random = layers[0], canvas.random
-    batch, queries = canvas.size(first.batch), canvas.size(first.queries)
+    first, random = layers[0], sample.random
+    batch, queries = sample.size(first.batch), sample.size(first.queries)
     if not batch or not queries:
         return
-    rooms = [(x, n) for x in layers if (n := canvas.size(x.room)) is not None]
+    rooms = [(x, n) for x in layers if (n := sample.size(x.room)) is not None]
 
     def is_specified(length: int) -> bool:
         """ONNX Runtime leaves whatever was in memory where a sliding cache is not full."""
         sliding = ((n, max(n - x.window + 1, 1)) for x, n in rooms if x.is_sliding)
         return all(length >= n and (length - n) % slack == 0 for n, slack in sliding)
 
-    total = None if first.total is None else canvas.size(first.total)
+    total = None if first.total is None else sample.size(first.total)
     if total is None:
-        totals = _totals(canvas, rooms, batch, queries)
+        totals = _totals(sample, rooms, batch, queries)
         totals = list(filter(is_specified, totals)) or totals
         total = totals[-1] if random.integers(2) else int(random.choice(totals))
     # Its kernels disagree on what padding sees through a window, and give it no value in a chunk.
     may_pad = total == queries and not first.inputs[2] and all(x.window < 0 for x in layers)
     # If no length is specified, the sample gets one that is refused.
     choices = list(filter(is_specified, range(1 if may_pad else queries, total + 1))) or [0]
-    lengths = random.choice(choices[-1:] if canvas.draw is Draw.POSITIVE else choices, batch)
-    if batch > 1 or first.inputs[1] or canvas.draw is not Draw.MIXED:
+    lengths = random.choice(choices[-1:] if sample.draw is Draw.POSITIVE else choices, batch)
+    if batch > 1 or first.inputs[1] or sample.draw is not Draw.MIXED:
         lengths[-1] = choices[-1]
 
     for name, values in zip(first.inputs, (lengths - 1, total, np.minimum(lengths, queries))):
-        canvas.put(name, values)
-    if shape := canvas.shape(first.mask):
-        canvas.put(first.mask, np.arange(shape[-1]) < lengths[:, None])
+        sample.put(name, values)
+    if shape := sample.shape(first.mask):
+        sample.put(first.mask, np.arange(shape[-1]) < lengths[:, None])
 
 
 def _totals(
-    canvas: Canvas, rooms: Sequence[tuple[_Layer, int]], batch: int, queries: int
+    sample: PartialSample, rooms: Sequence[tuple[_Layer, int]], batch: int, queries: int
 ) -> list[int]:
     """The values that `total_sequence_length` may have, in order."""
     whole = [(n, n + (queries if x.added != 0 else 0)) for x, n in rooms if not x.is_sliding]
-    tables = (canvas.size(x.positions) for x, _ in rooms if x.positions is not None)
+    tables = (sample.size(x.positions) for x, _ in rooms if x.positions is not None)
     most = min([queries + 2 * max((n for _, n in rooms), default=0), *filter(None, tables)])
     totals = range(queries, (queries if batch > 1 and queries > 1 else most) + 1)
     return [t for t in totals if all(t <= n or t == grown for n, grown in whole)] or [queries]

@@ -17,8 +17,8 @@ _NORM_MARGIN = 1.5
 #: The tolerances are meant for the largest or the typical element. Beside its own neighbours, the
 #: worst element of a deep network is up to this much further off.
 _WORST_TO_TYPICAL = {"max": 4, "l2": 8}
-#: ONNX Runtime's functions have about this absolute error, however small their result.
-_RESOLUTION = 1e-6
+#: ONNX Runtime's Sigmoid, Tanh and Erf have about this absolute error, however small the result.
+RESOLUTION = 1e-6
 #: Underflow leaves nothing of smaller values.
 _TINY = 1e-30
 #: A row or column of fewer elements may be small by chance, so it counts as this much larger.
@@ -41,14 +41,13 @@ class Residual:
     def __init__(self, actual: Any, reference: Any, tolerance: Tolerance) -> None:
         got, want = tensors(actual), tensors(reference)
         self._kinds = list(map(kind_of, want))
-        #: Whether types and shapes match.
-        self.is_comparable = list(map(kind_of, got)) == self._kinds
-        pairs = zip(got, want) if self.is_comparable else ()
+        self._is_comparable = list(map(kind_of, got)) == self._kinds
+        pairs = zip(got, want) if self._is_comparable else ()
         self._parts = [_Part(a, b, tolerance) for a, b in pairs]
 
     @property
     def is_settled(self) -> bool:
-        return self.is_comparable and all(part.is_settled for part in self._parts)
+        return self._is_comparable and all(part.is_settled for part in self._parts)
 
     @property
     def description(self) -> str:
@@ -119,8 +118,8 @@ class _Part:
 
     def allow_resolution(self, exact: Array, oracle: Array) -> None:
         gaps = self._gaps(exact.reshape(-1)[self._places], oracle.reshape(-1)[self._places])
-        largest = gaps[gaps <= _RESOLUTION].max(initial=0)
-        remains = self._excess > min(_MARGIN * largest, _RESOLUTION)
+        largest = gaps[gaps <= RESOLUTION].max(initial=0)
+        remains = self._excess > min(_MARGIN * largest, RESOLUTION)
         self._places, self._excess = self._places[remains], self._excess[remains]
 
     def _gaps(self, a: Array, b: Array) -> Array:
@@ -163,5 +162,5 @@ def _bounds(reference: Array, tolerance: Tolerance) -> Array:
                 chance = _CHANCE if sizes.size < _FEW * extent else 1
                 around = np.minimum(around, sizes.max(others, keepdims=True) * chance)
         limit = tolerance.limit * _WORST_TO_TYPICAL[tolerance.metric]
-        floor = _RESOLUTION * min(1.0, float(sizes.max(initial=0))) + _TINY
+        floor = RESOLUTION * min(1.0, float(sizes.max(initial=0))) + _TINY
         return np.asarray(limit * np.maximum(sizes, around) + floor)

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from satura._verify.samples import Sample, Sampler, Shapes
+from satura._verify.fitting import symbol_axes
+from satura._verify.samples import Sample, Sampler
 from satura._verify.values import Draw
 from satura._verify.workload import Workload
-from satura.ir import ops
 from satura.ir.graph import Graph
-from satura.ir.sizes import input_symbols
 
 #: The most work of the harsh samples, or of the repeats. It is some 0.3 s on a core.
 _WORK = 12 * 10**9
@@ -23,11 +22,7 @@ class ExtraSamples:
     def __init__(self, graph: Graph, sampler: Sampler, accepted: Sequence[Sample]) -> None:
         self._graph, self._sampler, self._first = graph, sampler, accepted[0]
         self._accepted = [x for x in accepted if x.is_telling] or [self._first]
-        self._axes = {
-            symbol: (node.op.label, axis)
-            for symbol, (node, axis) in input_symbols(graph).items()
-            if isinstance(node.op, ops.Input) and node.op.label in self._first.feeds
-        }
+        self._axes = symbol_axes(graph, self._first.feeds)
 
     def harsh(self) -> Iterator[Sample]:
         """At large sizes, since those get the kernels that trade accuracy for speed."""
@@ -35,14 +30,14 @@ class ExtraSamples:
             affordable = (x for x in self._accepted if self._work(x) <= _WORK_OF_ONE)
             like = max([self._first, *affordable], key=self._work)
             for draw in draws[: max(1, _WORK // self._work(like))]:
-                yield self._sampler.sample(_shapes(like), draw)
+                yield self._sampler.sample(like.shapes, draw)
 
     def repeats(self, count: int) -> Iterator[Sample]:
         """So many or none, at the least sizes that are not all 1, and with nothing masked."""
         several = [x for x in self._accepted if max(self._sizes(x).values(), default=2) > 1]
         like = min(several or self._accepted, key=self._work)
         for seed in range(count if count * self._work(like) <= _WORK else 0):
-            sample = self._sampler.sample(_shapes(like), Draw.POSITIVE, seed + 1)
+            sample = self._sampler.sample(like.shapes, Draw.POSITIVE, seed + 1)
             yield replace(sample, label=f"repeat #{seed}")
 
     @cached_property
@@ -54,7 +49,3 @@ class ExtraSamples:
 
     def _work(self, sample: Sample) -> int:
         return max(1, self._workload.work(self._sizes(sample)))
-
-
-def _shapes(sample: Sample) -> Shapes:
-    return {name: x.shape for name, x in sample.feeds.items()}

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
-from satura.ir import dims
+from satura.ir import dims, ops
 from satura.ir.conditions import Condition, Relation
 from satura.ir.dims import Dim
 from satura.ir.graph import Graph
-from satura.ir.sizes import all_conditions
+from satura.ir.sizes import all_conditions, input_symbols
 from satura.ir.types import TensorType
 
 #: A value for each symbol of the inputs.
@@ -19,6 +19,15 @@ Group = tuple[str, ...]
 
 #: Networks that halve an image several times need a multiple of one of these.
 _UNITS = (2, 4, 8, 16, 32, 64)
+
+
+def symbol_axes(graph: Graph, inputs: Container[str]) -> dict[str, tuple[str, int]]:
+    """The input and the axis of each symbol, for those of the named `inputs`."""
+    return {
+        symbol: (node.op.label, axis)
+        for symbol, (node, axis) in input_symbols(graph).items()
+        if isinstance(node.op, ops.Input) and node.op.label in inputs
+    }
 
 
 def with_size(sizes: Sizes, group: Group, size: int) -> Sizes:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from satura._verify.arbiter import Arbiter
 from satura._verify.comparison import Difference, Tolerance, difference, has_nan, magnitude
-from satura._verify.elements import Residual, tensors
+from satura._verify.elements import RESOLUTION, Residual, tensors
 from satura._verify.noise import Evaluation, Noise
 from satura._verify.reference import Case
 from satura._verify.verdicts import Cause
@@ -21,8 +20,6 @@ from satura.ir.interface import Runner
 
 #: An output that cancels to about zero is measured against this share of its ordinary size.
 _FLOOR = 1e-3
-#: ONNX Runtime's Sigmoid, Tanh and Erf have an absolute error, however small their result.
-_RESOLUTION = 1e-6
 #: The share of elements that may fall on the other side of an ArgMax, a Floor or a comparison.
 _FLIPPED_SHARE = 0.02
 #: A quantized output that its own noise moves further than this proves nothing.
@@ -157,7 +154,7 @@ class Judge:
         return None
 
     def _is_unresolved(self, value: Any, expected: Any) -> bool:
-        floor = _RESOLUTION / self._tolerance.limit
+        floor = RESOLUTION / self._tolerance.limit
         return bool(magnitude(value)) and difference(value, expected, self._tolerance, floor).within
 
     def _arbitrated(
@@ -198,16 +195,19 @@ class Judge:
             return False
 
     def _is_noise(self, case: Case, position: int, residual: Residual, plain: Evaluation) -> bool:
+        """Each trial costs a run of the interpreter, so none is made once the answer is known."""
+        if residual.is_settled:
+            return True
         interpreted = plain.outputs[position]
-        for trial in _until(lambda: residual.is_settled, self._noise.trials(case.sample)):
-            if trial is None:
-                continue
+        for trial in filter(None, self._noise.trials(case.sample)):
             if _shapes(trial[position]) != _shapes(interpreted):
                 # Data decides a size, and is at a threshold. Then two results may also have one
                 # shape by chance, with each row of one moved against the other's.
                 return True
             residual.allow(trial[position], interpreted)
-        return residual.is_settled
+            if residual.is_settled:
+                return True
+        return False
 
     def _is_usual_noise(self, position: int, found: Difference) -> bool:
         """Spares a quantized model the trials that nearly every sample would need."""
@@ -244,10 +244,3 @@ class Judge:
 
 def _shapes(value: Any) -> list[tuple[int, ...]]:
     return [np.shape(x) for x in tensors(value)]
-
-
-def _until(is_done: Callable[[], bool], items: Iterator[Any]) -> Iterator[Any]:
-    """Asks for no item once `is_done`."""
-    end = object()
-    while not is_done() and (item := next(items, end)) is not end:
-        yield item

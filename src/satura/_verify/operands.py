@@ -122,7 +122,7 @@ def input_behind(node: Node | None) -> str | None:
 
 
 @dataclass(frozen=True)
-class Canvas:
+class PartialSample:
     """A sample that is being drawn."""
 
     feeds: dict[str, Any]
@@ -162,55 +162,55 @@ class Operands:
             if have != want and not isinstance(have, int)
         ]
 
-    def fill(self, canvas: Canvas) -> None:
+    def fill(self, sample: PartialSample) -> None:
         categories: dict[str | None, set[int]] = {}
         for call in self._calls:
             if call.op_type in _ATTENTION:
-                _fill_attention(canvas, call)
+                _fill_attention(sample, call)
             if call.op_type in _POSITIONS:
-                _fill_positions(canvas, call)
+                _fill_positions(sample, call)
             if call.op_type in _EMBEDDINGS:
-                _fill_mask(canvas, input_behind(call.inputs.get(7)))
+                _fill_mask(sample, input_behind(call.inputs.get(7)))
             if call.op_type == "OneHotEncoder" and not call.attributes.get("zeros", 1):
                 name, known = input_behind(call.inputs[0]), set(call.attributes["cats_int64s"])
                 categories[name] = categories.get(name, known) & known or known
         for name, known in categories.items():
-            canvas.put(name, canvas.random.choice(sorted(known), canvas.shape(name)))
+            sample.put(name, sample.random.choice(sorted(known), sample.shape(name)))
 
 
-def _fill_attention(canvas: Canvas, call: Call) -> None:
-    mask, random = call.mask, canvas.random
-    batch, past, new = map(canvas.size, (call.inputs[0].shape[0], call.room, call.new_keys))
+def _fill_attention(sample: PartialSample, call: Call) -> None:
+    mask, random = call.mask, sample.random
+    batch, past, new = map(sample.size, (call.inputs[0].shape[0], call.room, call.new_keys))
     if batch is None or past is None or new is None:
         return
     if call.used:
         # A mask or a bias covers the positions in use, and so tells how many they are.
         covering = (call.inputs.get(5), mask if mask and mask.rank > 1 else None)
-        widths = (canvas.size(x.shape[-1]) for x in covering if x)
+        widths = (sample.size(x.shape[-1]) for x in covering if x)
         past = next((n - new for n in widths if n), max(past - new, 0) * 2 // 3)
-        canvas.put(input_behind(call.used), past)
+        sample.put(input_behind(call.used), past)
     if mask and mask.rank == 1:
         ends = random.integers(1, max(past + new, 1), batch, endpoint=True)
         # Under a causal mask, a later start would leave the first queries nothing to see.
         starts = random.integers(ends) * (not call.attributes.get("unidirectional"))
-        canvas.put(input_behind(mask), np.concatenate([ends, starts]))
+        sample.put(input_behind(mask), np.concatenate([ends, starts]))
     elif mask:
-        _fill_mask(canvas, input_behind(mask))
+        _fill_mask(sample, input_behind(mask))
 
 
-def _fill_mask(canvas: Canvas, name: str | None) -> None:
-    if (shape := canvas.shape(name)) is not None:
-        mask = draw_mask(canvas.random, canvas.draw, shape)
-        canvas.put(name, mask | (mask.size == 1))
+def _fill_mask(sample: PartialSample, name: str | None) -> None:
+    if (shape := sample.shape(name)) is not None:
+        mask = draw_mask(sample.random, sample.draw, shape)
+        sample.put(name, mask | (mask.size == 1))
 
 
-def _fill_positions(canvas: Canvas, call: Call) -> None:
+def _fill_positions(sample: PartialSample, call: Call) -> None:
     """Any of them may be the first, from which the others are counted."""
     ids, table = map(call.inputs.get, _POSITIONS[call.op_type])
-    rows, queries = table and canvas.size(table.shape[0]), canvas.size(call.queries)
+    rows, queries = table and sample.size(table.shape[0]), sample.size(call.queries)
     if (
         rows
         and queries is not None
-        and (shape := canvas.shape(name := input_behind(ids))) is not None
+        and (shape := sample.shape(name := input_behind(ids))) is not None
     ):
-        canvas.put(name, canvas.random.integers(0, max(rows - queries, 0), shape, endpoint=True))
+        sample.put(name, sample.random.integers(0, max(rows - queries, 0), shape, endpoint=True))

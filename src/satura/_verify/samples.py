@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ import numpy as np
 
 from satura._verify.decoders import Decoder
 from satura._verify.domains import Domain, input_domains
-from satura._verify.operands import Canvas, Operands, calls_of
+from satura._verify.operands import Operands, PartialSample, calls_of
 from satura._verify.values import Draw, draw_values
 from satura.ir import dims, ops
 from satura.ir.conditions import Condition
@@ -24,6 +23,7 @@ from satura.ir.errors import LimitError, OptionError
 from satura.ir.graph import Graph
 from satura.ir.interface import Interface, NodeArg
 from satura.ir.queries import nested_nodes
+from satura.ir.target import host
 from satura.ir.types import TensorType
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -68,6 +68,11 @@ class Sample:
 
     def has_shapes(self, shapes: Shapes) -> bool:
         return all(np.shape(self.feeds.get(name, ())) == shape for name, shape in shapes.items())
+
+    @property
+    def shapes(self) -> Shapes:
+        """Of a generated sample, whose feeds are all arrays."""
+        return {name: x.shape for name, x in self.feeds.items()}
 
     @property
     def is_harsh(self) -> bool:
@@ -155,17 +160,17 @@ class Sampler:
         inputs = self._interface.inputs
         masks = (x for x in inputs if x.dtype == np.bool_ or self._domain(x).is_mask)
         masked = {n for x in masks for n in shapes[x.name][-1:]}
-        feeds = {}
+        feeds, memory = {}, host.usable_memory()
         for value in inputs:
             name, dtype, shape = value.name, value.dtype, shapes[value.name]
             assert dtype is not None
-            if math.prod(filter(None, shape)) * _BYTES_PER_DRAWN_ELEMENT > _memory_bytes():
+            if math.prod(filter(None, shape)) * _BYTES_PER_DRAWN_ELEMENT > memory:
                 raise LimitError(f"samples of {name!r} in shape {list(shape)} do not fit in memory")
             domain = self._domain(value)
             feeds[name] = draw_values(random, draw, dtype, shape, domain, sizes, masked)
-        canvas = Canvas(feeds, sizes, random, draw)
-        self._operands.fill(canvas)
-        self.decoder.fill(canvas)
+        partial = PartialSample(feeds, sizes, random, draw)
+        self._operands.fill(partial)
+        self.decoder.fill(partial)
         return Sample(str(draw), feeds, draw=draw)
 
     def _domain(self, value: NodeArg) -> Domain:
@@ -237,7 +242,3 @@ def _choose_shapes(
         return tuple(size(dim, axis) for axis, dim in enumerate(declared))
 
     return {x.name: given[x.name] if x.name in given else shape(x) for x in inputs}
-
-
-def _memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from satura._verify.fitting import Fitter, Group, Sizes, with_size
+from satura._verify.fitting import Fitter, Group, Sizes, symbol_axes, with_size
 from satura._verify.samples import Sample, Sampler, Shapes
 from satura._verify.values import Draw
 from satura._verify.workload import Workload
@@ -15,7 +15,6 @@ from satura.ir import dims, ops
 from satura.ir.estimates import Estimate
 from satura.ir.graph import Graph
 from satura.ir.interface import Interface
-from satura.ir.sizes import input_symbols
 from satura.ir.types import TensorType, symbols_of
 
 T = TypeVar("T")
@@ -50,12 +49,7 @@ class FurtherSamples:
             if isinstance(x.op, ops.Input) and isinstance(x.type, TensorType)
             if x.op.label in required
         }
-        #: The input and the axis of each symbol.
-        self._axes = {
-            name: (node.op.label, axis)
-            for name, (node, axis) in input_symbols(graph).items()
-            if isinstance(node.op, ops.Input) and node.op.label in required
-        }
+        self._axes = symbol_axes(graph, required)
         self._groups = self._by_declared_name()
         self._typical = {x: typical(dims.symbol(g[0])) for g in self._groups for x in g}
         self._batches = [
@@ -94,7 +88,7 @@ class FurtherSamples:
         """The answers of `ask`, which has taken `first` and gives None for what it refuses."""
         if not self._axes:
             return
-        shapes = {name: x.shape for name, x in first.feeds.items()}
+        shapes = first.shapes
         seen = [{x: shapes[name][axis] for x, (name, axis) in self._axes.items()}]
         budget = _WORK + _WORK_PER_WEIGHT * self._workload.weights
         likeliest = 0

@@ -134,7 +134,7 @@ def _harsh_floats(
     domain: Domain,
     masked: Collection[int],
 ) -> Array:
-    #: How many powers of ten the values may span, so that their squares stay finite.
+    # How many powers of ten the values may span, so that their squares stay finite.
     decades = 2 if dtype == np.float16 else 7
     values = _floats(random, Draw.POSITIVE if draw is Draw.PADDED else Draw.MIXED, shape)
     match draw:

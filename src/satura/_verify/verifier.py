@@ -22,8 +22,8 @@ from satura._verify.randomness import (
     with_draws_from_table,
     with_pinned_draws,
 )
-from satura._verify.recount import SAMPLES, Recount
 from satura._verify.reference import Case, NoReference, Oracle, Reference, consult
+from satura._verify.retest import SAMPLES, Retest
 from satura._verify.samples import Sample, Sampler, Shapes
 from satura._verify.sizes import FurtherSamples
 from satura._verify.verdicts import Check, Verification
@@ -204,7 +204,7 @@ class Verifier:
         accepted, sampler = [first], self._sampler
         if not first.is_telling:  # an operator that satura cannot read may take indices
             sampler = sampler.narrowed()
-            if case := ask(sampler.sample({name: x.shape for name, x in first.feeds.items()})):
+            if case := ask(sampler.sample(first.shapes)):
                 yield case
         if sizes := self._further(sampler):
             for case in sizes.accepted(first, ask):
@@ -254,9 +254,9 @@ class Verifier:
             )
             judge = Judge(reference.cases[0], tolerance, noise, self._arbiter, wide)
             random = set(unpinned_outputs(import_graph(model)) if has_random_nodes(model) else ())
-            recount = Recount(reference.oracle, partial(self._repeats, reference), tolerance, noise)
+            retest = Retest(reference.oracle, partial(self._repeats, reference), tolerance, noise)
             self._checkers[precision, is_wide] = Checker(
-                reference, names, random, tolerance, judge, recount
+                reference, names, random, tolerance, judge, retest
             )
         return self._checkers[precision, is_wide]
 

@@ -23,7 +23,7 @@ from satura.ir.interface import Runner
 SAMPLES = 32
 
 
-class Recount:
+class Retest:
     def __init__(
         self,
         oracle: Oracle,
