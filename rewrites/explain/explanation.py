@@ -21,9 +21,10 @@ from satura.rewrites.explain.partial import PartialMatches
 from satura.rewrites.extraction.extract import extraction_of, select
 from satura.rewrites.extraction.forcing import cheapest_using
 from satura.rewrites.extraction.problem import Option
-from satura.rewrites.language.declarations import Operator, suggestion
+from satura.rewrites.language.declarations import Operator
 from satura.rewrites.language.rule import PORTABLE_PHASES, Rule
 from satura.rewrites.language.rulebook import RuleBook
+from satura.rewrites.language.syntax import suggestion
 
 Status = Literal["used", "not chosen", "refused", "ill-typed", "no match", "not run"]
 _PLACES_SHOWN = 5

@@ -9,7 +9,7 @@ types, native code needs no fallback, and results and rules that hold the operat
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,8 +20,17 @@ from satura.onnx_io import calls
 from satura.rewrites.helpers.registry import TENSOR, Context
 from satura.rewrites.language.declarations import Fused, Language
 from satura.rewrites.language.expressions import UNDEFINED, Evaluator, Guard, Scope
-from satura.rewrites.language.onnx_operators import Parts, is_keyword, single_precision
-from satura.rewrites.language.syntax import Expr, Form, Literal, Name, as_form
+from satura.rewrites.language.onnx_operators import Parts, single_precision
+from satura.rewrites.language.syntax import (
+    Expr,
+    Form,
+    Literal,
+    Name,
+    as_form,
+    read_options,
+    split_at_keyword,
+    walk,
+)
 
 _SORTS = ("i64", "f64", "String", "Ints", "Floats")
 _OPTIONS = (":when", ":like", ":version")
@@ -139,18 +148,11 @@ def define(form: Form, language: Language, reread: functools.partial[Any]) -> No
 
 
 def _results_and_options(form: Form) -> tuple[Sequence[Expr], dict[str, Expr]]:
-    items = form.arguments[1:]
-    count = next((at for at, x in enumerate(items) if is_keyword(x)), len(items))
-    options: dict[str, Expr] = {}
-    for at in range(count, len(items), 2):
-        if (key := str(items[at])) not in _OPTIONS:
-            raise items[at].error(f"expected one of {', '.join(_OPTIONS)}, found {key}")
-        if key in options or at + 1 == len(items):
-            raise items[at].error(f"{key} takes one value, once")
-        options[key] = items[at + 1]
-    if bool(count) == (":like" in options):
+    results, rest = split_at_keyword(form.arguments[1:])
+    options = read_options(rest, _OPTIONS)
+    if bool(results) == (":like" in options):
         raise form.error("operator needs either its results, or :like and a tensor of its type")
-    return items[:count] or (options[":like"],), options
+    return results or (options[":like"],), options
 
 
 def _clause(
@@ -175,16 +177,10 @@ def _clause(
     conditions = as_form(when, "guards").items if when else ()
     guards = scope.guards([as_form(x, "a guard") for x in conditions])
     evaluators = tuple(scope.expression(x, TENSOR)[1] for x in results)
-    size = sum(_size(x, language) for expr in (*results, *conditions) for x in _forms(expr))
+    forms = (x for expr in (*results, *conditions) for x in walk(expr) if isinstance(x, Form))
+    size = sum(_size(x, language) for x in forms)
     about = form, len(parts.inputs), parts.absent, sorts, defaults
     return Clause(*about, guards, evaluators, scope.size, size)
-
-
-def _forms(expr: Expr) -> Iterator[Form]:
-    if isinstance(expr, Form):
-        yield expr
-        for item in expr.items:
-            yield from _forms(item)
 
 
 def _size(form: Form, language: Language) -> int:

@@ -7,13 +7,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from satura.rewrites.language.declarations import Language, Macro
 from satura.rewrites.language.expressions import refuse_bare_variant
-from satura.rewrites.language.onnx_operators import is_keyword
-from satura.rewrites.language.syntax import MAX_DEPTH, Expr, Form, Name, as_form
+from satura.rewrites.language.syntax import MAX_DEPTH, Expr, Form, Name, as_form, is_keyword, walk
 
 MACRO_COMMANDS = ("pattern", "guard")
 #: Names that use each other multiply their text. This bounds the forms of one rule.
@@ -117,16 +116,10 @@ class Expansion:
         refuse_bare_variant(expr, self._language)
         # The space keeps it apart from any name that can be written.
         value = bound.get(expr.text, replace(expr, text=f"{expr.text}_ {number}"))
-        if any(next(self._forms) > _MAX_FORMS for _ in _parts(value)):
+        if any(next(self._forms) > _MAX_FORMS for _ in walk(value)):
             raise use.error(_TOO_LARGE)
         return value
 
 
 def _is_variable(name: Name) -> bool:
     return name.text != "_" and not name.text.startswith("$") and not is_keyword(name)
-
-
-def _parts(expr: Expr) -> Iterator[Expr]:
-    yield expr
-    for item in expr.items if isinstance(expr, Form) else ():
-        yield from _parts(item)

@@ -21,7 +21,14 @@ from satura.ir.types import Ints
 from satura.onnx_io import calls
 from satura.rewrites.helpers.registry import TENSOR
 from satura.rewrites.language.operators import Operator
-from satura.rewrites.language.syntax import Expr, Form, Literal, Name, suggestion
+from satura.rewrites.language.syntax import (
+    Expr,
+    Form,
+    Literal,
+    read_options,
+    split_at_keyword,
+    suggestion,
+)
 
 #: How rules write the standard domain, whose own name is empty.
 _STANDARD = ("onnx", "ai.onnx")
@@ -56,16 +63,9 @@ class Parts(NamedTuple):
         domain, _, op_type = form.head.rpartition(".")
         if not domain or not op_type:
             raise form.error("expected a domain and an operator, as in com.example.Scale")
-        items = form.arguments
-        count = next((at for at, x in enumerate(items) if is_keyword(x)), len(items))
-        attributes: dict[str, Expr] = {}
-        for at in range(count, len(items), 2):
-            if not is_keyword(key := items[at]):
-                raise key.error(f"expected an attribute such as :axis, found {key}")
-            if (name := str(key)[1:]) in attributes or at + 1 == len(items):
-                raise key.error(f"{key} takes one value, once")
-            attributes[name] = items[at + 1]
-        given = [at for at in range(count) if str(items[at]) != '""']
+        items, options = split_at_keyword(form.arguments)
+        attributes = {key[1:]: value for key, value in read_options(options).items()}
+        given = [at for at, x in enumerate(items) if str(x) != '""']
         absent = tuple(at for at in range(max(given, default=0)) if at not in given)
         inputs = tuple(items[at] for at in given)
         return Parts("" if domain in _STANDARD else domain, op_type, inputs, absent, attributes)
@@ -166,10 +166,6 @@ def operator_of(op: ops.OnnxCall) -> OnnxOperator | None:
     fields = tuple((name, sorts[name]) for name, _ in header.attributes)
     about = header.domain, header.op_type, len(op.operands), header.absent
     return _constructor(*about, fields, definition)
-
-
-def is_keyword(expr: Expr) -> bool:
-    return isinstance(expr, Name) and expr.text.startswith(":")
 
 
 def single_precision(value: Any) -> Hashable:

@@ -8,12 +8,21 @@ from typing import Any, NamedTuple
 
 from satura.ir.graph import Node
 from satura.rewrites.helpers.registry import TENSOR, Context
-from satura.rewrites.language.declarations import Language, Macro, Operator, Relation, suggestion
+from satura.rewrites.language.declarations import Language, Macro, Operator, Relation
 from satura.rewrites.language.expressions import Guard, Match, Scope
 from satura.rewrites.language.macros import Expansion
 from satura.rewrites.language.onnx_operators import OnnxOperator
 from satura.rewrites.language.patterns import Query, split_body
-from satura.rewrites.language.syntax import Expr, Form, Literal, Name, as_form, as_text
+from satura.rewrites.language.syntax import (
+    Expr,
+    Form,
+    Literal,
+    Name,
+    as_form,
+    as_text,
+    read_options,
+    suggestion,
+)
 
 #: From the fewest liberties to the most.
 MATH_LEVELS = ("strict", "relaxed", "fast", "approximate")
@@ -32,6 +41,7 @@ SETS = {
 PHASES = ("algebra", "layout", "kernels", "fusion")
 PORTABLE_PHASES = ("algebra", "legalization", "export")
 RULE_COMMANDS = ("rule", "rewrite", "birewrite")
+_OPTIONS = (":name", ":math", ":error", ":ruleset", ":also")
 
 
 class Row(NamedTuple):
@@ -147,7 +157,8 @@ def read_rules(form: Form, file: RuleFile, language: Language) -> list[Rule]:
     if len(form.arguments) < 2:
         raise form.error(f"{form.head} needs a left and a right side")
     left, right = form.arguments[:2]
-    options = _options(form)
+    allowed = _OPTIONS if form.head == "rule" else (*_OPTIONS, ":when")
+    options = read_options(form.arguments[2:], allowed)
     if file.is_builtin and not {":name", ":math"} <= options.keys():
         raise form.error("a built-in rule needs :name and :math")
     name = as_text(options[":name"]) if ":name" in options else f"{file.topic}:{form.line}"
@@ -242,22 +253,6 @@ def _error(form: Form, stated: Expr | None, math: str) -> float:
     ):
         raise stated.error(f"expected an error between 0.0 and 1.0, found {stated}")
     return stated.value
-
-
-def _options(form: Form) -> dict[str, Expr]:
-    allowed = {":name", ":math", ":error", ":ruleset", ":also"}
-    if form.head != "rule":
-        allowed.add(":when")
-    items = form.arguments[2:]
-    options: dict[str, Expr] = {}
-    for at in range(0, len(items), 2):
-        key = str(items[at])
-        if key not in allowed:
-            raise items[at].error(f"expected one of {', '.join(sorted(allowed))}, found {key}")
-        if key in options or at + 1 == len(items):
-            raise items[at].error(f"{key} takes one value, once")
-        options[key] = items[at + 1]
-    return options
 
 
 def _choice(expr: Expr, choices: tuple[str, ...]) -> str:

@@ -19,7 +19,6 @@ from satura.rewrites.language.declarations import (
     Relation,
     native_language,
     public_language,
-    suggestion,
 )
 from satura.rewrites.language.definitions import define
 from satura.rewrites.language.expressions import Scope
@@ -35,7 +34,16 @@ from satura.rewrites.language.rule import (
     RuleFile,
     read_rules,
 )
-from satura.rewrites.language.syntax import Expr, Form, Source, as_form, as_text, parse, read_file
+from satura.rewrites.language.syntax import (
+    Expr,
+    Form,
+    Source,
+    as_form,
+    as_text,
+    parse,
+    read_file,
+    suggestion,
+)
 
 MAX_EXTRA_RULES = 2000
 MAX_EXTRA_FILES = 256

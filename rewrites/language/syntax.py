@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import difflib
 import io
+import itertools
 import json
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -107,6 +108,37 @@ def as_text(expr: Expr) -> str:
     if isinstance(expr, Literal) and isinstance(expr.value, str):
         return expr.value
     raise expr.error(f"expected a name, found {expr}")
+
+
+def is_keyword(expr: Expr) -> bool:
+    return isinstance(expr, Name) and expr.text.startswith(":")
+
+
+def split_at_keyword(items: Sequence[Expr]) -> tuple[Sequence[Expr], Sequence[Expr]]:
+    """The items before the first keyword, and the rest."""
+    count = next((at for at, x in enumerate(items) if is_keyword(x)), len(items))
+    return items[:count], items[count:]
+
+
+def read_options(items: Sequence[Expr], allowed: Collection[str] | None = None) -> dict[str, Expr]:
+    """Pairs such as `:name "x"`. Without `allowed`, any keyword will do."""
+    options: dict[str, Expr] = {}
+    for key, value in itertools.zip_longest(items[::2], items[1::2]):
+        if allowed is None and not is_keyword(key):
+            raise key.error(f"expected an attribute such as :axis, found {key}")
+        if allowed is not None and str(key) not in allowed:
+            raise key.error(f"expected one of {', '.join(sorted(allowed))}, found {key}")
+        if str(key) in options or value is None:
+            raise key.error(f"{key} takes one value, once")
+        options[str(key)] = value
+    return options
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    """`expr` and all that is inside it."""
+    yield expr
+    for item in expr.items if isinstance(expr, Form) else ():
+        yield from walk(item)
 
 
 def read_file(path: Path) -> Source:
