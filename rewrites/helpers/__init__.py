@@ -1,4 +1,4 @@
-"""The facts and helpers that language.egg declares, and egglog's primitives.
+"""The facts and helpers that the .egg files of `language` declare, and egglog's primitives.
 
 Every module here is imported, so that its helpers register themselves.
 """

@@ -18,6 +18,7 @@ from satura.ir.graph import Node, Trait, postorder
 from satura.ir.ops import BinaryFn, UnaryFn
 from satura.rewrites.helpers.folding import largest, magnitude
 from satura.rewrites.helpers.registry import Context, helper
+from satura.rewrites.helpers.uses import EXACT, ROUNDING
 
 #: A rewrite may meet a term this many times the size of those that the original rounds.
 _MODEST = 16
@@ -29,13 +30,11 @@ _MAX_DEPTH = 12
 
 _DENSE = (ops.MatMul, ops.Conv, ops.ConvTranspose)
 _NORMS = (ops.LayerNorm, ops.RMSNorm)
-_EXACT = (UnaryFn.NEG, UnaryFn.ABS, UnaryFn.RELU)
-_STEPPED = (UnaryFn.FLOOR, UnaryFn.CEIL, UnaryFn.ROUND, UnaryFn.SIGN)
 _BOUNDED = (UnaryFn.SIGMOID, UnaryFn.TANH, UnaryFn.ERF, UnaryFn.SIN, UnaryFn.COS)
 
 
-@helper("inexact", context=True)
-def inexact(context: Context, x: Node) -> bool:
+@helper("inexact")
+def inexact(x: Node) -> bool:
     return not x.dtype.is_float or _rounds(x, _MAX_DEPTH)
 
 
@@ -73,9 +72,9 @@ def is_wide(x: Node) -> bool:
     return x.dtype is not DType.F16
 
 
-@helper("has-headroom", context=True)
-def has_headroom(context: Context, x: Node) -> bool:
-    return is_wide(x) and inexact(context, x)
+@helper("has-headroom")
+def has_headroom(x: Node) -> bool:
+    return is_wide(x) and inexact(x)
 
 
 @helper("multiplies-safely", context=True)
@@ -117,7 +116,7 @@ def _rounds(x: Node, depth: int) -> bool:
         case ops.LayerNorm() | ops.RMSNorm() | ops.Softmax() | ops.Attention() | ops.BlockMatMul():
             return True
         case ops.Unary(fn):
-            return earlier() if fn in _EXACT else fn not in _STEPPED
+            return earlier() if fn in EXACT else fn not in ROUNDING
         case ops.Binary(BinaryFn.MUL | BinaryFn.DIV):
             return any(y.is_constant and not is_short(y) for y in x.inputs) or earlier()
         case ops.Binary(BinaryFn.ADD | BinaryFn.SUB) | ops.Reduce() | ops.Pool():

@@ -1,4 +1,4 @@
-"""The guards and helpers that native.egg declares."""
+"""What the rules for native code ask of float weights, layouts and typical sizes."""
 
 from __future__ import annotations
 
@@ -32,16 +32,6 @@ _SAMPLES = 1024
 _FAINT_TAP = 1 / 32
 #: Within these bounds, a sum of squares stays far from float32's limits.
 _SMALLEST, _LARGEST = 1e-9, 1e9
-
-
-@helper("has-spare-adders", context=True)
-def has_spare_adders(context: Context) -> bool:
-    return context.target is not None and context.target.has_spare_adders
-
-
-@helper("has-busy-adders", context=True)
-def has_busy_adders(context: Context) -> bool:
-    return context.target is not None and not context.target.has_spare_adders
 
 
 @helper("dense-weights", context=True)

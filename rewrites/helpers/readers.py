@@ -10,6 +10,21 @@ from satura.rewrites.helpers.registry import Context, helper
 from satura.rewrites.helpers.uses import Needs
 
 
+@helper("imported", context=True)
+def imported(context: Context, x: Node) -> bool:
+    return x in context.consumers
+
+
+@helper("consumers", context=True)
+def consumers(context: Context, x: Node) -> int:
+    return context.consumers.get(x, 0)
+
+
+@helper("order", context=True)
+def order(context: Context, x: Node) -> int | None:
+    return context.order.get(x)
+
+
 @helper("model-constant", context=True)
 def model_constant(context: Context, x: Node) -> bool:
     """Rules may have reshaped, negated or inverted it."""

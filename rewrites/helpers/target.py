@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from satura.ir.dtypes import DType
+from satura.ir.target import ByteDot
 from satura.rewrites.helpers.registry import Context, helper
 
 
@@ -41,3 +42,23 @@ def has_bf16_dot(context: Context) -> bool:
 @helper("has-byte-dot", context=True)
 def has_byte_dot(context: Context) -> bool:
     return context.target is not None and context.target.has_byte_dot
+
+
+@helper("has-pair-dot", context=True)
+def has_pair_dot(context: Context) -> bool:
+    return context.target is not None and context.target.byte_dot is ByteDot.PAIRS
+
+
+@helper("has-signed-dot", context=True)
+def has_signed_dot(context: Context) -> bool:
+    return context.target is not None and context.target.byte_dot is ByteDot.SIGNED
+
+
+@helper("has-spare-adders", context=True)
+def has_spare_adders(context: Context) -> bool:
+    return context.target is not None and context.target.has_spare_adders
+
+
+@helper("has-busy-adders", context=True)
+def has_busy_adders(context: Context) -> bool:
+    return context.target is not None and not context.target.has_spare_adders

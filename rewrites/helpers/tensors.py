@@ -1,4 +1,4 @@
-"""Facts about a tensor's type, and about its place in the input graph."""
+"""Facts about a tensor's type."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from satura.ir.dtypes import DType
 from satura.ir.graph import Node
 from satura.ir.ops import Combine
 from satura.ir.types import Ints
-from satura.rewrites.helpers.registry import Context, helper
+from satura.rewrites.helpers.registry import helper
 
 
 @helper("dtype")
@@ -96,21 +96,6 @@ def lossless(source: DType, result: DType) -> bool:
     if result.is_float:
         return max(-int(least), greatest) <= 2 ** (ml_dtypes.finfo(result.numpy).nmant + 1)
     return result.limits[0] <= least and greatest <= result.limits[1]
-
-
-@helper("imported", context=True)
-def imported(context: Context, x: Node) -> bool:
-    return x in context.consumers
-
-
-@helper("consumers", context=True)
-def consumers(context: Context, x: Node) -> int:
-    return context.consumers.get(x, 0)
-
-
-@helper("order", context=True)
-def order(context: Context, x: Node) -> int | None:
-    return context.order.get(x)
 
 
 def _number(dim: Dim) -> int | None:

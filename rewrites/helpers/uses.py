@@ -20,7 +20,9 @@ from satura.ir.ops import BinaryFn, UnaryFn
 from satura.ir.ops.elementwise import COMPARISONS
 from satura.ir.types import TensorType
 
-_ROUNDING = (UnaryFn.FLOOR, UnaryFn.CEIL, UnaryFn.ROUND, UnaryFn.SIGN)
+#: These add no error of their own.
+EXACT = (UnaryFn.NEG, UnaryFn.ABS, UnaryFn.RELU)
+ROUNDING = (UnaryFn.FLOOR, UnaryFn.CEIL, UnaryFn.ROUND, UnaryFn.SIGN)
 _STEPPED = (BinaryFn.MOD, BinaryFn.REM, *COMPARISONS)
 #: Just outside their domains, these give NaN or an infinity.
 _PARTIAL = (
@@ -160,7 +162,7 @@ def _mixed_operands(node: Node) -> tuple[Node, ...]:
 def _has_steps(node: Node) -> bool:
     match node.op:
         case ops.Unary(fn):
-            return fn in _ROUNDING
+            return fn in ROUNDING
         case ops.Binary(fn):
             return fn in _STEPPED
         case ops.Cast(dtype):
@@ -199,7 +201,7 @@ def _is_average(x: Node) -> bool:
 def _passes_values_on(node: Node) -> bool:
     """Whether exact operands, such as whole numbers held in floats, give an exact result."""
     if isinstance(node.op, ops.Unary):
-        return node.op.fn in (UnaryFn.NEG, UnaryFn.ABS, UnaryFn.RELU)
+        return node.op.fn in EXACT
     return node.op.has(Trait.ELEMENTWISE | Trait.VIEW | Trait.SELECTING)
 
 
