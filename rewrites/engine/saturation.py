@@ -65,7 +65,7 @@ class Saturated:
         return self.representatives[self.terms.numbers[node]]
 
 
-#: Gives the terms that the native phases can do without. They build on those that it is told.
+#: Given the terms that later rules build on, gives those that the native phases can do without.
 Narrowing = Callable[[Checkpoint, Collection[Node]], set[Node]]
 
 

@@ -121,8 +121,9 @@ class _Lengths:
     def _of(self, option: Option) -> float:
         op = self._op(option)
         counts = self._has_layouts if isinstance(op, ops.Transpose) else not op.has(Trait.VIEW)
-        own = counts and bool(option.operands)
-        return own + sum(map(self._of_class.__getitem__, option.operands))
+        lengths = [self._of_class[k] for k in option.operands]
+        # They double with each residual sum, and soon are whole numbers that no float can hold.
+        return math.inf if math.inf in lengths else (counts and bool(lengths)) + sum(lengths)
 
     def _has_new_weights(self, option: Option) -> bool:
         """The given ones may prove to have a small form, as codes or halves, that these lack."""
