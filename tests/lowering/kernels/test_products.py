@@ -334,6 +334,6 @@ def test_half_weights_are_widened_in_the_tile(target, half):
 def test_a_tall_product_stages_no_more_than_a_low_one(form, target):
     def scratch(rows):
         graph = graph_of(form(tensor("a", rows, 1536), weights(1536, 512), target))
-        return max(scratch_bytes(x.body, 64) for x in lower(graph, target).kernels())
+        return max(scratch_bytes(x.body, 64) for x in lower(graph, runnable(target)).kernels())
 
     assert scratch(64_000) < 2 * scratch(400)
