@@ -122,12 +122,19 @@ def power(ctx: Context) -> Node:
     base, exponent = _pair(ctx)
     if base.dtype is exponent.dtype or not (base.dtype.is_float or exponent.dtype.is_float):
         common = base.dtype
-    elif base.dtype.is_float and exponent.dtype is not DType.F64:
+    elif base.dtype.is_float and _fits_float32(ctx, exponent):
         common = base.dtype.arithmetic
     else:
         common = DType.F64
     result = build.binary(BinaryFn.POW, build.cast(base, common), build.cast(exponent, common))
     return build.cast(result, base.dtype)
+
+
+def _fits_float32(ctx: Context, x: Node) -> bool:
+    """Beyond 2**24 every float32 is even, and a negative base would lose its sign."""
+    if x.dtype.is_float or x.dtype.bytes < 4:
+        return x.dtype is not DType.F64
+    return x.is_constant and bool((abs(ctx.array(x).astype(float)) <= 2**24).all())
 
 
 @converter("Mod")

@@ -125,6 +125,14 @@ def test_pow_of_mixed_types(base, exponent):
     round_trip("Pow", np.array([-3, 2, 5], base), np.array([3, 4, 0], exponent))
 
 
+@pytest.mark.parametrize("given", [np.asarray, Fixed])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_pow_keeps_the_parity_of_a_large_exponent(given, dtype):
+    exponents = np.array([2**24, 2**24 + 1, -(2**24) - 1, 2**31 - 1], dtype)
+    (y,) = interpreted(*one_node("Pow", np.float32([-1, -1, -1, -2]), given(exponents)))
+    np.testing.assert_array_equal(y, np.float32([1, -1, -1, -np.inf]), strict=True)
+
+
 @pytest.mark.parametrize("to", ["BOOL", "INT8", "INT64", "FLOAT16", "DOUBLE"])
 def test_cast(to):
     round_trip("Cast", np.float32([-2.7, -0.4, 0, 0.4, 100.5]), to=getattr(TensorProto, to))
