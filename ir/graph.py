@@ -41,7 +41,7 @@ class Trait(Flag):
     MARKER = auto()
     #: Some of its result's rows need only the same rows of its first operand.
     ROW_WISE = auto()
-    #: It sums products, so with an empty operand its result is zeros.
+    #: It ends in a sum of products, so its result is zeros if a factor of that is empty.
     CONTRACTING = auto()
 
 

@@ -82,7 +82,9 @@ def copy_of(type: TensorType) -> Region:
 def _apply(node: Node, operands: list[Node]) -> Node:
     if isinstance(node.op, ops.InPlace):
         return operands[0]
-    if node.op.has(Trait.CONTRACTING) and any(x.tensor.is_empty for x in operands):
+    # Attention on keys of no depth still weighs its values, by the mask alone.
+    factors = operands[2:3] if isinstance(node.op, ops.Attention) else operands
+    if node.op.has(Trait.CONTRACTING) and any(x.tensor.is_empty for x in factors):
         return ops.Broadcast(node.shape)(ops.constant(np.zeros((1,) * node.rank), node.dtype))
     return node.op(*operands)
 

@@ -80,9 +80,9 @@ def position(index: IndexLike, lanes: int = 1, dtype: DType = DType.I64) -> Expr
 
 
 def count(size: IndexLike, lanes: int = 1, dtype: DType = DType.I64) -> Expr:
-    """A size as a value of any type."""
+    """A size as a value of any type. An integer that is too narrow for it wraps."""
     index = Index.of(size)
-    if index.is_constant:
+    if index.is_constant and index.offset <= dtype.limits[1]:
         return Literal(index.offset, VectorType(dtype, lanes))
     return splat(convert(position(index), dtype), lanes)
 

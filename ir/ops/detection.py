@@ -10,6 +10,7 @@ import numpy as np
 from satura.ir.dims import Dim
 from satura.ir.dtypes import Array, DType
 from satura.ir.graph import Op
+from satura.ir.ops.indexing import ArgSort
 from satura.ir.ops.reductions import UFUNCS, Combine
 from satura.ir.types import TensorType, require, require_same_dtype
 
@@ -19,8 +20,8 @@ class Suppress(Op):
     """Non-maximum suppression: for each image and class, up to `most` boxes, and then -1s.
 
     It takes boxes [images, n, 4] as two low edges and two high ones, scores [images, classes, n],
-    which of those are eligible, and a limit. From the best score down, and the first of equals, a
-    box is kept unless its intersection over union with a kept one is above the limit.
+    which of those are eligible, and a limit. In the order of a descending `ArgSort` of the scores,
+    a box is kept unless its intersection over union with a kept one is above the limit.
     """
 
     most: Dim
@@ -39,7 +40,7 @@ class Suppress(Op):
         for row in np.ndindex(scores.shape[:2]):
             low, high = boxes[row[0], :, :2], boxes[row[0], :, 2:]
             area, left = (high - low).prod(axis=1), np.flatnonzero(eligible[row])
-            left = left[np.argsort(-scores[row][left], kind="stable")]
+            left = left[ArgSort(descending=True).evaluate(scores[row][left])]
             for place in range(result.shape[2]):
                 if not left.size:
                     break
@@ -64,7 +65,8 @@ class PoolRegions(Op):
 
     def infer(self, x: TensorType, *axes: TensorType) -> TensorType:
         require(self.combine in (Combine.SUM, Combine.GREATEST), f"cannot pool by {self.combine}")
-        require(x.rank == 3 and x.dtype.is_float and len(axes) == 6, "these are not its operands")
+        require(x.dtype in (DType.F32, DType.F64), "it is for float32 and float64")
+        require(x.rank == 3 and len(axes) == 6, "these are not its operands")
         rows, _, _, columns, _, _ = axes
         for places, weights, counts in axes[:3], axes[3:]:
             require_same_dtype(x, weights)

@@ -66,8 +66,10 @@ def materialize(b: KernelBuilder, node: Node, hint: str) -> Node:
 def copy_box(
     b: KernelBuilder, node: Node, origin: Coordinates, box: Sequence[IndexLike], to: Dense
 ) -> None:
-    along, last = contiguous_axis(b, node), node.rank - 1
     most = [Index.of(extent).high for extent in box]
+    if 0 in most:
+        return
+    along, last = contiguous_axis(b, node), node.rank - 1
     side = min(b.lanes, 1 << min(most[along], most[last]).bit_length() - 1)
     if along != last and side >= _SMALLEST_TRANSPOSE:
         _copy_transposing(b, node, origin, list(map(Index.of, box)), to, along, side)

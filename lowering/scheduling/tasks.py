@@ -38,7 +38,7 @@ def task_count(target: Target, cycles: float) -> int:
 
 def tasks_for(b: KernelBuilder, cycles: float, work: Dim) -> Dim:
     """`task_count` for what takes `cycles` at typical sizes, and grows in proportion to `work`."""
-    if isinstance(work, int):
+    if isinstance(work, int) or not cycles:
         return task_count(b.target, cycles)
     cores, least = b.target.cores, math.ceil(_LEAST_TASK_CYCLES * b.typical(work) / cycles)
     worthwhile = b.derive("worthwhile", dims.maximum(work // least, 1))

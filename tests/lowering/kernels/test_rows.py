@@ -5,6 +5,7 @@ import pytest
 
 from satura.ir import build, ops
 from satura.ir.dtypes import DType
+from satura.ir.errors import InvalidIRError
 from satura.ir.ops import Combine
 from support.kernels import check, fused, tensor
 from support.native import TARGETS
@@ -27,6 +28,10 @@ def test_reductions_of_other_types(dtype):
 def test_reduction_of_nothing_is_the_identity():
     x = tensor("x", 3, 0, 2)
     check(*(ops.Reduce(how, (1,))(x) for how in (Combine.SUM, Combine.PRODUCT, Combine.GREATEST)))
+
+
+def test_mean_of_more_elements_than_their_type_can_count():
+    check(ops.Reduce(Combine.MEAN, (1,))(tensor("x", 3, 260, dtype=DType.I8)))
 
 
 def test_nan_wins_a_maximum_and_spoils_only_its_own_softmax():
@@ -97,7 +102,7 @@ def test_suppression(length, most, target):
     edges[0, ::17, 1] = np.nan
     given = {
         boxes: edges,
-        scores: rng.choice([-np.inf, -1, -0.0, 0, 0.5, 0.75, 3, np.inf], scores.shape),
+        scores: rng.choice([-np.inf, -1, -0.0, 0, 0.5, 3, np.inf, np.nan], scores.shape),
         eligible: rng.random(scores.shape) < np.reshape([0, 0.3, 1], (3, 1)),
         limit: 0.25,
     }
@@ -122,3 +127,10 @@ def test_pooled_regions(channels, how, target):
         given |= {places: rng.integers(-2, 8, places.shape), counts: [-1, 1, taps, 9]}
         axes += [places, tensor(f"{name} weights", *places.shape), counts]
     check(ops.PoolRegions(how)(tensor("x", 6, 7, channels), *axes), given=given, target=target)
+
+
+def test_regions_are_not_pooled_in_half_precision():
+    places, counts = tensor("places", 4, 2, 3, dtype=DType.I64), tensor("n", 4, dtype=DType.I64)
+    axis = places, tensor("weights", 4, 2, 3, dtype=DType.F16), counts
+    with pytest.raises(InvalidIRError, match="float32 and float64"):
+        ops.PoolRegions(Combine.SUM)(tensor("x", 6, 7, 8, dtype=DType.F16), *axis, *axis)

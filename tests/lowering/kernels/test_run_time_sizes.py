@@ -140,6 +140,11 @@ def test_depthwise_convolution_and_pooling(sliding, target):
     check(with_epilogue(depthwise), *pools, target=target, sizes=large_enough(sliding))
 
 
+def test_pooling_of_padding_alone(target):
+    pool = ops.Pool(Combine.SUM, window((3, 3), before=(0, 2), after=(3, 2)))
+    check(pool(tensor("x", "b", 2, 0, 3)), target=target, sizes=[{"b": 2}])
+
+
 def test_windows_by_lines(target):
     def pointwise(x, inner, channels):
         panels = ops.Panels(width(target, 2))(ops.FilterMatrix(1)(weights(channels, inner, 1, 1)))
@@ -173,6 +178,12 @@ def test_attention(keys_by_row, target):
     sizes += [{"b": 2, "s": s, "t": 20, "c": 1, "r": 1, "u": 1} for s in (1, 9)]
     sizes += [{"b": 1, "s": 1, "t": 20, "c": 3, "r": r, "u": 20} for r in (2, 9)]
     check(fused(result), target=target, sizes=sizes, typical={"b": 1, "c": 1})
+
+
+def test_attention_on_keys_of_no_depth_weighs_by_the_mask(target):
+    operands = tensor("q", 2, "s", 0), tensor("k", 2, 0, 7), tensor("v", 2, 7, 3)
+    result = ops.Attention(1.0, False)(*operands, tensor("mask", 1, "s", 7))
+    check(result, target=target, sizes=[{"s": 1}, {"s": 9}])
 
 
 @pytest.mark.parametrize("depth", [7, 24])
