@@ -34,10 +34,8 @@ def matrix_dot(f: Function, total: Value, a: Value, b: Value, features: Features
         return f.intrinsic("aarch64.neon.usmmla", total.type, total, a, b)
     a, b = f.bitcast(a, "i32"), f.bitcast(b, "i32")
     for half in 0, 1:
-        rows, columns = (
-            f.shuffle(a, a, [half, half, half + 2, half + 2]),
-            f.shuffle(b, b, [half, half + 2] * 2),
-        )
+        rows = f.shuffle(a, a, [half, half, half + 2, half + 2])
+        columns = f.shuffle(b, b, [half, half + 2] * 2)
         total = _mixed_bytes(f, total, f.bitcast(rows, "i8"), f.bitcast(columns, "i8"), features)
     return total
 

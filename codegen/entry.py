@@ -15,6 +15,7 @@ from satura.ir.calls import Fault
 from satura.ir.loops.program import (
     Branch,
     Call,
+    Concurrent,
     Define,
     Lend,
     Place,
@@ -24,13 +25,12 @@ from satura.ir.loops.program import (
     Reserve,
     Space,
     Step,
-    Together,
     all_steps,
 )
 from satura.ir.loops.syntax import Kernel
 from satura.ir.native import ENTRY, FAULT_CODES, SHAPES_ENTRY
 
-#: The size of %member in support/together.ll.
+#: The size of %member in support/concurrent.ll.
 _MEMBER_WORDS = 3
 #: The size of %arena in support/types.ll.
 _ARENA_BYTES = 16
@@ -85,8 +85,8 @@ class _Entry:
             match step:
                 case Call():
                     self._call(step)
-                case Together(calls):
-                    self._together(calls)
+                case Concurrent(calls):
+                    self._concurrent(calls)
                 case Branch(place, then_steps, otherwise_steps):
                     condition = self._condition(place)
                     with self._region() as then:
@@ -133,7 +133,7 @@ class _Entry:
         operands = self._kernel(call), self._table(call, 0), constant(I32, next(self._numbers))
         self._leave_on(self.function.call("satura_call", I32, self._context, *operands))
 
-    def _together(self, calls: tuple[Call, ...]) -> None:
+    def _concurrent(self, calls: tuple[Call, ...]) -> None:
         """Writes a %member for each call, and after them the calls' own tables."""
         f, word = self.function, _MEMBER_WORDS * len(calls)
         for number, call in enumerate(calls):
@@ -142,7 +142,7 @@ class _Entry:
                 self._store(value, self._arguments, field)
             word += argument_words(call.kernel)
         operands = self._arguments, constant(I64, len(calls))
-        self._leave_on(f.call("satura_call_together", I32, self._context, *operands))
+        self._leave_on(f.call("satura_call_concurrent", I32, self._context, *operands))
 
     def _kernel(self, call: Call) -> Value:
         symbol = self._symbols[call.kernel]
@@ -189,6 +189,6 @@ class _Entry:
 
 def _words(step: Step) -> int:
     """How large a table of arguments the step needs."""
-    if isinstance(step, Together):
+    if isinstance(step, Concurrent):
         return sum(_MEMBER_WORDS + _words(call) for call in step.calls)
     return argument_words(step.kernel) if isinstance(step, Call) else 0

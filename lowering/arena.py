@@ -17,6 +17,7 @@ from satura.ir.loops.program import (
     Allocation,
     Branch,
     Call,
+    Concurrent,
     Define,
     Lend,
     Place,
@@ -24,7 +25,6 @@ from satura.ir.loops.program import (
     Reserve,
     Space,
     Step,
-    Together,
     moved,
     rewritten,
 )
@@ -48,13 +48,13 @@ def plan_arenas(
 ) -> MemoryPlan:
     spans = _lifetimes(steps)
     sizes = {x: round_up(slots[x].elements * slots[x].dtype.bytes, ALIGNMENT) for x in spans}
-    rivals = _rivals(spans)
+    conflicts = _conflicts(spans)
     usual = {x: typical.type(slots[x]).bytes for x in spans}
-    packed = _pack(rivals, usual)
+    packed = _pack(conflicts, usual)
     layouts: dict[int, _Layout] = defaultdict(_Layout)
     offsets: dict[Place, Dim] = {}
     for slot in sorted(spans, key=packed.__getitem__):
-        ends = (offsets[x] + sizes[x] for x in rivals[slot] if x in offsets)
+        ends = (offsets[x] + sizes[x] for x in conflicts[slot] if x in offsets)
         offsets[slot] = layouts[slot.arena].above(ends, slot.arena)
         layouts[slot.arena].ends.append(offsets[slot] + sizes[slot])
 
@@ -128,7 +128,7 @@ def _lifetimes(steps: Sequence[Step]) -> Spans:
                 case Call(_, arguments):
                     touch(arguments, time, time)
                     time += 1
-                case Together(calls):
+                case Concurrent(calls):
                     touch(
                         [x for call in calls for x in call.arguments], time, time + len(calls) - 1
                     )
@@ -153,26 +153,26 @@ def _lifetimes(steps: Sequence[Step]) -> Spans:
     return spans
 
 
-def _rivals(spans: Spans) -> dict[Place, list[Place]]:
+def _conflicts(spans: Spans) -> dict[Place, list[Place]]:
     """For each slot, the others of its arena that are live at some time when it is."""
-    rivals: dict[Place, list[Place]] = {slot: [] for slot in spans}
+    conflicts: dict[Place, list[Place]] = {slot: [] for slot in spans}
     live: list[Place] = []
     for slot in sorted(spans, key=lambda slot: spans[slot][0]):
         live = [other for other in live if spans[other][1] >= spans[slot][0]]
         for other in (other for other in live if other.arena == slot.arena):
-            rivals[slot].append(other)
-            rivals[other].append(slot)
+            conflicts[slot].append(other)
+            conflicts[other].append(slot)
         live.append(slot)
-    return rivals
+    return conflicts
 
 
-def _pack(rivals: Mapping[Place, list[Place]], sizes: Mapping[Place, int]) -> dict[Place, int]:
+def _pack(conflicts: Mapping[Place, list[Place]], sizes: Mapping[Place, int]) -> dict[Place, int]:
     """Largest first, each at the lowest offset that is free for its whole life."""
     offsets: dict[Place, int] = {}
-    for slot in sorted(rivals, key=lambda slot: -sizes[slot]):
+    for slot in sorted(conflicts, key=lambda slot: -sizes[slot]):
         offset = 0
         for start, size in sorted(
-            (offsets[x], aligned(sizes[x])) for x in rivals[slot] if x in offsets
+            (offsets[x], aligned(sizes[x])) for x in conflicts[slot] if x in offsets
         ):
             if offset + aligned(sizes[slot]) <= start:
                 break

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from satura.ir.loops.program import Call, Place, Step, Together
+from satura.ir.loops.program import Call, Concurrent, Place, Step
 from satura.ir.loops.syntax import Buffer, For, Kernel, Schedule
 from satura.ir.loops.walk import written_buffers
 from satura.ir.target import Target
@@ -26,7 +26,7 @@ def side_by_side(steps: list[Step], target: Target) -> list[Step]:
                 pending[-_REACH:] = [
                     x for x in pending[-_REACH:] if not any(x is call for call in group)
                 ]
-                step = Together(tuple(group))
+                step = Concurrent(tuple(group))
         result.append(step)
     return result
 

@@ -16,13 +16,13 @@ from satura.ir.interpreter import evaluate
 from satura.ir.loops.program import (
     Branch,
     Call,
+    Concurrent,
     Define,
     Place,
     Repeat,
     Require,
     Reserve,
     Step,
-    Together,
     all_steps,
     rewritten,
 )
@@ -132,18 +132,12 @@ class Control:
         if owned := self._owned(i):
             number = dims.symbol(name := f"{op.label}/iteration")
             steps.append(Define(name, iteration))
-            is_later, reason = (
-                dims.minimum(number, 1),
-                "an output of a Loop changes its shape between iterations",
-            )
+            is_later = dims.minimum(number, 1)
+            reason = "an output of a Loop changes its shape between iterations"
             for axis in sorted(owned.keys() - {0}):
-                sides = (dim * is_later for dim in (stack.shape[axis], row.shape[axis - 1]))
-                steps.append(
-                    Require(
-                        Condition(next(sides), Relation.EQUAL, next(sides), reason),
-                        Fault.WRONG_SHAPE,
-                    )
-                )
+                old, new = stack.shape[axis] * is_later, row.shape[axis - 1] * is_later
+                same = Condition(old, Relation.EQUAL, new, reason)
+                steps.append(Require(same, Fault.WRONG_SHAPE))
             steps += self._resize(i, [number + 1, *row.shape])
         return steps + self.sequencer.store_row(stack, place, iteration, self.results[i])
 
@@ -190,8 +184,8 @@ def _repeated(steps: Sequence[Step], times: int, varies: bool) -> tuple[Step, ..
 
 def _with_calls(steps: Sequence[Step], new: Callable[[Call], Call]) -> tuple[Step, ...]:
     def changed(step: Step) -> list[Step]:
-        if isinstance(step, Together):
-            return [Together(tuple(map(new, step.calls)))]
+        if isinstance(step, Concurrent):
+            return [Concurrent(tuple(map(new, step.calls)))]
         return [new(step) if isinstance(step, Call) else step]
 
     return rewritten(steps, changed)

@@ -14,10 +14,7 @@ from satura.ir.loops.index import Index
 from satura.ir.loops.syntax import Buffer, Kernel
 from satura.ir.target import Target
 from satura.ir.types import TensorType
-from satura.lowering.kernels import (
-    lines,
-    sequential,
-)
+from satura.lowering.kernels import lines, sequential
 from satura.lowering.legality import require_one_kernel
 from satura.lowering.registry import kernel_record
 from satura.lowering.scheduling import maps
@@ -26,6 +23,7 @@ from satura.lowering.scheduling.epilogue import Dense, Epilogue, main_path
 from satura.lowering.scheduling.streams import ADDRESSING, STREAMED
 from satura.lowering.scheduling.vectors import inside, provided
 
+#: How many of its operators a kernel's name lists.
 _NAMED_OPERATORS = 4
 
 

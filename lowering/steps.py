@@ -103,10 +103,8 @@ class _Scope:
             origins = region.origins(self._graph)
             for x in (*region.operands, *region.members):
                 self.phases.admit(x.tensor, origins)
-            operands, room = (
-                list(map(self._place, region.operands)),
-                partial(self.phases.slot, origins=origins),
-            )
+            operands = list(map(self._place, region.operands))
+            room = partial(self.phases.slot, origins=origins)
             return self._sequencer.run(region, operands, self._place(node), room, origins, node)
         if isinstance(node.op, ops.Size):
             size = dims.symbol(node.op.label)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 #: NumPy releases the GIL while it packs a weight. Each thread holds a few copies of its own.
 _MOST_THREADS = 4
+#: Less than this is packed on the calling thread.
 _THREADED_BYTES = 16 << 20
 
 _PLACED: WeakValueDictionary[Node, Array] = WeakValueDictionary()

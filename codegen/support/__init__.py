@@ -13,6 +13,5 @@ def source(*names: str) -> str:
 
 
 def support_module(target: Target) -> str:
-    return source(
-        "types", "context", "arenas", "pool", "waiting", "together", Architecture.of(target.triple)
-    )
+    portable = source("types", "context", "arenas", "pool", "waiting", "concurrent")
+    return portable + source(Architecture.of(target.triple))

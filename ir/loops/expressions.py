@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from satura.ir.dtypes import DType
 from satura.ir.loops.index import Index, IndexLike
 from satura.ir.loops.syntax import (
+    COMPARISONS,
     Apply,
     Buffer,
     Expr,
@@ -20,14 +21,12 @@ from satura.ir.loops.syntax import (
 
 Operand = Expr | float
 
-_COMPARISONS = (Fn.EQ, Fn.NE, Fn.LT, Fn.LE)
-
 
 def apply(fn: Fn, *operands: Operand) -> Expr:
     """A function whose operands all have one type."""
     type = next(x.type for x in operands if isinstance(x, Expr))
     typed = tuple(x if isinstance(x, Expr) else Literal(x, type) for x in operands)
-    return Apply(fn, typed, VectorType(DType.BOOL, type.lanes) if fn in _COMPARISONS else type)
+    return Apply(fn, typed, VectorType(DType.BOOL, type.lanes) if fn in COMPARISONS else type)
 
 
 def _constructor(fn: Fn) -> Callable[..., Expr]:
@@ -36,7 +35,7 @@ def _constructor(fn: Fn) -> Callable[..., Expr]:
 
 add, sub, mul, div, fma = map(_constructor, (Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV, Fn.FMA))
 larger, smaller = map(_constructor, (Fn.MAX, Fn.MIN))
-equal, unequal, less, at_most = map(_constructor, _COMPARISONS)
+equal, unequal, less, at_most = map(_constructor, COMPARISONS)
 
 
 def select(condition: Expr, a: Operand, b: Operand) -> Expr:

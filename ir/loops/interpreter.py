@@ -25,6 +25,7 @@ from satura.ir.loops.index import LANE, Atom, Compound, Index, Product, Variable
 from satura.ir.loops.program import (
     Branch,
     Call,
+    Concurrent,
     Define,
     Lend,
     Place,
@@ -34,7 +35,6 @@ from satura.ir.loops.program import (
     Reserve,
     Space,
     Step,
-    Together,
 )
 from satura.ir.loops.syntax import Block, Buffer, Expr, Fn, Kernel, Statement, VectorType
 from satura.ir.ops import Saturate
@@ -74,7 +74,7 @@ class _Run:
                 case Call(kernel, arguments):
                     memories = [self._memory(place) for place in arguments]
                     _Machine(kernel, memories, list(map(self._size, step.sizes))).run()
-                case Together(calls):
+                case Concurrent(calls):
                     self._steps(calls)
                 case Branch(condition, then, otherwise):
                     self._steps(then if self._memory(condition)[0] else otherwise)

@@ -68,7 +68,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Together:
+class Concurrent:
     """Calls that may run side by side, each on one thread. None writes what another touches."""
 
     calls: tuple[Call, ...]
@@ -125,7 +125,7 @@ class Lend:
     place: Place
 
 
-Step = Call | Together | Branch | Repeat | Define | Require | Reserve | Lend
+Step = Call | Concurrent | Branch | Repeat | Define | Require | Reserve | Lend
 
 
 @dataclass(frozen=True)
@@ -200,7 +200,7 @@ def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
         match step:
-            case Together(calls):
+            case Concurrent(calls):
                 yield from calls
             case Repeat(_, body):
                 yield from all_steps(body)
@@ -231,8 +231,8 @@ def moved(step: Step, to: Callable[[Place], Place]) -> Step:
     match step:
         case Call():
             return call(step)
-        case Together(calls):
-            return Together(tuple(map(call, calls)))
+        case Concurrent(calls):
+            return Concurrent(tuple(map(call, calls)))
         case Branch(condition) | Repeat(condition):
             return replace(step, condition=to(condition))
         case Define(name, Place() as place):

@@ -6,19 +6,18 @@ from collections.abc import Sequence
 
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
-from satura.ir.loops.syntax import Fn, VectorType
+from satura.ir.loops.syntax import COMPARISONS, Fn, VectorType
 
 _FLOATS = frozenset({DType.F32, DType.F64})
 _INTEGERS = frozenset(dtype for dtype in DType if dtype.is_integer)
 _NUMBERS = _FLOATS | _INTEGERS
 _BITS = _INTEGERS | {DType.BOOL}
-_COMPARISONS = (Fn.EQ, Fn.NE, Fn.LT, Fn.LE)
 
 #: For the functions whose operands have one type: how many there are, and their element types.
 _UNIFORM = {
     **dict.fromkeys((Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV, Fn.REM), (2, _NUMBERS)),
     **dict.fromkeys((Fn.NEG, Fn.ABS), (1, _NUMBERS)),
-    **dict.fromkeys((Fn.MAX, Fn.MIN, *_COMPARISONS), (2, _NUMBERS | _BITS)),
+    **dict.fromkeys((Fn.MAX, Fn.MIN, *COMPARISONS), (2, _NUMBERS | _BITS)),
     **dict.fromkeys((Fn.SQRT, Fn.FLOOR, Fn.CEIL, Fn.ROUND), (1, _FLOATS)),
     **dict.fromkeys((Fn.AND, Fn.OR, Fn.XOR), (2, _BITS)),
     **dict.fromkeys((Fn.SHL, Fn.SHR), (2, _INTEGERS)),
@@ -46,7 +45,7 @@ def _accepts(fn: Fn, operands: list[VectorType], result: VectorType) -> bool:
     flags = VectorType(DType.BOOL, result.lanes)
     if fn in _UNIFORM:
         count, dtypes = _UNIFORM[fn]
-        expected = VectorType(DType.BOOL, first.lanes) if fn in _COMPARISONS else first
+        expected = VectorType(DType.BOOL, first.lanes) if fn in COMPARISONS else first
         return operands == [first] * count and first.dtype in dtypes and result == expected
     match fn:
         case Fn.SELECT:

@@ -78,6 +78,9 @@ class Fn(StrEnum):
     MATRIX_DOT = "matrix_dot"
 
 
+COMPARISONS = (Fn.EQ, Fn.NE, Fn.LT, Fn.LE)
+
+
 class Expr:
     """A pure value. Trees are evaluated where they stand: share one through `Let`."""
 

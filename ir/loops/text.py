@@ -16,6 +16,7 @@ from satura.ir.loops.index import LANE, Index, unflatten
 from satura.ir.loops.program import (
     Branch,
     Call,
+    Concurrent,
     Define,
     Lend,
     Place,
@@ -25,7 +26,6 @@ from satura.ir.loops.program import (
     Reserve,
     Space,
     Step,
-    Together,
 )
 from satura.ir.loops.syntax import Block, Buffer, Expr, Fn, Kernel, Statement
 from satura.ir.loops.walk import written_buffers
@@ -77,7 +77,7 @@ def _steps(steps: tuple[Step, ...], numbers: Iterator[int]) -> list[str]:
         match step:
             case Call():
                 lines.append(f"{next(numbers)}: {_call(step)}")
-            case Together(calls):
+            case Concurrent(calls):
                 lines += ["side by side:", *_steps(calls, numbers)]
             case Branch(condition, then, otherwise):
                 lines += [f"if {_place(condition)}:", *_steps(then, numbers)]

@@ -47,9 +47,8 @@ def _require_matrix(
 def _weights(codes: Array, scales: Array, zeros: Array, bits: int, levels: Levels) -> Array:
     """[N, blocks, block]."""
     shifts = np.arange(0, 8, bits)
-    table = (np.array(levels or range(256), np.float32))[
-        np.arange(256)[:, None] >> shifts & 2**bits - 1
-    ]
+    codes_of_byte = (np.arange(256)[:, None] >> shifts) & (2**bits - 1)
+    table = np.array(levels or range(256), np.float32)[codes_of_byte]
     weights = np.take(table, codes, axis=0).reshape(*scales.shape, -1)
     weights -= zeros[..., None]
     weights *= scales[..., None]

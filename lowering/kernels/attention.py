@@ -24,7 +24,13 @@ from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Dense, Epilogue
 from satura.lowering.scheduling.folds import Row, trip_size
 from satura.lowering.scheduling.maps import copy_box
-from satura.lowering.scheduling.microkernel import RowTiles, Tile, most_rows, step_cycles
+from satura.lowering.scheduling.microkernel import (
+    TILE_OVERHEAD_CYCLES,
+    RowTiles,
+    Tile,
+    most_rows,
+    step_cycles,
+)
 from satura.lowering.scheduling.scores import Operands
 from satura.lowering.scheduling.streams import Reader, prefetch
 from satura.lowering.scheduling.tasks import microseconds, parallel_microseconds
@@ -45,6 +51,7 @@ from satura.lowering.scheduling.vectors import (
 
 #: Tiles of queries that meet one panel of keys while it is in L1.
 _STRIP_TILES = 4
+#: To copy keys and values into panels.
 _PACKING_CYCLES_PER_VECTOR = 5
 #: To read a vector, round it to bfloat16 and write it.
 _ROUNDING_CYCLES = 2
@@ -87,7 +94,8 @@ def _best_tiling(target: Target, op: ops.Attention, keys: TensorType, result: Te
             ):
                 panels = math.ceil(columns / (size * lanes))
                 taken = math.ceil(steps / 2) if is_rounded else steps
-                tile += panels * (taken * step_cycles(height, size) + height * size + 15)
+                multiplying = taken * step_cycles(height, size)
+                tile += panels * (multiplying + height * size + TILE_OVERHEAD_CYCLES)
             per_vector = _PACKING_CYCLES_PER_VECTOR + _ROUNDING_CYCLES * is_rounded
             packing = per_vector * length * (depth + features) / lanes
             for parts in range(1, min(tiles, target.cores) + 1):
@@ -135,7 +143,7 @@ def _squares(b: KernelBuilder, buffers: tuple[Buffer, ...]) -> Expr:
     """The sum of the squares of their elements, in each lane."""
 
     def summed(buffer: Buffer) -> Expr:
-        whole = Row(b, (dims.product(buffer.extents),), (0,), (Index(),))
+        whole = Row.flat(b, dims.product(buffer.extents))
         return whole.fold(
             Combine.SUM,
             buffer.dtype,

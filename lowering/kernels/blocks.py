@@ -152,11 +152,8 @@ class _Bytes:
 
     def _totals(self, height: int) -> Registers:
         b = self.b
-        zero = literal(
-            0,
-            DType.I16 if self.layout.is_paired else DType.I32,
-            b.lanes * (1 + self.layout.is_paired),
-        )
+        dtype = DType.I16 if self.layout.is_paired else DType.I32
+        zero = literal(0, dtype, b.target.vector_bytes // dtype.bytes)
         return b.local("acc", zero, height * self.layout.vectors)
 
     def _step(
@@ -220,10 +217,8 @@ def _build(b: KernelBuilder, node: Node, op: ops.PanelBlockMatMul, epilogue: Epi
             _multiply(rows, Panel(b, node, layout, number, table), blocking, task)
             with b.loop("row", last, first) as row, b.unroll("j", layout.vectors) as vector:
                 within = vector * b.lanes + Index.lane(b.lanes)
-                total, column = (
-                    ex.read(sums, (row - first) * width + within, b.lanes),
-                    number * width + within,
-                )
+                total = ex.read(sums, (row - first) * width + within, b.lanes)
+                column = number * width + within
                 mask = lanes_below(b, column, op.columns, b.lanes)
                 epilogue.put((*unflatten(row, leading), column), total, mask)
 
@@ -260,11 +255,11 @@ def _multiply(rows: _Floats | _Bytes, panel: Panel, blocking: Blocking, task: Ta
             rows.multiply_group(panel, group, height)
 
     if isinstance(tiles.rows, int):
-        return (
+        if tiles.rows <= few:
             in_registers(tiles.rows)
-            if tiles.rows <= few
-            else _by_slabs(rows, panel, blocking, task)
-        )
+        else:
+            _by_slabs(rows, panel, blocking, task)
+        return
     with b.when(below(few, tiles.rows)):
         _by_slabs(rows, panel, blocking, task)
     for height in range(1, few + 1):
@@ -285,7 +280,7 @@ def _by_slabs(rows: _Floats | _Bytes, panel: Panel, blocking: Blocking, task: Ta
                 at = ((group - start) * rows.steps + step) * layout.vectors + vector
                 b.write(slab, at * lanes + Index.lane(lanes), weights)
         with b.loop("tile", task.last_tile, task.first_tile) as tile:
-            # The tiles of a block share the asking for the next slab.
+            # Each tile of a block prefetches its share of the next slab.
             parts = (
                 share(tile - task.first_tile + i, blocking.block_tiles, longest) for i in (1, 0)
             )
@@ -350,11 +345,9 @@ def _build_packing(b: KernelBuilder, node: Node, op: ops.BlockMatMul, epilogue: 
 
 
 def _packed_microseconds(target: Target, work: Workload[ops.PanelBlockMatMul]) -> float:
-    return (
-        best_microseconds(target, _describe(target, work.op, work.operands))
-        if not work.is_empty
-        else 0.0
-    )
+    if work.is_empty:
+        return 0.0
+    return best_microseconds(target, _describe(target, work.op, work.operands))
 
 
 def _packing_microseconds(target: Target, work: Workload[ops.BlockMatMul]) -> float:

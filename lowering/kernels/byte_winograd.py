@@ -14,11 +14,11 @@ from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.patches import (
     Planes,
+    input_transform,
     output_transform,
     patch_flops,
     patch_microseconds,
     patch_tasks,
-    spread,
 )
 from satura.lowering.scheduling.streams import Reader
 from satura.lowering.scheduling.vectors import Coordinates, inside, masked_vectors
@@ -64,10 +64,10 @@ def _transform_input(
         for right, is_real in zip(nearest[1], real[1]):
             pixels = (reader.value(x, (patch[0], at, right, channel)) for at in nearest[0])
             centred = (ex.sub(ex.convert(pixel, DType.I16), offset) for pixel in pixels)
-            column = spread(b, down, list(map(zeroed, centred, real[0])))
+            column = input_transform(b, down, list(map(zeroed, centred, real[0])))
             columns.append([zeroed(value, is_real) for value in column])
         for i, line in enumerate(zip(*columns)):
-            for j, value in enumerate(spread(b, across, line)):
+            for j, value in enumerate(input_transform(b, across, line)):
                 b.write(planes.buffer, planes.at(i * len(line) + j, row, channel), value)
 
 

@@ -26,13 +26,14 @@ from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Dense, Epilogue
 from satura.lowering.scheduling.maps import copy_box
 from satura.lowering.scheduling.microkernel import CACHE_LINE, RowTiles
-from satura.lowering.scheduling.pairs import Remainder, run_tile
 from satura.lowering.scheduling.products import Left, Output, multiply, tile_for
 from satura.lowering.scheduling.rates import dot_slowdown, rate
+from satura.lowering.scheduling.split_tile import Remainder, split_tile
 from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.streams import Reader, contiguous_axis, padded
 from satura.lowering.scheduling.vectors import Coordinates, provided
 
+#: To copy a band's input with its padding.
 _STAGING_CYCLES_PER_VECTOR = 3
 #: An entry of a remainder, relative to a step of the dense part, for its loads and its branch.
 _SPARSE_SLOWDOWN = 1.3
@@ -134,7 +135,7 @@ def _multiply(
     geometry = _geometry(op, x.tensor, node.tensor)
     kind, rest = tile_for(b.target, x.dtype, panels.dtype, geometry.inner), None
     if isinstance(op, ops.SplitConv):
-        kind, table = run_tile(op.run), b.buffers[node.inputs[2]]
+        kind, table = split_tile(op.run), b.buffers[node.inputs[2]]
         rest = Remainder(op, table, matrix, panels.tensor.extent(2))
     left = _patches(b, x, geometry, band, dot_group(x.dtype) * kind.span)
     multiply(b, blocking, task, left, b.buffers[panels], matrix, out, kind, rest)

@@ -29,6 +29,7 @@ from satura.lowering.scheduling.vectors import (
 
 #: With more queries than this, packing a head once is quicker than reading it for each.
 MOST_QUERIES = 3
+#: To read a vector of a key or a value from the cache, and to multiply it.
 _CYCLES_PER_VECTOR = 1.5
 #: To sum across the lanes, and for the softmax.
 _CYCLES_PER_KEY = 3

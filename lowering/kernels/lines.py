@@ -22,6 +22,7 @@ from satura.lowering.scheduling.epilogue import Dense, Epilogue, main_path
 from satura.lowering.scheduling.tasks import previous_task
 from satura.lowering.scheduling.vectors import below, literal, share
 
+#: Spare tasks even out the threads, but each may repeat lines, so it needs enough of its own.
 _PARTS_PER_CORE = 4
 _LEAST_LINES = 7
 

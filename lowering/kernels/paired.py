@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from satura.ir import dims, ops
 from satura.ir.graph import Node
@@ -21,7 +21,7 @@ from satura.lowering.scheduling.blocking import choose, parallel_tasks
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.folds import Element, Row
-from satura.lowering.scheduling.microkernel import Tile
+from satura.lowering.scheduling.microkernel import ReadLeft, Tile
 from satura.lowering.scheduling.products import Left, Output, multiply
 from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.streams import Reader
@@ -38,6 +38,7 @@ from satura.lowering.scheduling.vectors import (
 #: A step does the work of three plain ones in the time of this many. The pipes would allow 2, but
 #: the clock drops: measured on Zen 5, with both cores busy.
 _SLOWDOWN = 2.35
+#: To copy, measure and scale a row of `a`.
 _BALANCING_CYCLES_PER_VECTOR = 7
 _BALANCING_CYCLES_PER_ROW = 60
 #: The size of a smaller row is not known, since its squares vanish.
@@ -69,17 +70,15 @@ def describe(target: Target, a: TensorType, panels: TensorType) -> Product:
 class PairedTile(Tile):
     parts = PARTS
 
-    def _step(
-        self, left: Callable[[Index, Index], Expr], panel: Buffer, base: Index, step: Index
-    ) -> None:
+    def _step(self, left: ReadLeft, panel: Buffer, base: Index, step: Index) -> None:
         b, first = self.b, step * PARTS
         b0, b1 = (self._panel_row(panel, base, first + part) for part in (0, 1))
         with b.unroll("i", self.rows) as row:
             a0, a1 = (b.let(ex.splat(left(row, first + part), b.lanes), "a") for part in (0, 1))
             with b.unroll("j", self.vectors) as j:
-                total = self._sums[row * self.vectors + j]
+                total = self.sum(row, j)
                 b.assign(total, ex.fma(ex.add(a0, b1[j]), ex.add(a1, b0[j]), total))
-        super()._step(left, panel, base, first + 2)
+        self._add_part(left, panel, base, first + 2)
 
 
 def in_thirds(element: Index, steps: int) -> Index:

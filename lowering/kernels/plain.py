@@ -55,14 +55,10 @@ def _cycles(target: Target, op: Windowed, x: TensorType, result: TensorType) -> 
 def _build(b: KernelBuilder, node: Node, op: Windowed, epilogue: Epilogue) -> None:
     x, dtype = node.inputs[0], node.dtype.arithmetic
     *outer, last = node.shape
-    how, inner = (
-        op.combine if isinstance(op, ops.Pool) else Combine.SUM,
-        _inner_channels(op, x.tensor),
-    )
-    typical = b.typical.type(node.tensor)
-    each = _cycles(b.target, op, b.typical.type(x.tensor), typical) / math.prod(
-        typical.extents[:-1]
-    )
+    how = op.combine if isinstance(op, ops.Pool) else Combine.SUM
+    inner, typical = _inner_channels(op, x.tensor), b.typical.type(node.tensor)
+    cycles = _cycles(b.target, op, b.typical.type(x.tensor), typical)
+    each = cycles / math.prod(typical.extents[:-1])
     with parallel_items(b, outer, each, node.tensor.elements) as (image, channel, *line):
         with masked_vectors(b, last, b.lanes) as (column, mask):
             total = b.local("total", literal(how.identity(dtype), dtype, b.lanes))[0]

@@ -36,6 +36,7 @@ from satura.lowering.scheduling.vectors import (
 CYCLES = {ops.Reduce: 1, ops.RMSNorm: 3, ops.LayerNorm: 4, ops.Softmax: 10}
 #: Cycles per row to fold across the lanes and to divide.
 _ROW_CYCLES = 30
+#: Vectors that are folded side by side, each in a register.
 _WIDEST_STRIP = 8
 
 Folding = ops.Reduce | ops.Softmax | ops.LayerNorm | ops.RMSNorm

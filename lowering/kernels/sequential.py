@@ -13,6 +13,7 @@ from satura.lowering.registry import KernelRecord, Workload
 from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.maps import build_map
+from satura.lowering.scheduling.microkernel import FMA_LATENCY
 from satura.lowering.scheduling.streams import Reader
 from satura.lowering.scheduling.tasks import parallel_items, parallel_microseconds
 from satura.lowering.scheduling.vectors import combine, lanes_below, literal, vectors
@@ -23,12 +24,8 @@ def _build_cumulative(b: KernelBuilder, node: Node, op: ops.Cumulative, epilogue
     extents, dtype = node.shape, node.dtype.arithmetic
     shape = dims.product(extents[: op.axis]), extents[op.axis], dims.product(extents[op.axis + 1 :])
     x, lanes = ops.Reshape(shape)(node.inputs[0]), b.lanes if shape[2] != 1 else 1
-    with parallel_items(
-        b, (shape[0], ceil_div(shape[2], lanes)), 4 * b.typical(shape[1]), x.tensor.elements
-    ) as (
-        outer,
-        vector,
-    ):
+    items, each = (shape[0], ceil_div(shape[2], lanes)), FMA_LATENCY * b.typical(shape[1])
+    with parallel_items(b, items, each, x.tensor.elements) as (outer, vector):
         inner = vector * lanes + Index.lane(lanes)
         mask = lanes_below(b, inner, shape[2], lanes)
         total = b.local("total", literal(op.combine.identity(dtype), dtype, lanes))[0]

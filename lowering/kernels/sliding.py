@@ -42,6 +42,7 @@ from satura.lowering.scheduling.vectors import (
 
 #: A line of taps is unrolled, so one that is longer is left to the plain kernel.
 _LONGEST_LINE = 64
+#: Pixels of a run, each with a register and a copy of the epilogue.
 _LONGEST_RUN = 14
 #: Of a pixel's sums, the least that a thread takes.
 _SHARED_BYTES = 256

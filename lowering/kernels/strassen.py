@@ -7,8 +7,9 @@ that must multiply plainly computes the four quadrants in the place of the first
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from satura.ir import dims, ops
@@ -25,6 +26,8 @@ from satura.ir.ops.native.strassen import (
     PRODUCTS,
     QUADRANTS,
     RESULT,
+    SCALE_MATRIX,
+    SPREAD_MATRIX,
     half_columns,
     strassen_steps,
 )
@@ -36,7 +39,7 @@ from satura.lowering.registry import KernelRecord, Workload
 from satura.lowering.scheduling.blocking import Blocking, Task, choose, parallel_tasks
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
-from satura.lowering.scheduling.microkernel import Lookahead, Tile
+from satura.lowering.scheduling.microkernel import Lookahead, ReadLeft, Tile
 from satura.lowering.scheduling.splits import Product, best_microseconds
 from satura.lowering.scheduling.vectors import (
     Coordinates,
@@ -136,12 +139,6 @@ class _ThirdsTile(Tile):
 
     parts = PARTS
 
-    def _step(
-        self, left: Callable[[Index, Index], Expr], panel: Buffer, base: Index, step: Index
-    ) -> None:
-        for part in range(PARTS):
-            super()._step(left, panel, base, step * PARTS + part)
-
 
 @dataclass(frozen=True)
 class _Block:
@@ -167,7 +164,9 @@ class _Block:
     def prepare(self, tile: Index) -> None:
         b, tiles, panels = self.b, self.blocking.tiles, self.node.inputs[1]
         _, _, depth, width, _ = panels.tensor.extents
-        least = ex.read(b.buffers[panels], self._panel(6, Index()) + (depth - 1) * width)
+        least = ex.read(
+            b.buffers[panels], self._panel(SPREAD_MATRIX, Index()) + (depth - 1) * width
+        )
         check = paired.SpreadCheck(b, least)
         length = odd_vectors(self.node.inputs[2].tensor.size + 2 * PARTS, b.lanes)
         copies = b.scratch("rows", self.node.dtype, (2, length))
@@ -179,7 +178,7 @@ class _Block:
                 self._keep_quadrants(pair, copies)
 
     def _copy_row(self, pair: Index, odd: Index, copies: Buffer) -> Expr:
-        length, steps = copies.extents[1], strassen_steps(self.node.inputs[2].tensor.size)
+        length, steps = copies.extents[1], self._steps
         ahead = self._panel(Index(), self.task.first_panel)
         ahead += (2 * (pair - self.first) + odd) * length // 2
         start = self._place(2 * pair + odd, Index())
@@ -189,7 +188,7 @@ class _Block:
 
     def _keep_quadrants(self, pair: Index, copies: Buffer) -> None:
         b, dtype, row = self.b, self.node.dtype, pair - self.first
-        size = PARTS * strassen_steps(self.node.inputs[2].tensor.size)
+        size = PARTS * self._steps
         with b.loop("odd", 2) as odd:
             self._copy_row(pair, odd, copies)
             b.write(self.terms, row * _TERMS + _SCALES + odd, literal(1, dtype))
@@ -203,7 +202,7 @@ class _Block:
 
     def _combine_rows(self, pair: Index, copies: Buffer, check: paired.SpreadCheck) -> None:
         b, dtype, row = self.b, self.node.dtype, pair - self.first
-        steps, length = strassen_steps(self.node.inputs[2].tensor.size), copies.extents[1]
+        steps, length = self._steps, copies.extents[1]
         gains, spread = (b.local(x, literal(0, dtype, b.lanes), 2) for x in ("gain", "spread"))
         with b.unroll("odd", 2) as odd:
             scale = check.scale(self._copy_row(pair, odd, copies))
@@ -214,21 +213,11 @@ class _Block:
         for at, mask, _ in vectors(b, steps, b.lanes):
             factors = []
             for part in range(PARTS):
-                quadrants = [
-                    b.let(
-                        ex.mul(
-                            ex.read(
-                                copies,
-                                odd * length + (half * PARTS + part) * steps + at,
-                                b.lanes,
-                                mask,
-                            ),
-                            gains[odd],
-                        )
-                    )
-                    for odd in (0, 1)
-                    for half in (0, 1)
-                ]
+                quadrants = []
+                for nth, half in itertools.product((0, 1), repeat=2):
+                    address = nth * length + (half * PARTS + part) * steps + at
+                    value = ex.read(copies, address, b.lanes, mask)
+                    quadrants.append(b.let(ex.mul(value, gains[nth])))
                 check.count(spread[0], quadrants[:2])
                 check.count(spread[1], quadrants[2:])
                 factors.append([weighted(b, signs, quadrants) for signs in LEFT])
@@ -306,10 +295,9 @@ class _Block:
             left = self._left(quadrant // 2 % 2 * 2 + half, row)
             sums.accumulate(left, b.buffers[panels], base, steps, 1, plainly=True)
 
-    def _left(self, factor: Index, row: Index) -> Callable[[Index, Index], Expr]:
-        steps = strassen_steps(self.node.inputs[2].tensor.size)
+    def _left(self, factor: Index, row: Index) -> ReadLeft:
         return lambda i, element: ex.read(
-            self.factors, self._factor(factor, row + i) + paired.in_thirds(element, steps)
+            self.factors, self._factor(factor, row + i) + paired.in_thirds(element, self._steps)
         )
 
     def combine_products(self, pair: Index, panel: Index, nth: Index) -> None:
@@ -325,7 +313,7 @@ class _Block:
                 ex.read(
                     b.buffers[panels], self._panel(p, panel) + (depth - 1) * width + at, b.lanes
                 )
-                for p in range(6)
+                for p in range(SPREAD_MATRIX)
             ]
             terms = [ex.read(self.terms, row * _TERMS + i, b.lanes) for i in range(_TERMS)]
             is_plain = b.let(ex.equal(terms[_IS_COMBINED], 0))
@@ -333,7 +321,7 @@ class _Block:
                 odd, half = divmod(quadrant, 2)
                 total = ex.select(is_plain, products[quadrant], weighted(b, signs, products))
                 pairs = terms[quadrant], extra[quadrant]
-                scales = terms[_SCALES + odd], extra[_SCALES + half]
+                scales = terms[_SCALES + odd], extra[SCALE_MATRIX + half]
                 if self.pairs:
                     total = paired.less_pairs(total, pairs, terms[_IS_COMBINED])
                 value = paired.rescaled(total, scales)
@@ -343,6 +331,10 @@ class _Block:
                     self.epilogue.put(
                         self._place(2 * pair + odd, column + half * self._half), value, mask
                     )
+
+    @property
+    def _steps(self) -> int:
+        return strassen_steps(self.node.inputs[2].tensor.size)
 
     @property
     def _half(self) -> int:

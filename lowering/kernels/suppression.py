@@ -22,7 +22,7 @@ from satura.ir.types import TensorType
 from satura.lowering.registry import KernelRecord, Workload
 from satura.lowering.scheduling.context import KernelBuilder, lanes_of
 from satura.lowering.scheduling.epilogue import Epilogue
-from satura.lowering.scheduling.keys import sort_key
+from satura.lowering.scheduling.sort_keys import sort_key
 from satura.lowering.scheduling.streams import Reader
 from satura.lowering.scheduling.tasks import parallel_items, parallel_microseconds
 from satura.lowering.scheduling.vectors import (

@@ -1,7 +1,8 @@
 """Winograd convolution: transform patches, multiply per point, transform back.
 
 A task does all three for its block of patches, so what passes between them stays in its cache.
-An uneven patch is kept as it is, in the place of its points, and then filtered directly.
+A patch is even if its pixels are of like size. An uneven one is kept as it is, in the place of its
+points, and then filtered directly.
 """
 
 from __future__ import annotations
@@ -25,11 +26,11 @@ from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.patches import (
     Planes,
+    input_transform,
     output_transform,
     patch_flops,
     patch_microseconds,
     patch_tasks,
-    spread,
 )
 from satura.lowering.scheduling.streams import Reader
 from satura.lowering.scheduling.vectors import (
@@ -113,11 +114,11 @@ def _transform_input(
             squares.append(b.let(square))
             for slot, pixel in ((n, pixels[i]) for n, (i, k) in enumerate(middles, 1) if k == j):
                 b.assign(energies[slot], ex.fma(ex.mul(pixel, pixel), weight, energies[slot]))
-            column = spread(b, down, list(map(zeroed, pixels, real[0])))
+            column = input_transform(b, down, list(map(zeroed, pixels, real[0])))
             columns.append([zeroed(value, is_real) for value in column])
         b.assign(energies[0], ex.fma(functools.reduce(ex.add, squares), weight, energies[0]))
         for i, line in enumerate(zip(*columns)):
-            for j, value in enumerate(spread(b, across, line)):
+            for j, value in enumerate(input_transform(b, across, line)):
                 b.write(planes.buffer, planes.at(i * len(line) + j, row, channel), value)
     total, *middle = (
         b.let(first_lane(across_lanes(b, Combine.SUM, energies[slot])))

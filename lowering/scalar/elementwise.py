@@ -92,10 +92,6 @@ def binary(b: Builder, fn: BinaryFn, x: Expr, y: Expr) -> Expr:
     return _narrowed(_binary(b, fn, _widened(b, x), _widened(b, y)), x.type.dtype)
 
 
-def cast(b: Builder, x: Expr, dtype: DType) -> Expr:
-    return convert(x, dtype)
-
-
 def saturated(b: Builder, x: Expr, dtype: DType, is_whole: bool) -> Expr:
     """The integer of `dtype` that `x` saturates to, as a float."""
     (least, greatest), x = dtype.limits, b.let(x)

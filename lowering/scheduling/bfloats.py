@@ -40,7 +40,7 @@ def rounded_rows(
     """The first `count` rows, with zeros from `length` to the end of a vector. See `Row.limit`."""
     rounded, pitch = b.scratch("rounded", DType.BF16, rows.extents), rows.extents[1]
     with b.loop("row", count) as row:
-        for e in Row(b, (length,), (0,), (Index(),), limit=limit).elements():
+        for e in Row.flat(b, length, limit).elements():
             value = ex.read(rows, row * pitch + e.offset, b.lanes)
             value = ex.select(e.mask, value, 0) if e.mask else value
             b.write(rounded, row * pitch + e.offset, ex.convert(value, DType.BF16))

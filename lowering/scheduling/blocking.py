@@ -36,7 +36,7 @@ class Blocking:
     #: The most tiles, and the most rows, in a block.
     block_tiles: Dim = 1
     block_rows: Dim = 1
-    #: The tiles of a block that share the asking for the next panel; 0 if nothing is asked for.
+    #: The tiles of a block that each prefetch a part of the next panel; 0 if none does.
     prefetching_tiles: Dim = 0
 
     def pace(self, b: KernelBuilder, per_step: int) -> Dim:

@@ -61,6 +61,11 @@ class Row:
     #: Elements of the last axis from here on may be left out, in units of `trip_size`.
     limit: Index | None = None
 
+    @staticmethod
+    def flat(b: KernelBuilder, length: Dim, limit: Index | None = None) -> Row:
+        """All of a tensor with one axis."""
+        return Row(b, (length,), (0,), (Index(),), limit=limit)
+
     @property
     def length(self) -> Dim:
         return dims.product(self.extents[axis] for axis in self.axes)

@@ -26,6 +26,7 @@ from satura.lowering.scheduling.vectors import (
     vectors,
 )
 
+#: The side of the smallest square that is transposed in registers.
 _SMALLEST_TRANSPOSE = 4
 #: Where tasks are counted at run time, this many elements are not worth dividing.
 _WHOLE_ELEMENTS = 8192

@@ -6,34 +6,21 @@ while it multiplies, two registers hold a 2x2 square each in place of two rows.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index
-from satura.ir.loops.syntax import Apply, Buffer, Expr, Fn
-from satura.lowering.scheduling.microkernel import Lookahead, Tile, broadcast
-
-Element = Callable[[Index, Index], Expr]
+from satura.ir.loops.syntax import Apply, Buffer, Fn
+from satura.lowering.scheduling.microkernel import ReadLeft, Tile, broadcast
 
 
 class MatrixTile(Tile):
     span = 2
+    unrolls = False
 
-    def accumulate(
-        self,
-        left: Element,
-        panel: Buffer,
-        base: Index,
-        steps: Dim,
-        unroll: int | None = None,
-        ahead: Lookahead | None = None,
-        limit: Index | None = None,
-        plainly: bool = False,
-    ) -> None:
+    def _before_steps(self) -> None:
         self._swap_halves()
-        super().accumulate(left, panel, base, steps, 1, ahead)
+
+    def _after_steps(self) -> None:
         self._swap_halves()
 
     def _swap_halves(self) -> None:
@@ -47,7 +34,7 @@ class MatrixTile(Tile):
             for row, value in zip(rows, swapped):
                 b.assign(row, value)
 
-    def _step(self, left: Element, panel: Buffer, base: Index, step: Index) -> None:
+    def _step(self, left: ReadLeft, panel: Buffer, base: Index, step: Index) -> None:
         b = self.b
         first, second = (self._panel_row(panel, base, 2 * step + half) for half in (0, 1))
         if self.rows % 2:

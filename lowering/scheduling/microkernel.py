@@ -28,6 +28,11 @@ _UNROLL = 2
 #: Each row may need an address register, and x86-64 has few to spare beyond this.
 _MOST_ROWS = 8
 FMA_LATENCY = 4
+#: Cycles for a tile's loops and addresses, whatever its size.
+TILE_OVERHEAD_CYCLES = 15
+
+#: (row of the tile, row of the panel) to one element of the left operand, or one dot-product group.
+ReadLeft = Callable[[Index, Index], Expr]
 
 
 def most_rows(target: Target, vectors: int, temporaries: int = 0) -> int:
@@ -41,9 +46,8 @@ def step_cycles(
 ) -> float:
     """One step is bound by its multiply-adds, its loads, or the latency of one accumulator."""
     loads = rows + 2 * vectors  # the panel comes from L2, at half the rate of L1
-    return (
-        max(rows * vectors / ISSUE_WIDTH, loads / ISSUE_WIDTH, latency) + 0.02 * loads
-    ) * slowdown
+    bound = max(rows * vectors / ISSUE_WIDTH, loads / ISSUE_WIDTH, latency)
+    return (bound + 0.02 * loads) * slowdown  # of two tiles with one bound, fewer loads win
 
 
 def widened_pairs(total: Expr, pairs: Expr) -> Expr:
@@ -103,6 +107,8 @@ class Tile:
     parts = 1
     #: How many neighbouring groups of a dot product make one of those.
     span = 1
+    #: Whether the loop over steps may be unrolled.
+    unrolls = True
 
     def __init__(self, b: KernelBuilder, rows: int, vectors: int, dtype: DType) -> None:
         self.b, self.rows, self.vectors = b, rows, vectors
@@ -132,7 +138,7 @@ class Tile:
 
     def accumulate(
         self,
-        left: Callable[[Index, Index], Expr],
+        left: ReadLeft,
         panel: Buffer,
         base: Index,
         steps: Dim,
@@ -148,10 +154,11 @@ class Tile:
         b = self.b
         # With no register to spare, LLVM loads for two steps at once and spills a sum for it.
         roomy = b.target.vector_registers - (self.rows + 1) * self.vectors >= 3
-        unroll = unroll or (_UNROLL if roomy else 1)
+        unroll = (unroll or (_UNROLL if roomy else 1)) if self.unrolls else 1
         trips, line = steps // unroll, CACHE_LINE // panel.dtype.bytes
         rest = steps % unroll
         tail = (1, rest) if isinstance(rest, int) else (rest, 1)
+        self._before_steps()
         for first, count, width in (0, trips, unroll), (trips * unroll, *tail):
             if not count or not width:
                 continue
@@ -169,16 +176,26 @@ class Tile:
                 with b.unroll("u", width) as step:
                     if plainly:
                         with b.loop("part", self.parts) as part:
-                            Tile._step(self, left, panel, base, (start + step) * self.parts + part)
+                            self._add_part(left, panel, base, (start + step) * self.parts + part)
                     else:
                         self._step(left, panel, base, start + step)
+        self._after_steps()
 
-    def _step(
-        self, left: Callable[[Index, Index], Expr], panel: Buffer, base: Index, step: Index
-    ) -> None:
-        b, right = self.b, self._panel_row(panel, base, step)
+    def _before_steps(self) -> None:
+        """For a tile that keeps its sums in another form while it multiplies."""
+
+    def _after_steps(self) -> None:
+        """Undoes `_before_steps`."""
+
+    def _step(self, left: ReadLeft, panel: Buffer, base: Index, step: Index) -> None:
+        for part in range(self.parts):
+            self._add_part(left, panel, base, step * self.parts + part)
+
+    def _add_part(self, left: ReadLeft, panel: Buffer, base: Index, part: Index) -> None:
+        """The plain products with one row of the panel."""
+        b, right = self.b, self._panel_row(panel, base, part)
         with b.unroll("i", self.rows) as row:
-            element = b.let(broadcast(left(row, step), b.lanes), "a")
+            element = b.let(broadcast(left(row, part), b.lanes), "a")
             with b.unroll("j", self.vectors) as vector:
                 total = self.sum(row, vector)
                 b.assign(total, self._multiply_add(total, element, right[vector]))
@@ -208,12 +225,6 @@ class BfloatTile(Tile):
     @classmethod
     def depth(cls, panel: DType) -> int:
         return cls.parts
-
-    def _step(
-        self, left: Callable[[Index, Index], Expr], panel: Buffer, base: Index, step: Index
-    ) -> None:
-        for part in range(self.parts):
-            super()._step(left, panel, base, step * self.parts + part)
 
     def _panel_row(self, panel: Buffer, base: Index, row: Index) -> Registers:
         b, pairs = self.b, super()._panel_row(panel, base, row // 2)

@@ -185,27 +185,25 @@ def output_transform(
     for j in range(width + 2):
         addresses = [sums.at(i * (width + 2) + j, row, column) for i in range(height + 2)]
         halves.append(
-            _collect(b, down, [b.let(ex.read(sums.buffer, at, b.lanes)) for at in addresses])
+            _output_pass(b, down, [b.let(ex.read(sums.buffer, at, b.lanes)) for at in addresses])
         )
     for line in zip(*halves):
-        yield from _collect(b, across, line)
+        yield from _output_pass(b, across, line)
 
 
-def spread(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
-    """The input transform. The rows of the points p and -p are even + odd and even - odd."""
+def input_transform(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
+    """Along one axis. The rows of the points p and -p are even + odd and even - odd."""
     results = [weighted(b, matrix[0], values)]
     for row in matrix[1:-1:2]:
         scale = row[-3]
-        even, odd = (
-            weighted(b, row[::2], values[::2]),
-            weighted(b, row[1::2] / scale, values[1::2]),
-        )
+        even = weighted(b, row[::2], values[::2])
+        odd = weighted(b, row[1::2] / scale, values[1::2])
         results += [weighted(b, (1, sign * scale), (even, odd)) for sign in (1, -1)]
     return [*results, weighted(b, matrix[-1], values)]
 
 
-def _collect(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
-    """The output transform. Even powers see the sum of the values at p and -p; odd, the gap."""
+def _output_pass(b: KernelBuilder, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
+    """Along one axis. Even powers see the sum of the values at p and -p; odd, their difference."""
     pairs = list(zip(values[1:-1:2], values[2:-1:2]))
     paired = [[b.let(combine(*pair)) for pair in pairs] for combine in (ex.add, ex.sub)]
     return [

@@ -19,11 +19,12 @@ from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.epilogue import Epilogue
 from satura.lowering.scheduling.matrix_tile import MatrixTile
 from satura.lowering.scheduling.microkernel import BfloatTile, Lookahead, Tile
-from satura.lowering.scheduling.pairs import Remainder
+from satura.lowering.scheduling.split_tile import Remainder
 from satura.lowering.scheduling.vectors import Coordinates, below, inside, lanes_below, provided
 
 #: With fewer steps than this, sums go through the epilogue straight from their registers.
 _SHORT_STEPS = 128
+#: A panel is not cut into slabs of so few steps, since each saves and restores the tiles' sums.
 _SHORTEST_RUN = 64
 
 

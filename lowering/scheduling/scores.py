@@ -86,7 +86,7 @@ class Operands:
         limit: Index | None = None,
     ) -> Expr:
         """Scales and masks a query's scores in place, and gives the greatest in every lane."""
-        row = Row(b, (self.length,), (0,), (Index(),), limit=limit)
+        row = Row.flat(b, self.length, limit)
 
         def masked(e: Element) -> Expr:
             position = (*query, *e.position)
@@ -108,7 +108,7 @@ class Operands:
         self, b: KernelBuilder, scores: Buffer, base: Index, shift: Expr, limit: Index | None = None
     ) -> Expr:
         """Turns those scores into weights, but for the factor that it gives for the sums."""
-        row = Row(b, (self.length,), (0,), (Index(),), limit=limit)
+        row = Row.flat(b, self.length, limit)
         total = b.let(first_lane(exponentiate(row, scores, base, shift)))
         factor = b.local("factor", ex.div(1, total))[0]
         if not dims.at_least(self.length, 1):  # a sum of nothing is zero

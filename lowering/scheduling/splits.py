@@ -7,9 +7,15 @@ import math
 from dataclasses import dataclass
 
 from satura.ir.target import Target
-from satura.lowering.scheduling.microkernel import FMA_LATENCY, most_rows, step_cycles
+from satura.lowering.scheduling.microkernel import (
+    FMA_LATENCY,
+    TILE_OVERHEAD_CYCLES,
+    most_rows,
+    step_cycles,
+)
 from satura.lowering.scheduling.tasks import FORK_MICROSECONDS, microseconds
 
+#: To claim a task, and to find its rows and panels.
 _TASK_CYCLES = 300
 #: Cycles per accumulator to start a tile and to put it away.
 _TILE_CYCLES = 1.2
@@ -17,9 +23,11 @@ _TILE_CYCLES = 1.2
 _EXPOSED_TRAFFIC = 0.25
 #: The share of one task that the other threads are expected to wait at the end.
 _STRAGGLING = 0.1
+#: To prefetch one vector of weights.
 _PREFETCH_CYCLES = 1.0
 #: The share of L2 that can be counted on to keep what it holds.
 _RESIDENT = 0.5
+#: The share of memory's bandwidth that one core can draw.
 _ONE_CORE_OF_MEMORY = 0.7
 #: A block's left operand, in units of L2. Larger ones gain nothing, and lose up to a sixth once
 #: other cores or tenants take their share of L3.
@@ -117,11 +125,10 @@ def _predict(target: Target, product: Product, tiles: int, blocks: int, groups: 
     step = step_cycles(height, product.vectors, product.slowdown, product.latency)
     fetching = _PREFETCH_CYCLES * product.parts * product.density * (not resident)
     step += (fetching + product.decoding_cycles) * product.vectors / int(block_tiles)
-    tile = product.steps * step + product.passes * (_TILE_CYCLES * height * product.vectors + 15)
-    task, staging = (
-        tile * block_tiles * panels + _TASK_CYCLES,
-        product.staging_cycles_per_row * rows,
-    )
+    each_pass = _TILE_CYCLES * height * product.vectors + TILE_OVERHEAD_CYCLES
+    tile = product.steps * step + product.passes * each_pass
+    task = tile * block_tiles * panels + _TASK_CYCLES
+    staging = product.staging_cycles_per_row * rows
     entered = math.ceil(product.batch * blocks / cores)
     # Tasks differ when they do not divide evenly, and the largest may come last.
     unevenness = math.ceil(block_tiles) * math.ceil(panels) / (block_tiles * panels)
@@ -130,7 +137,7 @@ def _predict(target: Target, product: Product, tiles: int, blocks: int, groups: 
     cycles = task * math.ceil(tasks / cores) + staging * entered + waiting * (cores > 1)
     arithmetic = microseconds(target, cycles)
 
-    # The first visit waits for memory, of whose rate one core can draw only a part.
+    # The first visit waits for memory.
     first = right * tasks / cores / visits
     rate = target.memory_bandwidth * 1e3
     memory = max(product.weight_bytes / rate, first / (_ONE_CORE_OF_MEMORY * rate))

@@ -23,16 +23,16 @@ _VIEW_CYCLES = 0.02
 _STAGING_CYCLES = 2
 #: To clamp, convert and pack.
 _SATURATING_CYCLES = 1.7
+#: A load and a store. They are priced elsewhere, but help to decide how many threads take part.
+_ACCESS_CYCLES = 2
 
 
 def stream_microseconds(
     target: Target, op: Op, operands: tuple[TensorType, ...], result: TensorType
 ) -> float:
-    per_vector, vectors = (
-        _stream_cycles(target, op, operands, result),
-        result.size / lanes_of(target),
-    )
-    return parallel_microseconds(target, (per_vector + 2) * vectors) * per_vector / (per_vector + 2)
+    own, vectors = _stream_cycles(target, op, operands, result), result.size / lanes_of(target)
+    whole = own + _ACCESS_CYCLES
+    return parallel_microseconds(target, whole * vectors) * own / whole
 
 
 def stream_flops(op: Op, result: TensorType) -> Dim:

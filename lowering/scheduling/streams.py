@@ -69,10 +69,8 @@ class Reader:
         for axis, extent in enumerate(node.shape, skipped):
             if position[axis].varies and positions.may_repeat(extent, result[axis]):
                 # A branch for the whole vector keeps both reads from being gathers.
-                known, first = (
-                    (*result[:axis], extent, *result[axis + 1 :]),
-                    positions.replaced(position, axis, Index()),
-                )
+                known = (*result[:axis], extent, *result[axis + 1 :])
+                first = positions.replaced(position, axis, Index())
                 return self._choose(
                     node,
                     Index.of(extent - 2),
@@ -158,7 +156,7 @@ class Reader:
             case ops.Binary(function):
                 return scalar.binary(self.b, function, *operands)
             case ops.Cast(dtype):
-                return scalar.cast(self.b, operands[0], dtype)
+                return ex.convert(operands[0], dtype)
             case ops.Bitcast(dtype):
                 return ex.bitcast(operands[0], dtype)
             case ops.WrapIndex(size):

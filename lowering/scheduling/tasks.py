@@ -16,6 +16,7 @@ from satura.lowering.scheduling.vectors import Coordinates, share
 
 #: Vector multiply-adds that a core starts per cycle. A cycle is defined by this and the peak rate.
 ISSUE_WIDTH = 2
+#: A fork and join with workers that are awake, which benchmarks/threads.py measures.
 FORK_MICROSECONDS = 0.55
 #: Claiming a task takes some tens of cycles, and a fork and join about a thousand.
 _LEAST_TASK_CYCLES = 3000

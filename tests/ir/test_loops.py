@@ -12,10 +12,11 @@ from satura.ir.loops import expressions as ex
 from satura.ir.loops.builder import Builder
 from satura.ir.loops.index import Index
 from satura.ir.loops.interpreter import interpret_program
+from satura.ir.loops.kernel_verifier import verify_kernel
 from satura.ir.loops.program import Allocation, Place, Space
 from satura.ir.loops.syntax import Fn, Let, Literal, Name, VectorType
 from satura.ir.loops.text import expression_text, kernel_text, program_text
-from satura.ir.loops.verifier import verify_kernel, verify_program
+from satura.ir.loops.verifier import verify_program
 from support.loop_programs import ROWS, TABLE, lookup_ids, lookup_program, matmul_kernel
 from support.native import program_of
 

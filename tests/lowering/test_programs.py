@@ -12,7 +12,7 @@ from satura.ir.dtypes import DType
 from satura.ir.errors import InputError
 from satura.ir.graph import Graph
 from satura.ir.interpreter import interpret
-from satura.ir.loops.program import Together
+from satura.ir.loops.program import Concurrent
 from satura.ir.loops.text import program_text
 from satura.ir.target.files import resolve_target
 from satura.lowering import lower
@@ -101,7 +101,7 @@ def test_small_independent_branches_run_side_by_side():
         *branches, ops.Gather(0)(inputs[0], ops.Cumulative(ops.Combine.SUM, 0)(indices))
     )
     program = lower(graph, target)
-    groups = [step.calls for step in program.steps if isinstance(step, Together)]
+    groups = [step.calls for step in program.steps if isinstance(step, Concurrent)]
     assert max(sum("arg_sort" in call.kernel.name for call in calls) for calls in groups) > 1
 
     feeds = [np.linspace(-1, 1, x.shape[0], dtype="f") for x in inputs] + [np.zeros(9000, np.int64)]
@@ -115,7 +115,7 @@ def test_a_fault_in_a_branch_fails_the_run():
     rows = [tensor(name, 9000, dtype=DType.I64) for name in "ab"]
     graph = graph_of(*(ops.Scatter(ops.Combine.SUM)(data, x, updates) for x in rows))
     program = lower(graph, dataclasses.replace(runnable("host"), cores=4))
-    assert isinstance(program.steps[0], Together)
+    assert isinstance(program.steps[0], Concurrent)
     feeds = {x: np.zeros(x.shape, x.dtype.numpy) for x in graph.inputs}
     feeds[rows[1]][-1] = 9000
     with pytest.raises(InputError, match="out of range"):

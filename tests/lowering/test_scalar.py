@@ -9,7 +9,7 @@ from satura.ir import ops
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.loops.builder import Builder
-from satura.ir.loops.expressions import position
+from satura.ir.loops.expressions import convert, position
 from satura.ir.loops.index import Index
 from satura.ir.loops.syntax import Entropy
 from satura.ir.ops.elementwise import BinaryFn, UnaryFn
@@ -130,7 +130,7 @@ def test_every_function_of_every_type(dtype, lanes):
 @pytest.mark.parametrize("source", DType, ids=str)
 def test_every_cast(source):
     x = edge_values(source)
-    results = map_lanes(lambda b, x: [scalar.cast(b, x, dtype) for dtype in DType], [x], 8)
+    results = map_lanes(lambda b, x: [convert(x, dtype) for dtype in DType], [x], 8)
     for dtype, actual in zip(DType, results):
         low, high = dtype.limits
         is_open = source.is_float and dtype.is_integer
@@ -148,7 +148,7 @@ def test_every_cast(source):
 @pytest.mark.parametrize("wide", [DType.F32, DType.F64], ids=str)
 def test_half_floats_widen_exactly_and_round_to_even(target, half, wide):
     halves = np.arange(1 << 16).astype(np.uint16).view(half.numpy)
-    (widened,) = map_lanes(lambda b, x: [scalar.cast(b, x, wide)], [halves], 8, target)
+    (widened,) = map_lanes(lambda b, x: [convert(x, wide)], [halves], 8, target)
     np.testing.assert_array_equal(widened, halves.astype(wide.numpy))
 
     ties = widened[:-1] / 2 + widened[1:] / 2
@@ -158,7 +158,7 @@ def test_half_floats_widen_exactly_and_round_to_even(target, half, wide):
     beside = [np.nextafter(ties, toward)[kept] for toward in (0, 2 * ties)]
     x = np.concatenate([exact, *beside])
     expected = [exact.astype(half.numpy), halves[:-1][kept], halves[1:][kept]]
-    (narrowed,) = map_lanes(lambda b, x: [scalar.cast(b, x, half)], [x], 8, target)
+    (narrowed,) = map_lanes(lambda b, x: [convert(x, half)], [x], 8, target)
     np.testing.assert_array_equal(narrowed.astype(float), np.concatenate(expected).astype(float))
 
 

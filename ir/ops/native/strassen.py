@@ -34,6 +34,8 @@ _STORED = (*RIGHT, (0, 1, 0, 0), (0, 0, 1, 0))
 MATRICES = len(_STORED)
 #: Which of the stored matrices each quadrant is.
 QUADRANTS = tuple(_STORED.index(tuple(signs)) for signs in np.eye(4))
+#: Whose last rows hold the scales (this one and the next), and the `least_spread`.
+SCALE_MATRIX, SPREAD_MATRIX = 4, 6
 
 #: The second half of N starts at a multiple of this, so that its vectors stay aligned.
 _COLUMN_UNIT = 16
@@ -70,8 +72,9 @@ class StrassenMatrices(Op):
                 combine = np.add if signs[quadrant] > 0 else np.subtract
                 combine(factor, quadrants[divmod(quadrant, 2)], out=factor)
         pairs = [np.einsum("kn,kn->n", factor[:, 0], factor[:, 1]) for factor in factors[:PRODUCTS]]
-        result[:4, -1], result[4:6, -1] = np.array(RESULT) @ pairs, scales.reshape(2, half)
-        result[6, -1] = least_spread(whole)
+        result[: len(RESULT), -1] = np.array(RESULT) @ pairs
+        result[SCALE_MATRIX:SPREAD_MATRIX, -1] = scales.reshape(2, half)
+        result[SPREAD_MATRIX, -1] = least_spread(whole)
         return result
 
 
@@ -95,5 +98,5 @@ class StrassenMatMul(Op):
         matrices = unpacked(panels, panels.shape[2], half)
         quadrants = matrices[list(QUADRANTS), :-1]
         whole = quadrants.reshape(2, 2, -1, PARTS, half).transpose(0, 3, 2, 1, 4)
-        w = whole.reshape(-1, 2 * half) * matrices[4:6, -1].ravel()
+        w = whole.reshape(-1, 2 * half) * matrices[SCALE_MATRIX:SPREAD_MATRIX, -1].ravel()
         return (a * sizes) @ w[: len(sizes), : self.columns]

@@ -58,7 +58,7 @@ def transforms(tile: int, is_whole: bool = False) -> Transforms:
 
 
 @functools.cache
-def _spread(tile: Ints, is_whole: bool = False) -> Array:
+def _filter_transform(tile: Ints, is_whole: bool = False) -> Array:
     require(len(tile) == 2 and POINTS.keys() >= set(tile), f"there is no tile of {tile}")
     return np.kron(*(transforms(side, is_whole).filters for side in tile))
 
@@ -73,7 +73,7 @@ def whole_scale(tile: Ints) -> tuple[int, int]:
 def is_exact(w: Array, tile: Ints) -> bool:
     """Whether int16 holds the points of these filters, and int32 the scaled sums of any bytes."""
     sizes = np.abs(w.astype(np.int32)).reshape(len(w), -1)
-    fits = sizes.max() * np.abs(_spread(tile, True)).sum(axis=1).max() < 2**15
+    fits = sizes.max() * np.abs(_filter_transform(tile, True)).sum(axis=1).max() < 2**15
     return bool(fits and 255 * int(sizes.sum(axis=1).max()) << whole_scale(tile)[1] < 2**31)
 
 
@@ -85,11 +85,12 @@ class WinogradFilters(Op):
 
     def infer(self, w: TensorType) -> TensorType:
         require(w.shape[2:] == (3, 3), f"{w} does not hold 3x3 filters")
-        return w.with_shape((len(_spread(self.tile)), w.shape[1], w.shape[0]))
+        return w.with_shape((len(_filter_transform(self.tile)), w.shape[1], w.shape[0]))
 
     def evaluate(self, w: Array) -> Array:
         taps = w.transpose(2, 3, 1, 0).reshape(9, -1).astype(np.float64)
-        return (_spread(self.tile, w.dtype.kind == "i") @ taps).reshape(-1, w.shape[1], w.shape[0])
+        points = _filter_transform(self.tile, w.dtype.kind == "i") @ taps
+        return points.reshape(-1, w.shape[1], w.shape[0])
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class WinogradConv(Op):
         groups = taps.extent(0)
         require(groups > 0 and x.extent(-1) % groups == self.channels % groups == 0, "bad groups")
         inner, outer = x.extent(-1) // groups, self.channels // groups
-        require_panels(panels, (groups * len(_spread(self.tile)),), inner, outer)
+        require_panels(panels, (groups * len(_filter_transform(self.tile)),), inner, outer)
         require(max(*self.window.before, *self.window.after) < 3, "a window may be all padding")
         require_panels(taps, (groups,), 9 * inner, outer)
         require(taps.shape[-2] == panels.shape[-2], "the panels must have one width")
@@ -146,13 +147,13 @@ class ByteWinogradConv(Op):
         require(dense and self.window.kernel == (3, 3), "the window must be a dense 3x3")
         require(x.dtype is DType.U8 and zero == x.with_shape(()), f"{x} and {zero} are no bytes")
         require(panels.dtype is DType.I16, f"{panels} does not hold int16")
-        require_panels(panels, (len(_spread(self.tile)),), x.extent(-1), self.channels)
+        require_panels(panels, (len(_filter_transform(self.tile)),), x.extent(-1), self.channels)
         wide = TensorType(DType.I32, x.shape)
         w = wide.with_shape((self.channels, x.shape[-1], 3, 3))
         return ChannelsLastConv(self.window, 1).infer(wide, w)
 
     def evaluate(self, x: Array, zero: Array, panels: Array) -> Array:
         points = unpacked(panels, x.shape[-1], self.channels).reshape(len(panels), -1)
-        taps = np.rint(np.linalg.pinv(_spread(self.tile, True)) @ points)
+        taps = np.rint(np.linalg.pinv(_filter_transform(self.tile, True)) @ points)
         w = taps.reshape(3, 3, x.shape[-1], self.channels).transpose(3, 2, 0, 1)
         return exact_convolution(self.window, 1, x.astype(np.int16) - zero, w)

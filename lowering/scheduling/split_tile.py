@@ -1,22 +1,18 @@
-"""The register tile for weights that `ir/ops/native/split.py` has split."""
+"""The register tiles for byte weights that `ir/ops/native/split.py` has split."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from satura.ir import ops
-from satura.ir.dims import Dim
 from satura.ir.dtypes import DType
 from satura.ir.loops import expressions as ex
 from satura.ir.loops.index import Index, minimum
 from satura.ir.loops.syntax import Buffer, Expr
 from satura.lowering.scheduling.context import KernelBuilder
-from satura.lowering.scheduling.microkernel import Lookahead, Tile, broadcast, widened_pairs
+from satura.lowering.scheduling.microkernel import ReadLeft, Tile, broadcast, widened_pairs
 from satura.lowering.scheduling.vectors import literal
-
-Element = Callable[[Index, Index], Expr]
 
 
 def _added(b: KernelBuilder, total: Expr, left: Expr, right: Expr) -> Expr:
@@ -33,24 +29,17 @@ class _WideningTile(Tile):
 class _RunTile(Tile):
     """The registers hold a run's int16 sums, so the int32 sums wait in scratch."""
 
-    def accumulate(
-        self,
-        left: Element,
-        panel: Buffer,
-        base: Index,
-        steps: Dim,
-        unroll: int | None = None,
-        ahead: Lookahead | None = None,
-        limit: Index | None = None,
-        plainly: bool = False,
-    ) -> None:
+    unrolls = False
+
+    def _before_steps(self) -> None:
         width = self.vectors * self.b.lanes
         self._wide = self.b.scratch("wide", DType.I32, (self.rows, width))
         self.save(self._wide, Index(), width)
-        super().accumulate(left, panel, base, steps, 1, ahead, limit)
-        self.restore(self._wide, Index(), width)
 
-    def _step(self, left: Element, panel: Buffer, base: Index, step: Index) -> None:
+    def _after_steps(self) -> None:
+        self.restore(self._wide, Index(), self.vectors * self.b.lanes)
+
+    def _step(self, left: ReadLeft, panel: Buffer, base: Index, step: Index) -> None:
         b = self.b
         pairs = b.local("pairs", literal(0, DType.I16, 2 * b.lanes), self.rows * self.vectors)
         with b.unroll("part", self.parts) as part:
@@ -65,7 +54,8 @@ class _RunTile(Tile):
             b.write(self._wide, at, widened_pairs(ex.read(self._wide, at, b.lanes), pairs[cell]))
 
 
-def run_tile(run: int) -> type[Tile]:
+def split_tile(run: int) -> type[Tile]:
+    """For a dense part that can be summed in int16 for `run` steps."""
     return _WideningTile if run == 1 else type("RunTile", (_RunTile,), {"parts": run})
 
 
@@ -79,7 +69,7 @@ class Remainder:
     #: Of the whole matrix.
     steps: int
 
-    def add(self, tile: Tile, panel: Index, left: Element) -> None:
+    def add(self, tile: Tile, panel: Index, left: ReadLeft) -> None:
         """`left` takes a step of the whole matrix."""
         b, op = tile.b, self.op
         head = op.groups * op.vectors + 1

@@ -4,7 +4,7 @@
 %member = type { ptr, ptr, i32 }
 
 ; Returns the code of a fault of any of them, or 0.
-define hidden i32 @satura_call_together(ptr %context, ptr %members, i64 %count) #0 {
+define hidden i32 @satura_call_concurrent(ptr %context, ptr %members, i64 %count) #0 {
   call void @satura_fork(ptr %context, ptr @call_member, ptr %members, i64 %count)
   %entropy.at = getelementptr %context, ptr %context, i64 0, i32 5
   %entropy = load i64, ptr %entropy.at
