@@ -13,7 +13,7 @@ from satura.ir.loops.program import Define, Place, Require, Step
 from satura.ir.sizes import all_conditions, mentioned
 from satura.ir.types import TupleType
 from satura.lowering import control
-from satura.lowering.branches import side_by_side
+from satura.lowering.concurrency import side_by_side
 from satura.lowering.ordering import order
 from satura.lowering.phases import Phases
 from satura.lowering.regions import kernel_regions

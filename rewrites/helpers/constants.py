@@ -25,6 +25,7 @@ class Constants:
 
     def __init__(self) -> None:
         self._values: dict[Node, Array | None] = {}
+        self._computed: dict[Node, Node] = {}
         self._uniform: dict[Node, float | None] = {}
         self._verdicts: dict[tuple[Callable[[Array], bool], Node], bool] = {}
         self._limits: dict[Node, tuple[float, float] | None] = {}
@@ -76,6 +77,21 @@ class Constants:
             except InputError:
                 self._verdicts[test, node] = False
         return self._verdicts[test, node]
+
+    def computed(self, node: Node) -> Node:
+        """A small constant as a leaf, however large what it is made from. Else the node itself."""
+        if (
+            self.elements(node) is not None
+            or not node.is_constant
+            or node.tensor.size > _AFFORDABLE
+        ):
+            return node
+        if node not in self._computed:
+            try:
+                self._computed[node] = ops.constant(evaluate(node))
+            except InputError:
+                self._computed[node] = node
+        return self._computed[node]
 
     def _compute(self, node: Node) -> Array | None:
         if isinstance(node.op, ops.Const):

@@ -51,10 +51,10 @@ def folds_safely(context: Context, fn: BinaryFn, a: Node, b: Node) -> bool:
     if not a.dtype.is_float:
         return True
     if fn in (BinaryFn.ADD, BinaryFn.SUB):
+        a = context.constants.computed(a)  # a bound on a product of weights is far too loose
         total = ops.Binary(fn)(a, b)
-        # Of a product of weights there is only a loose bound, which would look like a large term.
         is_known = context.constants.limits(a) is not None
-        is_lossy = is_known and (_cancels(context, a, total) or _swallows(context, a, b))
+        is_lossy = not is_known or _cancels(context, a, total) or _swallows(context, a, b)
         return magnitude(context, total) <= largest(a.dtype) and not is_lossy
     result = _value(context, ops.Binary(fn)(a, b))
     left, right = _value(context, a), _value(context, b)
