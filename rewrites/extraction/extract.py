@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from satura._interpreter import collector_paused
+from satura._collector import collector_paused
 from satura.ir import ops
 from satura.ir.cost import CostModel
 from satura.ir.errors import UnsupportedError

@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from satura import _interpreter, _version
+from satura import _collector, _version
 from satura.ir.errors import (
     Error,
     InputError,
@@ -59,7 +59,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'satura' has no attribute {name!r}")
-    with _interpreter.collector_paused():
+    with _collector.collector_paused():
         return getattr(importlib.import_module(f"satura._api.{_HOMES[name]}"), name)
 
 

@@ -13,12 +13,12 @@ from satura._api import folder as layout
 from satura._api.options import Options
 from satura._api.request import request_for
 from satura._api.result import Result
+from satura._collector import collector_paused
 from satura._driver.driver import Driver
 from satura._driver.first_use import Variants
 from satura._driver.job import Job
 from satura._driver.pipeline import run_pipeline
 from satura._driver.progress import Progress, Stage
-from satura._interpreter import collector_paused, quick_switching
 from satura._report.artifacts import readable_artifacts
 from satura._report.summary import add_fallback, make_report
 from satura.ir.errors import OptionError
@@ -34,7 +34,6 @@ PathLike = str | os.PathLike[str]
 
 
 @collector_paused()
-@quick_switching()
 def optimize(
     model: ModelSource,
     shapes: Mapping[str, Sequence[int]] | None = None,

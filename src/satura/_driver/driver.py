@@ -9,9 +9,9 @@ from typing import ParamSpec, TypeVar
 
 import onnx.printer
 
+from satura._collector import collector_paused
 from satura._driver.progress import Progress, Stage, Stopwatch
 from satura._driver.search import Rewritten
-from satura._interpreter import collector_paused
 from satura.ir import verifier
 from satura.ir.graph import Graph
 from satura.ir.loops.program import Program
