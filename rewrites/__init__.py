@@ -1,7 +1,8 @@
 """Equality saturation: rules, the e-graph, and extraction."""
 
 from satura.rewrites.engine.budget import Budget
-from satura.rewrites.engine.saturation import Saturated, saturate
+from satura.rewrites.engine.phases import saturate
+from satura.rewrites.engine.saturation import Saturated
 from satura.rewrites.engine.views import for_native_code
 from satura.rewrites.explain.explanation import Explainer, RuleExplanation
 from satura.rewrites.explain.neighbourhood import EClass, neighbourhood

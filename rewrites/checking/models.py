@@ -14,7 +14,8 @@ from satura.ir.types import TensorType
 from satura.rewrites.checking.examples import Examples, matched_equations, premises_of
 from satura.rewrites.checking.instances import asks_for_ranges
 from satura.rewrites.checking.search import elements_of
-from satura.rewrites.engine.saturation import Saturated, saturate
+from satura.rewrites.engine.phases import saturate, saturate_portable
+from satura.rewrites.engine.saturation import Saturated
 from satura.rewrites.engine.terms import Application
 from satura.rewrites.engine.views import for_native_code
 from satura.rewrites.helpers.ranges import ANY_FLOAT, range_of
@@ -31,7 +32,7 @@ _UNKNOWABLE = (ops.If, ops.Loop, ops.Onnx, ops.Random, ops.Size)
 
 
 def model_examples(graph: Graph, book: RuleBook, rules: Collection[Rule]) -> Iterator[Examples]:
-    pending = [saturate(graph, book, profile=STANDARD)]
+    pending = [saturate_portable(graph, book, STANDARD)]
     if any(rule.is_native for rule in rules):
         pending.append(saturate(for_native_code(graph, book), book, resolve_target("host")))
     while pending:

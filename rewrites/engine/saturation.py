@@ -1,4 +1,4 @@
-"""Runs the rules on a graph, phase by phase, until nothing is new or a budget is spent."""
+"""Runs a phase's rules on a graph, until nothing is new or a budget is spent."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import contextlib
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from satura._collector import collector_paused
 from satura.ir import ops
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
@@ -36,7 +35,7 @@ from satura.rewrites.helpers.registry import Context
 from satura.rewrites.helpers.uses import Uses
 from satura.rewrites.language.expressions import UNDEFINED
 from satura.rewrites.language.patterns import Query
-from satura.rewrites.language.rule import PHASES, PORTABLE_PHASES, Outcome, Rule
+from satura.rewrites.language.rule import PORTABLE_PHASES, Outcome, Rule
 from satura.rewrites.language.rulebook import RuleBook
 
 #: A pattern may match this many times per node of the phase's allowance.
@@ -58,70 +57,11 @@ class Saturated:
     bodies: Mapping[Graph, Saturated]
     #: Those of this graph and its bodies together.
     statistics: Statistics
-    #: Of a portable form: where native code can start from, with the same rules and budget.
+    #: Where native code can start from, with the same rules and budget, if that was asked for.
     checkpoint: Checkpoint | None = None
 
     def class_of(self, node: Node) -> int:
         return self.representatives[self.terms.numbers[node]]
-
-
-#: Given the terms that later rules build on, gives those that the native phases can do without.
-Narrowing = Callable[[Checkpoint, Collection[Node]], set[Node]]
-
-
-@collector_paused()
-def saturate(
-    graph: Graph,
-    rulebook: RuleBook,
-    native: Target | None = None,
-    precision: str = "f32",
-    budget: Budget = DEFAULT_BUDGET,
-    typical: Estimate = NO_ESTIMATE,
-    profile: Profile | None = None,
-    start: Checkpoint | None = None,
-    narrowing: Narrowing | None = None,
-) -> Saturated:
-    """The e-graph of `graph`, for a `native` target or a `profile`. Else only one phase runs."""
-    if profile is None:
-        rulebook = rulebook.only(rule for rule in rulebook.rules if not rule.is_portable)
-    bodies = {
-        body: saturate(body, rulebook, native, precision, budget, typical, profile, None, narrowing)
-        for node in graph.nodes()
-        for body in bodies_of(node).values()
-    }
-    start = start and start.for_graph(graph)
-    if start is None:
-        with contextlib.closing(Saturation(graph, rulebook, budget, typical)) as saturation:
-            later = len(PHASES) - 1 if native else len(PORTABLE_PHASES) - 1 if profile else 0
-            saturation.run(PHASES[0], rulebook.rules, later_phases=later)
-            if native is None:
-                return saturation.finish_portable(rulebook.rules, profile, bodies)
-            start = saturation.checkpoint()
-    assert native is not None
-
-    def resumed(start: Checkpoint, phase: str) -> contextlib.closing[Saturation]:
-        """In a new e-graph, which lacks what can be set aside before `phase`."""
-        later = PHASES[PHASES.index(phase) :]
-        rules = [rule for rule in rulebook.rules if not rule.phases.isdisjoint(later)]
-        if narrowing and all(rule.is_builtin for rule in rules):  # a user's may match any form
-            start.terms.put_aside(narrowing(start, _named_in_rows(start.terms, rules)))
-        return contextlib.closing(Saturation(graph, rulebook, budget, typical, start))
-
-    _, layout, kernels, fusion = PHASES
-    with resumed(start, layout) as saturation:
-        saturation.run(layout, rulebook.rules, native, DType(precision), later_phases=2)
-        saturation.run(kernels, rulebook.rules, native, DType(precision), later_phases=1)
-        start = saturation.checkpoint()
-    with resumed(start, fusion) as saturation:
-        saturation.run(fusion, rulebook.rules, native, DType(precision))
-        return saturation.result(bodies)
-
-
-def _named_in_rows(terms: Terms, rules: Sequence[Rule]) -> list[Node]:
-    """The tensors in the rows that `rules` read."""
-    read = {atom.table for rule in rules for atom in rule.query.atoms}
-    rows = (row for row, _ in terms.rows if row.relation in read)
-    return [x for row in rows for x in row.values if isinstance(x, Node)]
 
 
 def bodies_of(node: Node) -> dict[str, Graph]:
@@ -192,17 +132,6 @@ class Saturation:
         """It shares this search's state."""
         classes, phases = self.egraph.representatives(), tuple(self._phases)
         return Checkpoint(self.graph, self.terms, classes, self._uses, self.rules, phases)
-
-    def finish_portable(
-        self, rules: Sequence[Rule], profile: Profile | None, bodies: Mapping[Graph, Saturated]
-    ) -> Saturated:
-        """After the first phase, from which native code can go on if it holds nothing portable."""
-        if profile is None:
-            return self.result(bodies)
-        is_common = not any(rule.is_portable for rule in self.terms.applications)
-        checkpoint = self.checkpoint().copy() if is_common else None
-        self.run_portable(rules, profile)
-        return dataclasses.replace(self.result(bodies), checkpoint=checkpoint)
 
     def run_portable(self, rules: Sequence[Rule], profile: Profile) -> None:
         """The phases after the first. A built-in rule writes a vendor's operator only if listed."""

@@ -49,23 +49,9 @@ class Problem:
 
     def needed(self, choice: Choice) -> list[Option]:
         """The chosen options that the roots depend on, operands first."""
-        order: list[Option] = []
-        #: False while a class waits for its operands.
-        is_done: dict[int, bool] = {}
-        pending = list(reversed(self.roots))
-        while pending:
-            c = pending[-1]
-            option = chosen(choice, c)
-            if c not in is_done:
-                is_done[c] = False
-                for k in reversed(option.operands):
-                    assert is_done.get(k, True), "the choice has a cycle"
-                    if k not in is_done:
-                        pending.append(k)
-            elif not is_done[pending.pop()]:
-                is_done[c] = True
-                order.append(option)
-        return order
+        found = components(self.roots, lambda c: chosen(choice, c).operands)
+        assert all(len(members) == 1 for members in found), "the choice has a cycle"
+        return [chosen(choice, c) for (c,) in found]
 
     def total(self, choice: Choice, cost: Callable[[Option], float] = lambda o: o.cost) -> float:
         fused_costs: dict[int, float] = {}

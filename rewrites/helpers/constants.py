@@ -72,10 +72,8 @@ class Constants:
     def holds(self, test: Callable[[Array], bool], node: Node) -> bool:
         """A test of the whole value, for the few facts that are worth computing a weight for."""
         if (test, node) not in self._verdicts:
-            try:
-                self._verdicts[test, node] = test(evaluate(node))
-            except InputError:
-                self._verdicts[test, node] = False
+            value = _evaluated(node)
+            self._verdicts[test, node] = value is not None and test(value)
         return self._verdicts[test, node]
 
     def computed(self, node: Node) -> Node:
@@ -87,10 +85,8 @@ class Constants:
         ):
             return node
         if node not in self._computed:
-            try:
-                self._computed[node] = ops.constant(evaluate(node))
-            except InputError:
-                self._computed[node] = node
+            value = _evaluated(node)
+            self._computed[node] = node if value is None else ops.constant(value)
         return self._computed[node]
 
     def _compute(self, node: Node) -> Array | None:
@@ -108,6 +104,13 @@ class Constants:
                 return np.asarray(node.op.evaluate(*operands)).astype(node.dtype.numpy, copy=False)
         except InputError:  # an index is out of range, which is for run time to report
             return None
+
+
+def _evaluated(node: Node) -> Array | None:
+    try:
+        return evaluate(node)
+    except InputError:
+        return None
 
 
 def _uniform(values: Array) -> float | None:

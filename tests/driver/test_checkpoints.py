@@ -69,3 +69,8 @@ def test_a_graph_that_only_suits_a_portable_model_is_imported_again(given, nodes
     model = model_of(f"g (float[{given}] x) => (y) {{ {nodes} }}", w=normal(2, 3, 1))
     assert import_graph(load_model(model), for_export=True).is_for_export
     assert_runs_as(satura.optimize(model, fallback=False).session(), model, x=normal(*shape))
+
+
+def test_no_checkpoint_is_taken_for_a_portable_model_alone(monkeypatch):
+    monkeypatch.setattr(Saturation, "checkpoint", None)
+    assert satura.optimize(LAYERS, native=False).report["rules"]["scale-after-matmul"]["used"]

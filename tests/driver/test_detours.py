@@ -1,5 +1,7 @@
 """Setting forms aside makes the native search smaller, and its result no dearer."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -7,9 +9,13 @@ from satura._api.options import Options
 from satura._api.request import request_for
 from satura._driver.search import saturate_by
 from satura.ir import ops
+from satura.ir.dtypes import DType
+from satura.ir.graph import Graph
+from satura.ir.types import TensorType
 from satura.lowering import NativeCost
 from satura.onnx_io import import_graph, load_model
 from satura.rewrites import extract, for_native_code
+from satura.rewrites.engine.terms import Terms
 from support.expansions import normal
 from support.results import model_of
 
@@ -88,3 +94,23 @@ def test_a_users_native_rule_sees_every_form(tmp_path):
         x.op == ops.Unary(ops.UnaryFn.SQRT) for x in searched(SPELLED_NORM)[0].terms.set_aside
     )
     assert searched(SPELLED_NORM, rules=rule)[0].statistics.rules["late"].matches == 1
+
+
+def test_a_term_that_a_rule_writes_again_is_taken_back_with_its_operands():
+    x = ops.Input("x", TensorType(DType.F32, (4,)))()
+    matched = ops.Unary(ops.UnaryFn.ABS)(x)
+    inner = ops.Unary(ops.UnaryFn.SQRT)(matched)
+    outer, other = ops.Unary(ops.UnaryFn.EXP)(inner), ops.Unary(ops.UnaryFn.NEG)(x)
+    terms = Terms(Graph((x,), (outer, other), ("y", "z")))
+    terms.put_aside({matched, inner, outer, other})
+    terms.recall(ops.Unary(ops.UnaryFn.RELU)(outer), [matched])
+    assert terms.recalled == [outer, inner]
+    assert terms.set_aside == {matched, other}
+
+
+def test_a_tree_may_be_longer_than_any_float():
+    """Each residual sum doubles the tree, and the last one meets a value with no length yet."""
+    steps = "".join(f"r{i} = Sin(x{i})  x{i + 1} = Add(x{i}, r{i})\n" for i in range(1030))
+    last = "a = Neg(x1030)  y = Add(x1029, a)"
+    model = model_of(f"g (float[4] x0) => (float[4] y) {{ {steps} {last} }}")
+    assert math.isfinite(searched(model)[1].cost)

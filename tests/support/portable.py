@@ -13,6 +13,7 @@ from satura.ir.cost import Value
 from satura.ir.interpreter import interpret
 from satura.ir.profile import STANDARD
 from satura.ir.verifier import verify
+from satura.rewrites.engine.phases import saturate_portable
 from support.expansions import assert_outputs, one_node, parsed, runtime_outputs
 
 
@@ -39,7 +40,7 @@ def portable(model, shapes=None, rules=True, math="relaxed"):
     graph = onnx_io.import_graph(loaded, shapes, for_export=True)
     verify(graph)
     budget = rewrites.Budget() if rules else rewrites.Budget(iterations=0)
-    saturated = rewrites.saturate(graph, _rules(math), budget=budget, profile=STANDARD)
+    saturated = saturate_portable(graph, _rules(math), STANDARD, budget)
     extracted = rewrites.extract(saturated, onnx_io.PortableCost(loaded)).graph
     return checked(onnx_io.export_model(extracted, loaded))
 

@@ -41,12 +41,13 @@ def first_attempt(
     Extra rules are often false, so with them native code waits for the portable model's verdict.
     """
     recipe, draft = request.recipe, None
+    drafts = request.native and not recipe.extra_rules
     aside = ThreadPoolExecutor(1, "satura-verify")
     try:
         aside.submit(lambda: verifier.reference)
-        build, checkpoint = build_portable(graph, model, recipe, driver)
+        build, checkpoint = build_portable(graph, model, recipe, driver, for_native_too=drafts)
         check = aside.submit(verifier.check_portable, build.model)
-        if request.native and not recipe.extra_rules:
+        if drafts:
             draft = _draft(model, request, driver, recipe, HeadStart(model, graph, checkpoint))
         with driver.stopwatch.stage(Stage.VERIFY):
             return Portable(build, check.result()), draft

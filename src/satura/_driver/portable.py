@@ -36,13 +36,18 @@ def import_for(recipe: Recipe, model: Model, shapes: Shapes | None = None) -> Gr
 
 
 def build_portable(
-    graph: Graph, model: Model, recipe: Recipe, driver: Driver, depth: int = 0
+    graph: Graph,
+    model: Model,
+    recipe: Recipe,
+    driver: Driver,
+    depth: int = 0,
+    for_native_too: bool = False,
 ) -> tuple[PortableBuild, Checkpoint | None]:
-    """With where the search for native code may start, which is too large to keep in a result."""
+    """`for_native_too` asks where that search may start, which is too large to keep in a result."""
     profile = recipe.profile
     if profile.is_limited and not depth:
         check_profile(profile, model, graph)
-    rewritten = driver.run(Stage.REWRITE, _rewrite, graph, model, recipe)
+    rewritten = driver.run(Stage.REWRITE, _rewrite, graph, model, recipe, for_native_too)
     checkpoint, rewritten = rewritten.checkpoint, replace(rewritten, checkpoint=None)
     searches = [rewritten]
 
@@ -62,11 +67,11 @@ def build_portable(
     return PortableBuild(rewritten, exported, tuple(searches)), checkpoint
 
 
-def _rewrite(graph: Graph, model: Model, recipe: Recipe) -> Rewritten:
+def _rewrite(graph: Graph, model: Model, recipe: Recipe, for_native_too: bool) -> Rewritten:
     """If there is no legal form, the error says which math level would find one."""
     cost = onnx_io.PortableCost(model, recipe.profile)
     try:
-        return rewrite(graph, cost, recipe)
+        return rewrite(graph, cost, recipe, for_native_too=for_native_too)
     except UnsupportedError as error:
         higher = MATH_LEVELS[MATH_LEVELS.index(recipe.math) + 1 :]
         for math in higher if recipe.profile.is_limited else ():

@@ -15,11 +15,13 @@ from satura._driver.isolation import ChildDied, call_in_child
 from satura._driver.recipe import Recipe
 from satura._verify.verdicts import RejectedRule
 from satura.ir.cost import CostModel
+from satura.ir.dtypes import DType
 from satura.ir.graph import Graph
 from satura.ir.sizes import are_sizes_ordered
 from satura.lowering import NativeCost, with_shallow_kernels
-from satura.rewrites import Budget, Extraction, Saturated, extract, saturate
+from satura.rewrites import Budget, Extraction, Saturated, extract
 from satura.rewrites.engine.checkpoint import Checkpoint
+from satura.rewrites.engine.phases import NativeSearch, saturate_portable
 from satura.rewrites.engine.statistics import Statistics
 from satura.rewrites.extraction.detours import detours
 
@@ -57,11 +59,18 @@ class Rewritten:
 
 
 def rewrite(
-    graph: Graph, cost_model: CostModel, recipe: Recipe, start: Checkpoint | None = None
+    graph: Graph,
+    cost_model: CostModel,
+    recipe: Recipe,
+    start: Checkpoint | None = None,
+    for_native_too: bool = False,
 ) -> Rewritten:
-    """The cheapest form of `graph`. A `NativeCost` brings in layouts, kernels and fusion."""
+    """The cheapest form of `graph`. A `NativeCost` brings in layouts, kernels and fusion.
+
+    `for_native_too` asks a portable search for the checkpoint that a native one takes as `start`.
+    """
     if _is_safe_here(recipe):
-        saturated = saturate_by(recipe, graph, cost_model, start)
+        saturated = saturate_by(recipe, graph, cost_model, start, for_native_too)
         found = _cheapest(saturated, cost_model, recipe)
         return dataclasses.replace(found, checkpoint=saturated.checkpoint)
     attempt = partial(contained, _search, graph, cost_model)
@@ -95,18 +104,16 @@ def saturate_by(
     graph: Graph,
     cost_model: CostModel,
     start: Checkpoint | None = None,
+    for_native_too: bool = False,
     keep_detours: bool = False,
 ) -> Saturated:
     rules, budget = recipe.rulebook, recipe.budget
     if not isinstance(cost_model, NativeCost):
-        return saturate(graph, rules, budget=budget, profile=recipe.profile)
-    typical, narrowing = (
-        cost_model.estimates[0],
-        None if keep_detours else partial(detours, cost_model),
-    )
-    return saturate(
-        graph, rules, recipe.target, recipe.precision, budget, typical, None, start, narrowing
-    )
+        return saturate_portable(graph, rules, recipe.profile, budget, for_native_too)
+    precision, typical = DType(recipe.precision), cost_model.estimates[0]
+    narrowing = None if keep_detours else partial(detours, cost_model)
+    search = NativeSearch(rules, recipe.target, precision, budget, typical, narrowing)
+    return search.saturate(graph, start)
 
 
 def _search(graph: Graph, cost_model: CostModel, recipe: Recipe) -> Rewritten:
