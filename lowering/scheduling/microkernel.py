@@ -111,7 +111,7 @@ class Tile:
     unrolls = True
 
     def __init__(self, b: KernelBuilder, rows: int, vectors: int, dtype: DType) -> None:
-        self.b, self.rows, self.vectors = b, rows, vectors
+        self.b, self.rows, self.vectors, self._dtype = b, rows, vectors, dtype
         self._sums: Registers = b.local("acc", literal(0, dtype, b.lanes), rows * vectors)
 
     @classmethod
@@ -158,6 +158,9 @@ class Tile:
         trips, line = steps // unroll, CACHE_LINE // panel.dtype.bytes
         rest = steps % unroll
         tail = (1, rest) if isinstance(rest, int) else (rest, 1)
+        # The few sums of one row would each wait for the step before, so odd steps get their own.
+        waits = self.rows == 1 and self.vectors < FMA_LATENCY and self._dtype.is_float
+        odd = type(self)(b, 1, self.vectors, self._dtype) if waits and not plainly else None
         self._before_steps()
         for first, count, width in (0, trips, unroll), (trips * unroll, *tail):
             if not count or not width:
@@ -173,6 +176,10 @@ class Tile:
                         else b.loop("line", lines) as each
                     ):
                         b.prefetch(panel, ahead.start + start * ahead.pace + each * line)
+                if odd:
+                    for number in range(width):
+                        (odd if number % 2 else self)._step(left, panel, base, start + number)
+                    continue
                 with b.unroll("u", width) as step:
                     if plainly:
                         with b.loop("part", self.parts) as part:
@@ -180,6 +187,9 @@ class Tile:
                     else:
                         self._step(left, panel, base, start + step)
         self._after_steps()
+        if odd:
+            with b.unroll("j", self.vectors) as j:
+                b.assign(self.sum(0, j), ex.add(self.sum(0, j), odd.sum(0, j)))
 
     def _before_steps(self) -> None:
         """For a tile that keeps its sums in another form while it multiplies."""
