@@ -34,6 +34,10 @@ _STORED_BYTES_PER_MICROSECOND = 500.0
 _NEGLIGIBLE_BYTES = 8 * SMALL_ELEMENTS
 _NEGLIGIBLE_SHARE = 1e-3
 
+# Standard operators with products that `rates` does not count. Recurrent ones are not among them:
+# a Loop pays nothing for its body, so their expansions would look cheaper than they are.
+_PRICED_BY_EXPANSION = frozenset({"Attention", "Einsum"})
+
 # Where the opset lacks these they are several nodes, which ONNX Runtime fuses into that operator.
 _FUSED_FUNCTIONS = {
     UnaryFn.GELU: "Gelu",
@@ -114,9 +118,10 @@ class PortableCost:
         return self._node(name, attributes, operands, result, multiplications) + fidelity
 
     def _multiplications(self, op: ops.Onnx, operands: tuple[Value, ...]) -> Dim:
-        """Those that an operator outside the standard would pay for if a rule had written it."""
+        """Those that the operator would pay for if a rule had written it."""
         source, types = source_of(op), tuple(x.type for x in operands)
-        if source.is_weight or calls.is_standard(source.domain, op.op_type):
+        is_standard = calls.is_standard(source.domain, op.op_type)
+        if source.is_weight or (is_standard and op.op_type not in _PRICED_BY_EXPANSION):
             return 0
         if not all(isinstance(type, TensorType) for type in types):
             return 0

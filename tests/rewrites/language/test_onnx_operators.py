@@ -125,6 +125,22 @@ def test_a_product_outside_the_standard_has_one_price(op_type, operands, attribu
     assert price(cost, kept) == pytest.approx(price(cost, named), abs=0.1)
 
 
+@pytest.mark.parametrize(
+    "op_type, operands, attributes",
+    [
+        ("Einsum", (normal(64, 32), normal(32, 48)), {"equation": "ij,jk->ik"}),
+        ("Attention", (normal(1, 2, 32, 32),) * 3, {}),
+    ],
+)
+def test_a_standard_operator_pays_for_its_products_as_written_too(op_type, operands, attributes):
+    model = onnx_io.load_model(one_node(op_type, *operands, opset=23, **attributes)[0])
+    graph = onnx_io.import_graph(model, for_export=True)
+    (written,) = graph.spellings[graph.outputs[0]]
+    named, cost = calls.as_call(written, {}), onnx_io.PortableCost(model)
+    assert named.op.work > 50_000
+    assert price(cost, written) == pytest.approx(price(cost, named), abs=0.1)
+
+
 def test_a_rule_may_rewrite_a_product_outside_the_standard(optimize):
     rules = """(rewrite (Unary (Neg) (com.microsoft.FusedMatMul x w :alpha a))
                         (com.microsoft.FusedMatMul x w :alpha (neg a)))"""
