@@ -7,7 +7,8 @@ from satura.rewrites.engine.views import for_native_code
 from satura.rewrites.explain.explanation import Explainer, RuleExplanation
 from satura.rewrites.explain.neighbourhood import EClass, neighbourhood
 from satura.rewrites.extraction import Extraction, extract
-from satura.rewrites.language.rulebook import RuleBook, RuleInfo, list_rules, load_rules
+from satura.rewrites.language.loading import load_rules
+from satura.rewrites.language.rulebook import RuleBook, RuleInfo, list_rules
 
 __all__ = [
     "Budget",

@@ -27,10 +27,11 @@ from satura.rewrites.helpers.registry import TENSOR, Context
 from satura.rewrites.helpers.uses import Uses
 from satura.rewrites.language.declarations import Global, Operator, Relation
 from satura.rewrites.language.expressions import UNDEFINED, Match
+from satura.rewrites.language.files import builtin_language
 from satura.rewrites.language.onnx_operators import OnnxOperator
 from satura.rewrites.language.patterns import Atom, Attribute
 from satura.rewrites.language.rule import Rule
-from satura.rewrites.language.rulebook import RuleBook, builtin_language
+from satura.rewrites.language.rulebook import RuleBook
 from satura.rewrites.language.syntax import Expr, Form, Literal, Name
 
 #: How many rules deep a row of a relation may be derived.

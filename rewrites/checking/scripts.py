@@ -21,9 +21,10 @@ from satura.rewrites.engine.saturation import Saturated, Saturation
 from satura.rewrites.helpers.registry import TENSOR, Context, Function
 from satura.rewrites.language.declarations import Global, Language
 from satura.rewrites.language.expressions import Scope
+from satura.rewrites.language.files import builtin_language
 from satura.rewrites.language.patterns import split_body
 from satura.rewrites.language.rule import MATH_LEVELS, PHASES, Rule
-from satura.rewrites.language.rulebook import RuleBook, builtin_language
+from satura.rewrites.language.rulebook import RuleBook
 from satura.rewrites.language.syntax import Form, as_form, as_text, parse, read_file
 
 _TARGETS = {"avx512": "x86-64-avx512", "avx2": "x86-64-avx2", "neon": "aarch64-neon"}

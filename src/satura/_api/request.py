@@ -14,7 +14,7 @@ from satura.ir.profile import resolve_profile
 from satura.ir.target.files import resolve_target
 from satura.onnx_io import Limits
 from satura.rewrites import Budget
-from satura.rewrites.language.rulebook import read_rule_files
+from satura.rewrites.language.loading import read_rule_files
 
 
 def request_for(

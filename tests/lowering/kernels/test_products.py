@@ -29,6 +29,12 @@ def test_panel_matmul(rows, depth, columns, vectors, target):
     )
 
 
+@pytest.mark.parametrize(("depth", "vectors"), [(1, 3), (7, 3), (256, 2), (4400, 3)])
+def test_one_row_adds_up_its_even_and_its_odd_steps(depth, vectors, target):
+    panels = ops.Panels(width(target, vectors))(weights(depth, 70))
+    check(with_epilogue(ops.PanelMatMul(70)(tensor("a", 1, depth), panels)), target=target)
+
+
 def test_epilogue_splits_heads(target):
     panels = ops.Panels(width(target, 4))(weights(20, 96))
     product = ops.Unary(ops.UnaryFn.GELU)(ops.PanelMatMul(96)(tensor("a", 19, 20), panels))

@@ -28,8 +28,8 @@ from satura.rewrites import Explainer, RuleBook, for_native_code, load_rules, ne
 from satura.rewrites.checking import Verdict, check_rules
 from satura.rewrites.explain.explanation import RuleExplanation
 from satura.rewrites.explain.neighbourhood import EClass
+from satura.rewrites.language.files import BUILTIN_FOLDER
 from satura.rewrites.language.rule import MATH_LEVELS, Rule
-from satura.rewrites.language.rulebook import BUILTIN_FOLDER
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from satura.ir.interface import Feeds
 from satura.ir.target.files import resolve_target, target_to_json
 from satura.ir.target.presets import PRESETS
 from satura.onnx_io.loader import external_files
-from satura.rewrites.language.rulebook import read_rule_files
+from satura.rewrites.language.loading import read_rule_files
 
 #: As `--target`, the CPU that the service calls "host". Here that word means this machine's.
 SERVER_TARGET = "server"
