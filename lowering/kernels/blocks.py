@@ -134,8 +134,8 @@ class _Bytes:
         b, vectors, lanes = self.b, self.layout.vectors, 4 * self.b.lanes
         with b.loop("group", groups[1], groups[0]) as group:
             totals = self._totals(height)
-            with b.loop("k", self.steps // 4) as trip, b.unroll("u", 4) as nth:
-                step = 4 * trip + nth
+            with b.loop("k", self.steps // 2) as trip, b.unroll("u", 2) as nth:
+                step = 2 * trip + nth
                 at = ((group - groups[0]) * self.steps + step) * vectors * lanes + Index.lane(lanes)
                 weights = [b.let(ex.read(slab, at + j * lanes, lanes), "w") for j in range(vectors)]
                 self._step(totals, first, height, group * self.steps + step, weights)

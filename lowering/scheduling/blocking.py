@@ -14,7 +14,7 @@ from satura.ir.loops.index import Index, unflatten
 from satura.ir.loops.syntax import Expr
 from satura.lowering.scheduling.context import KernelBuilder
 from satura.lowering.scheduling.microkernel import RowTiles
-from satura.lowering.scheduling.splits import FEWEST_PREFETCHING_ROWS, Product, Split, splits
+from satura.lowering.scheduling.splits import Product, Split, splits
 from satura.lowering.scheduling.tasks import previous_task
 from satura.lowering.scheduling.vectors import share
 
@@ -75,7 +75,6 @@ def choose(
         blocks, groups, prefetches = split.blocks, split.groups, int(split.prefetches)
     else:
         blocks, groups, prefetches = _at_run_time(b, product, tiles)
-    prefetches *= dims.minimum(dims.maximum(rows - (FEWEST_PREFETCHING_ROWS - 1), 0), 1)
     block_tiles = b.derive("block_tiles", ceil_div(tiles.count, blocks))
     return Blocking(
         product.vectors,

@@ -23,11 +23,17 @@ from satura.lowering.scheduling.tasks import ISSUE_WIDTH
 from satura.lowering.scheduling.vectors import below, literal, share, trips_before
 
 CACHE_LINE = 64
-#: Steps per trip of the inner loop. More makes no difference to speed, only to compile time.
-_UNROLL = 2
+#: Steps per trip of the inner loop, and the same for a full tile of 16 registers. An idle core
+#: hides the loop's own instructions, but one that another thread shares loses a tenth to them.
+_UNROLL, _NARROW_UNROLL = 2, 4
 #: Each row may need an address register, and x86-64 has few to spare beyond this.
 _MOST_ROWS = 8
 FMA_LATENCY = 4
+#: One row has no arithmetic to hide a prefetch behind. On Zen 3 it then costs a quarter of the time
+#: with weights in L3, and gains nothing with weights in memory.
+FEWEST_PREFETCHING_ROWS = 2
+#: A tile with more rows seldom is the only one of its block, and has less time to spare.
+_FEW_ROWS = 3
 #: Cycles for a tile's loops and addresses, whatever its size.
 TILE_OVERHEAD_CYCLES = 15
 
@@ -152,9 +158,7 @@ class Tile:
         Steps from `limit` on may be left out. `plainly` multiplies a step's parts one by one.
         """
         b = self.b
-        # With no register to spare, LLVM loads for two steps at once and spills a sum for it.
-        roomy = b.target.vector_registers - (self.rows + 1) * self.vectors >= 3
-        unroll = (unroll or (_UNROLL if roomy else 1)) if self.unrolls else 1
+        unroll = (unroll or self._steps_per_trip(panel.dtype)) if self.unrolls else 1
         trips, line = steps // unroll, CACHE_LINE // panel.dtype.bytes
         rest = steps % unroll
         tail = (1, rest) if isinstance(rest, int) else (rest, 1)
@@ -166,15 +170,11 @@ class Tile:
             if not count or not width:
                 continue
             assert isinstance(width, int)
-            lines = ahead and b.derive("lines", ceil_div(ahead.pace * width, line))
+            lines = self._prefetched_lines(panel.dtype, ahead.pace, width) if ahead else 0
             with b.loop("k", trips_before(limit, count, first, width)) as trip:
                 start = trip * width + first
                 if ahead and lines:
-                    with (
-                        b.unroll("line", lines)
-                        if isinstance(lines, int)
-                        else b.loop("line", lines) as each
-                    ):
+                    with b.unroll("line", lines) as each:
                         b.prefetch(panel, ahead.start + start * ahead.pace + each * line)
                 if odd:
                     for number in range(width):
@@ -190,6 +190,26 @@ class Tile:
         if odd:
             with b.unroll("j", self.vectors) as j:
                 b.assign(self.sum(0, j), ex.add(self.sum(0, j), odd.sum(0, j)))
+
+    def _steps_per_trip(self, panel: DType) -> int:
+        registers = self.b.target.vector_registers
+        is_narrow = registers <= 16 and 2 * self.rows * self.vectors > registers
+        # Other types need temporaries, for which LLVM spills sums if it sees many steps at once.
+        return _NARROW_UNROLL if is_narrow and panel is DType.F32 else _UNROLL
+
+    def _prefetched_lines(self, dtype: DType, pace: Dim, steps: int) -> int:
+        """For a trip of so many steps.
+
+        It is a constant even where the pace is not: a loop over lines, inside the loop over steps,
+        costs up to a fifth of the time on a core that another thread shares.
+        """
+        line = CACHE_LINE // dtype.bytes
+        if self.rows < FEWEST_PREFETCHING_ROWS:
+            return 0
+        if isinstance(pace, int):
+            return math.ceil(pace * steps / line)
+        read = math.ceil(self.vectors * self.b.lanes * self.depth(dtype) * steps / line)
+        return read if self.rows <= _FEW_ROWS or read <= 2 else math.ceil(read / 2)
 
     def _before_steps(self) -> None:
         """For a tile that keeps its sums in another form while it multiplies."""

@@ -30,7 +30,7 @@ def rate(target: Target, left: DType, panels: DType) -> Rate:
         case DType.F16:
             return Rate(_WIDENING, density=0.5)
         case DType.BF16 if left is DType.F32:
-            return Rate(2 * _WIDENING, temporaries=1)
+            return Rate(2 * _WIDENING, temporaries=2)
         case DType.BF16:
             return Rate(1 if target.has_bf16_dot else 6)
         case DType.I16:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from satura.ir.target import Target
 from satura.lowering.scheduling.microkernel import (
+    FEWEST_PREFETCHING_ROWS,
     FMA_LATENCY,
     TILE_OVERHEAD_CYCLES,
     most_rows,
@@ -25,9 +26,6 @@ _EXPOSED_TRAFFIC = 0.25
 _STRAGGLING = 0.1
 #: To prefetch one vector of weights.
 _PREFETCH_CYCLES = 1.0
-#: One row has no arithmetic to hide a prefetch behind. On Zen 3 it then costs a quarter of the time
-#: with weights in L3, and gains nothing with weights in memory.
-FEWEST_PREFETCHING_ROWS = 2
 #: The share of L2 that can be counted on to keep what it holds.
 _RESIDENT = 0.5
 #: The share of memory's bandwidth that one core can draw.
@@ -126,7 +124,7 @@ def _predict(target: Target, product: Product, tiles: int, blocks: int, groups: 
     resident = visits > 2 and product.weight_bytes + left < target.l2_bytes * _RESIDENT
 
     step = step_cycles(height, product.vectors, product.slowdown, product.latency)
-    prefetches = not resident and product.rows >= FEWEST_PREFETCHING_ROWS
+    prefetches = not resident and height >= FEWEST_PREFETCHING_ROWS
     fetching = _PREFETCH_CYCLES * product.parts * product.density * prefetches
     step += (fetching + product.decoding_cycles) * product.vectors / int(block_tiles)
     each_pass = _TILE_CYCLES * height * product.vectors + TILE_OVERHEAD_CYCLES
