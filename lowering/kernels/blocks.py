@@ -134,6 +134,7 @@ class _Bytes:
         b, vectors, lanes = self.b, self.layout.vectors, 4 * self.b.lanes
         with b.loop("group", groups[1], groups[0]) as group:
             totals = self._totals(height)
+            # With more steps in a trip, LLVM spills sums.
             with b.loop("k", self.steps // 2) as trip, b.unroll("u", 2) as nth:
                 step = 2 * trip + nth
                 at = ((group - groups[0]) * self.steps + step) * vectors * lanes + Index.lane(lanes)

@@ -162,9 +162,7 @@ class Tile:
         trips, line = steps // unroll, CACHE_LINE // panel.dtype.bytes
         rest = steps % unroll
         tail = (1, rest) if isinstance(rest, int) else (rest, 1)
-        # The few sums of one row would each wait for the step before, so odd steps get their own.
-        waits = self.rows == 1 and self.vectors < FMA_LATENCY and self._dtype.is_float
-        odd = type(self)(b, 1, self.vectors, self._dtype) if waits and not plainly else None
+        odd = None if plainly or unroll == 1 else self._for_odd_steps()
         self._before_steps()
         for first, count, width in (0, trips, unroll), (trips * unroll, *tail):
             if not count or not width:
@@ -191,6 +189,11 @@ class Tile:
             with b.unroll("j", self.vectors) as j:
                 b.assign(self.sum(0, j), ex.add(self.sum(0, j), odd.sum(0, j)))
 
+    def _for_odd_steps(self) -> Tile | None:
+        """A second set of sums, where one row has so few that each would wait for the last step."""
+        waits = self.rows == 1 and self.vectors < FMA_LATENCY and self._dtype.is_float
+        return type(self)(self.b, 1, self.vectors, self._dtype) if waits else None
+
     def _steps_per_trip(self, panel: DType) -> int:
         registers = self.b.target.vector_registers
         is_narrow = registers <= 16 and 2 * self.rows * self.vectors > registers
@@ -198,7 +201,7 @@ class Tile:
         return _NARROW_UNROLL if is_narrow and panel is DType.F32 else _UNROLL
 
     def _prefetched_lines(self, dtype: DType, pace: Dim, steps: int) -> int:
-        """For a trip of so many steps.
+        """For a trip of so many steps. Tall tiles count on sharing the work with another.
 
         It is a constant even where the pace is not: a loop over lines, inside the loop over steps,
         costs up to a fifth of the time on a core that another thread shares.

@@ -5,7 +5,8 @@ import pytest
 
 from satura.ir import build, ops
 from satura.ir.dtypes import DType
-from satura.ir.loops.walk import scratch_bytes
+from satura.ir.loops.syntax import For, Prefetch, Schedule, When
+from satura.ir.loops.walk import scratch_bytes, statements
 from satura.lowering import lower
 from support.kernels import check, fused, graph_of, tensor, weights, width, window, winograd
 from support.native import TARGETS, run_program, runnable
@@ -33,6 +34,17 @@ def test_panel_matmul(rows, depth, columns, vectors, target):
 def test_one_row_adds_up_its_even_and_its_odd_steps(depth, vectors, target):
     panels = ops.Panels(width(target, vectors))(weights(depth, 70))
     check(with_epilogue(ops.PanelMatMul(70)(tensor("a", 1, depth), panels)), target=target)
+
+
+def test_the_steps_of_a_product_have_no_branch_however_many_rows_there_are(target):
+    panels = ops.Panels(width(target, 3))(weights(512, 1024))
+    graph = graph_of(fused(ops.PanelMatMul(1024)(tensor("a", "n", 512), panels)))
+    (kernel,) = lower(graph, runnable(target)).kernels()
+    loops = (x for x in statements(kernel.body) if isinstance(x, For))
+    inner = [y for x in loops if x.counter.text.startswith("k") for y in statements(x.body)]
+    assert any(isinstance(x, Prefetch) for x in inner)
+    assert not any(isinstance(x, When) for x in inner)
+    assert {x.schedule for x in inner if isinstance(x, For)} == {Schedule.UNROLLED}
 
 
 def test_epilogue_splits_heads(target):
