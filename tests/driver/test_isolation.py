@@ -9,22 +9,21 @@ import onnx
 import pytest
 
 import satura
-from satura._driver import search as rewriting
+from satura._driver import search
 from satura._driver.isolation import ChildDied, call_in_child
 from satura.ir import ops
-from satura.ir.dtypes import DType
 from satura.ir.graph import postorder
-from satura.ir.types import TensorType
 from support.expansions import normal
 from support.results import TRUE_RULE, assert_runs_as, model_of
+from support.rewriting import ADD, tensor
 
 MODEL = model_of("g (float[n] x) => (float[n] y) { e = Exp(x)  y = Abs(e) }")
 
 
 def test_a_deep_graph_comes_back_as_the_same_nodes():
-    node = ops.Input("x", TensorType(DType.F32, (3,)))()
+    node = tensor("x", 3)
     for _ in range(2000):
-        node = ops.Binary(ops.BinaryFn.ADD)(node, ops.constant(normal(3)))
+        node = ADD(node, ops.constant(normal(3)))
     assert call_in_child(postorder, [node], seconds=60) == postorder([node])
 
 
@@ -53,7 +52,7 @@ def test_a_rule_that_kills_its_child_is_named_and_left_out(tmp_path, monkeypatch
             return call_in_child(os.abort, seconds=seconds)
         return function(*arguments)
 
-    monkeypatch.setattr(rewriting, "call_in_child", deadly)
+    monkeypatch.setattr(search, "call_in_child", deadly)
     (tmp_path / "a.egg").write_text(TRUE_RULE + TRUE_RULE.replace("my-abs", "deadly"))
     report = satura.optimize(MODEL, rules=tmp_path).report
     assert [entry["rule"] for entry in report["rejected_rules"]] == ["deadly"]
@@ -75,10 +74,12 @@ def test_rules_work_from_an_unguarded_script_in_a_daemonic_process(tmp_path):
     assert output == "started\n['Exp']\n"
 
 
-def test_new_shapes_do_not_need_the_rule_files_any_more(tmp_path, monkeypatch):
-    monkeypatch.setattr(rewriting, "call_in_child", lambda call, *args, seconds: call(*args))
+def test_compiling_on_first_use_needs_no_rule_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "call_in_child", lambda call, *args, seconds: call(*args))
     (rule := tmp_path / "rule.egg").write_text(TRUE_RULE)
-    result = satura.optimize(MODEL, rules=[rule], verify=False)
+    unranked = model_of("g (float[] x) => (float[] y) { e = Exp(x)  y = Abs(e) }")
+    result = satura.optimize(unranked, rules=[rule], verify=False)
+    assert result.report["native"]["first_use"]
     rule.unlink()
     result.save(tmp_path / "saved")
-    assert_runs_as(satura.load(tmp_path / "saved").session(), MODEL, x=normal(4))
+    assert_runs_as(satura.load(tmp_path / "saved").session(), unranked, x=normal(2, 3, 4))
