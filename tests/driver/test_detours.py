@@ -1,5 +1,6 @@
 """Setting forms aside makes the native search smaller, and its result no dearer."""
 
+import functools
 import math
 
 import numpy as np
@@ -9,15 +10,13 @@ from satura._api.options import Options
 from satura._api.request import request_for
 from satura._driver.search import saturate_by
 from satura.ir import ops
-from satura.ir.dtypes import DType
-from satura.ir.graph import Graph
-from satura.ir.types import TensorType
 from satura.lowering import NativeCost
 from satura.onnx_io import import_graph, load_model
 from satura.rewrites import extract, for_native_code
 from satura.rewrites.engine.terms import Terms
 from support.expansions import normal
 from support.results import model_of
+from support.rewriting import ABS, EXP, NEG, RELU, graph_of, tensor
 
 IMAGE = "float[1, 16, 14, 14]"
 FILTERS = {"w": normal(16, 16, 3, 3), "v": normal(16, 16, 1, 1)}
@@ -64,6 +63,13 @@ PARALLEL = model_of(
     v=normal(64, 8) + 1,
     bias=normal(8),
 )
+MODELS = {
+    "residual": RESIDUAL,
+    "spelled norm": SPELLED_NORM,
+    "two readers": TWO_READERS,
+    "scaled halves": SCALED_HALVES,
+    "parallel": PARALLEL,
+}
 
 
 def searched(model, keep_detours=False, **options):
@@ -74,17 +80,22 @@ def searched(model, keep_detours=False, **options):
     return saturated, extract(saturated, cost)
 
 
-@pytest.mark.parametrize("model", [RESIDUAL, SPELLED_NORM, TWO_READERS, SCALED_HALVES, PARALLEL])
-def test_the_whole_search_finds_nothing_cheaper(model):
-    assert searched(model)[1].cost == pytest.approx(
-        searched(model, keep_detours=True)[1].cost, rel=0.005
-    )
+@functools.cache
+def terms_and_cost(name, keep_detours):
+    saturated, extracted = searched(MODELS[name], keep_detours)
+    return len(saturated.terms.nodes), extracted.cost
 
 
-@pytest.mark.parametrize("model", [RESIDUAL, SPELLED_NORM])
-def test_the_steps_of_algebra_get_no_kernels(model):
-    narrow, whole = (searched(model, keep)[0].terms for keep in (False, True))
-    assert len(narrow.nodes) < 0.6 * len(whole.nodes)
+@pytest.mark.parametrize("name", MODELS)
+def test_the_whole_search_finds_nothing_cheaper(name):
+    narrow, whole = (terms_and_cost(name, keep)[1] for keep in (False, True))
+    assert narrow == pytest.approx(whole, rel=0.005)
+
+
+@pytest.mark.parametrize("name", ["residual", "spelled norm"])
+def test_the_steps_of_algebra_get_no_kernels(name):
+    narrow, whole = (terms_and_cost(name, keep)[0] for keep in (False, True))
+    assert narrow < 0.6 * whole
 
 
 def test_a_users_native_rule_sees_every_form(tmp_path):
@@ -97,13 +108,13 @@ def test_a_users_native_rule_sees_every_form(tmp_path):
 
 
 def test_a_term_that_a_rule_writes_again_is_taken_back_with_its_operands():
-    x = ops.Input("x", TensorType(DType.F32, (4,)))()
-    matched = ops.Unary(ops.UnaryFn.ABS)(x)
+    x = tensor("x", 4)
+    matched = ABS(x)
     inner = ops.Unary(ops.UnaryFn.SQRT)(matched)
-    outer, other = ops.Unary(ops.UnaryFn.EXP)(inner), ops.Unary(ops.UnaryFn.NEG)(x)
-    terms = Terms(Graph((x,), (outer, other), ("y", "z")))
+    outer, other = EXP(inner), NEG(x)
+    terms = Terms(graph_of(outer, other))
     terms.put_aside({matched, inner, outer, other})
-    terms.recall(ops.Unary(ops.UnaryFn.RELU)(outer), [matched])
+    terms.recall(RELU(outer), [matched])
     assert terms.recalled == [outer, inner]
     assert terms.set_aside == {matched, other}
 
