@@ -122,7 +122,7 @@ def sizes(x):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_random_network(seed):
+def test_both_forms_err_within_a_factor_of_onnx_runtime(seed):
     network = Network(seed)
     model = network.model()
     result = satura.optimize(model, verify=False)

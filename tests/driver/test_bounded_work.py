@@ -47,7 +47,7 @@ def test_nested_loops_that_take_many_attempts_are_left_to_onnx_runtime(innermost
 
 
 @pytest.mark.parametrize("kind", ["Loop", "Scan"])
-def test_nested_loops_that_are_partly_written_out(kind):
+def test_nested_loops_that_are_partly_written_out_give_the_same_answer(kind):
     model = nested(kind, 7)
     session = satura.optimize(model, fallback=False).session()
     assert_runs_as(session, model, x=np.float32([1, 2]), c=np.array(True))

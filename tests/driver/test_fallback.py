@@ -46,7 +46,7 @@ def test_narrow_types_are_packed_as_onnx_packs_them(type):
 
 
 @pytest.mark.parametrize("name", IN_ONNX_RUNTIME)
-def test_narrow_inputs_weights_and_outputs(name, tmp_path):
+def test_inputs_weights_and_outputs_may_be_narrow(name, tmp_path):
     model = model_of(
         f"""g ({name}[n, 3] q, float[n, 3] x) => (float[n, 3] y, {name}[n, 3] r, {name}[3] w) {{
             a = Cast <to = 1> (q)
@@ -182,7 +182,7 @@ def test_fallback_is_not_advised_where_it_cannot_help():
 
 
 def collecting(count, position):
-    """A loop that puts 900 items into a sequence, or as many as its input says."""
+    """A loop that puts `count` items into a sequence, or for None as many as its input says."""
     given, constant = (", int64 n", "") if count is None else ("", f", int64 n = {{{count}}}")
     return model_of(
         f"""g (float[2] x{given}) => (float[k] y)

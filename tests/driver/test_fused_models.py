@@ -30,10 +30,8 @@ def test_an_encoder_layer_gets_the_fused_kernels():
     assert result.report["verification"]["passed"] is True
     assert result.onnx.graph.node == model.graph.node
     names = kernels(result)
-    assert [sum(x.startswith(kind) for x in names) for kind in ("attention", "layer_norm")] == [
-        1,
-        2,
-    ]
+    assert sum(x.startswith("attention") for x in names) == 1
+    assert sum(x.startswith("layer_norm") for x in names) == 2
     assert any("matmul" in x and "gelu" in x for x in names)
 
 
@@ -60,7 +58,7 @@ def test_a_step_of_grouped_attention_costs_what_the_standard_one_does(compiled):
 
 
 @pytest.mark.parametrize("room", [0, 16])
-def test_generation_from_a_padded_prompt(compiled, room):
+def test_generation_from_a_padded_prompt_matches_onnx_runtime(compiled, room):
     session, reference = compiled[0].session(), oracle(decoder(heads=8, shared=2, size=32))
     mask, ids = np.array([[1, 1, 1, 1, 1], [1, 1, 0, 0, 0]]), integers(0, 50, 2, 5)
     caches = [np.zeros((2, 2, room, 32), np.float32)] * 2

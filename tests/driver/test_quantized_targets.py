@@ -6,7 +6,6 @@ loop IR's interpreter.
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
 
 from satura.codegen import assembly_text
 from satura.ir.interpreter import interpret
@@ -18,8 +17,9 @@ from satura.onnx_io import import_graph, load_model
 from satura.rewrites import extract, for_native_code, load_rules, saturate
 from satura.runtime import why_not_runnable
 from support.c_programs import run_emulated
-from support.expansions import assert_outputs, parsed
+from support.expansions import assert_outputs
 from support.native import run_program
+from support.portable import model_of
 
 BLOCKS = "K = 64, N = 12, block_size = 32"
 LAYERS = f"""g (uint8[1,24,5,6] image, float[3,64] rows, float[1,64] row)
@@ -47,8 +47,7 @@ INSTRUCTIONS = {
 
 
 def layers():
-    model, rng = parsed(LAYERS), np.random.default_rng(0)
-    model.opset_import.add(domain="com.microsoft", version=1)
+    rng = np.random.default_rng(0)
     signed = {"filters": (16, 24, 2, 3), "taps": (24, 1, 3, 3), "matrix": (48, 20)}
     values = {
         name: rng.normal(0, 25, x).clip(-128, 127).astype(np.int8) for name, x in signed.items()
@@ -57,14 +56,15 @@ def layers():
         rng.integers(0, 256, (12, 2, n), np.uint8) for n in (16, 32)
     )
     values["scales"] = rng.standard_normal((12, 2), np.float32) / 100
-    model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in values.items())
+    model = model_of(LAYERS, **values)
+    model.opset_import.add(domain="com.microsoft", version=1)
     floats = (rng.standard_normal((rows, 64), np.float32) for rows in (3, 1))
     graph = for_native_code(import_graph(load_model(model)))
     return graph, [rng.integers(0, 256, (1, 24, 5, 6), np.uint8), *floats]
 
 
 @pytest.mark.parametrize("name", INSTRUCTIONS)
-def test_quantized_layers(name, tmp_path):
+def test_each_target_uses_its_instructions_and_gives_the_same_answers(name, tmp_path):
     (graph, inputs), target = layers(), PRESETS[name]
     program = lower(
         extract(saturate(graph, load_rules(), target), NativeCost(target)).graph, target

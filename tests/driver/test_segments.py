@@ -1,4 +1,4 @@
-"""Models that are more than one program: data-dependent shapes, control flow and fallback."""
+"""What stays in one native program, such as sizes that data decides, and what falls back."""
 
 import numpy as np
 import onnx
@@ -89,7 +89,7 @@ def test_a_loop_that_data_ends_may_grow_its_values():
         assert_runs_as(session, model, x=np.float32([value]))
 
 
-def test_a_sequence_survives_a_cut():
+def test_a_sequence_may_take_an_item_whose_size_data_decides():
     model = model_of(
         """g (float[40, 40] x) => (float[n, 40] y) <float zero = {0}, int64[1] axis = {1}> {
             p = Relu(x)

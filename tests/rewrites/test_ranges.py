@@ -10,12 +10,12 @@ from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.graph import postorder
 from satura.ir.ops import BinaryFn, Combine, UnaryFn
-from satura.ir.types import TensorType
 from satura.rewrites.helpers.ranges import lower_bound, no_nan, range_of, upper_bound
 from satura.rewrites.helpers.registry import Context
+from support.rewriting import tensor
 
-X = ops.Input("x", TensorType(DType.F32, (64,)))()
-BYTES = ops.Input("b", TensorType(DType.U8, (64,)))()
+X = tensor("x", 64)
+BYTES = tensor("b", 64, dtype=DType.U8)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""Runs every .egg test under rules/, against the rule file with the same path."""
+"""Runs the `check` commands of each .egg test, against the rule file with the same path.
+
+A file that has none is still read, so that a misspelt command cannot pass unnoticed.
+"""
 
 from pathlib import Path
 
@@ -12,6 +15,6 @@ TOPICS = sorted(p.relative_to(FOLDER).with_suffix("").as_posix() for p in FOLDER
 
 
 @pytest.mark.parametrize("topic", TOPICS)
-def test_rule_file(topic):
+def test_every_command_is_known_and_every_check_holds(topic):
     book = load_rules(math="approximate")
     run_script(FOLDER / f"{topic}.egg", book, book.named(topic))

@@ -1,22 +1,19 @@
 """The built-in rules together: they reach a small fixpoint, and find what takes several steps."""
 
-import onnx.parser
+import onnx
 import pytest
 
 import satura
-from satura.ir import build, ops
+from satura.ir import build
 from satura.ir.dtypes import DType
-from satura.ir.graph import Graph, postorder
 from satura.ir.ops import Combine, UnaryFn
 from satura.ir.types import TensorType
 from satura.rewrites import load_rules, saturate
 from satura.rewrites.checking.scripts import seeded_weight
+from support.results import model_of
+from support.rewriting import graph_of, tensor
 
 WIDTH = 72  # a square weight is then too large to be known by its value
-
-
-def tensor(name, *shape):
-    return ops.Input(name, TensorType(DType.F32, shape))()
 
 
 def weight(name, *shape):
@@ -100,9 +97,7 @@ GRAPHS = [
 
 @pytest.mark.parametrize("make", GRAPHS, ids=lambda make: make.__name__)
 def test_saturation_ends_by_itself(make):
-    output = make(tensor("x", 2, 5, WIDTH))
-    inputs = tuple(x for x in postorder([output]) if isinstance(x.op, ops.Input))
-    graph = Graph(inputs, (output,), ("y",))
+    graph = graph_of(make(tensor("x", 2, 5, WIDTH)))
     statistics = saturate(graph, load_rules(math="fast")).statistics
     assert statistics.stop == "saturated"
     assert statistics.nodes <= 25 * len(graph.nodes())
@@ -111,11 +106,8 @@ def test_saturation_ends_by_itself(make):
 
 def optimized(body, inputs, **weights):
     """The operators of the portable result, which `optimize` has verified in ONNX Runtime."""
-    text = f'<ir_version: 8, opset_import: ["" : 17]> g ({inputs}) => (float[] y) {{ {body} }}'
-    model = onnx.parser.parse_model(text)
-    for name, shape in weights.items():
-        value = weight(name, *shape).op.value
-        model.graph.initializer.append(onnx.numpy_helper.from_array(value / 4, name))
+    values = {name: weight(name, *shape).op.value / 4 for name, shape in weights.items()}
+    model = model_of(f"g ({inputs}) => (float[] y) {{ {body} }}", '"": 17', **values)
     result = satura.optimize(onnx.shape_inference.infer_shapes(model), native=False)
     assert result.report["verification"]["passed"] and not result.report["rejected_rules"]
     return [node.op_type for node in result.onnx.graph.node]

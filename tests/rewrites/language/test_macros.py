@@ -50,7 +50,7 @@ EITHER = """(guard (matrix x) (= (rank x) 2) (varying x))
         (EITHER, sigmoid(tensor("z", 4)), False),
     ],
 )
-def test_what_matches(rule, node, expected):
+def test_a_named_pattern_or_guard_matches_as_its_body_does(rule, node, expected):
     assert matches(rule, node) == expected
 
 
@@ -87,7 +87,7 @@ def test_mistakes_are_named(text, message):
 
 
 @pytest.mark.parametrize("name", ["pattern", "guard", "unstable", "lower-bound", "no-nan"])
-def test_a_relation_may_have_a_name_that_came_later(name):
+def test_a_relation_may_take_the_name_of_a_command_or_a_helper(name):
     book = only_rules(
         f"(relation {name} (UnaryFn)) ({name} (Abs))"
         f'(rewrite (Unary f (Unary f x)) (Unary f x) :when (({name} f)) :name "mine")'

@@ -8,7 +8,6 @@ import pytest
 import satura
 from satura import onnx_io
 from satura._report.artifacts import STAGE_FILES
-from satura.ir.cost import Value
 from satura.ir.errors import RuleError, UnsupportedError
 from satura.ir.ops.named import Header, qualified
 from satura.ir.profile import resolve_profile
@@ -101,10 +100,8 @@ def test_a_convolution_of_bytes_costs_the_same_whoever_wrote_it():
     (written,) = onnx_io.import_graph(model, for_export=True).outputs
     named = calls.as_call(written, {})
     assert named.op.work == 16 * 7 * 7 * 8 * 3 * 3
-    operands = tuple(Value(x.type, x.is_constant) for x in written.inputs)
     cost = onnx_io.PortableCost(model)
-    prices = [cost.operator(x.op, operands, Value(x.type)) for x in (written, named)]
-    assert prices[0] == pytest.approx(prices[1], abs=0.1)
+    assert price(cost, written) == pytest.approx(price(cost, named), abs=0.1)
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,10 @@ FALSE_RULES = {
                     :when ((= (dtype x) (I16))) :math strict)""",
         "x: i16[1] = [-32768]",
     ),
+    "for unsigned integers": (
+        "(rewrite (Unary (Abs) (Unary (Neg) x)) (Unary (Abs) x) :math strict)",
+        "x: u",
+    ),
     "in the sign of zero": (
         """(rewrite (Where (Binary (Less) x zero) zero x) (Unary (Relu) x)
                     :when ((= (uniform zero) 0.0) (broadcasts-to zero x)) :math strict)""",
@@ -77,7 +81,6 @@ def test_the_solver_finds_a_counterexample_that_the_real_rule_confirms(verdict, 
 @pytest.mark.parametrize(
     ("text", "claim"),
     [
-        ("(rewrite (Unary (Abs) (Unary (Neg) x)) (Unary (Abs) x) :math strict", None),
         (
             "(rewrite (Unary (Abs) (Unary (Neg) x)) (Unary (Abs) x) :when ((is-float (dtype x)))"
             " :math strict",
@@ -93,10 +96,7 @@ def test_the_solver_finds_a_counterexample_that_the_real_rule_confirms(verdict, 
 )
 def test_a_proof_says_what_it_covers(verdict, text, claim):
     found = verdict(text + ")")
-    if claim is None:  # for unsigned integers
-        assert found.status == "false"
-    else:
-        assert found.proof.status == "proved" and claim in found.proof.detail
+    assert found.proof.status == "proved" and claim in found.proof.detail
 
 
 def test_a_proof_names_the_rules_whose_rows_it_rests_on(verdict):
