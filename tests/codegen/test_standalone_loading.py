@@ -9,17 +9,13 @@ import numpy as np
 import pytest
 
 import satura
-from satura.codegen import write_standalone
-from satura.onnx_io import load_model
-from satura.onnx_io.interface import interface_of
-from satura.runtime import load_native
 from support.c_programs import CProgram
 from support.programs import require
 from support.results import model_of
 
 OK, INVALID_ARGUMENT, BUFFER_TOO_SMALL = 0, 1, 8
-FIVE = "create", "create_from_memory", "run", "free", "status_message"
-SUPPORT = Path(__file__).parents[1] / "support"
+#: The functions whose symbols are not weak.
+STRONG = "create", "create_from_memory", "run", "free", "status_message"
 
 DYNAMIC = model_of(
     """g (float[n, 2] x) => (float[m, 2] twice, int64[2, ?] found) {
@@ -123,7 +119,6 @@ def test_dlsym_finds_the_tables_of_the_header(tmp_path, target, model, tables):
 
     Printer.source.write_text(PRINT_TABLES)
     folder = saved(model, tmp_path / "out", target)
-    write_standalone(folder, load_native(folder)[0], interface_of(load_model(model)))
     program = Printer(folder, target, "model.o", [f'-DLIBRARY="{folder}/model.so"', "-ldl"])
     text = program.run([]).stdout.decode()
     assert text == 2 * tables
@@ -138,17 +133,15 @@ def test_the_header_is_cpp_too(dynamic):
 def test_a_program_with_a_run_path_runs_from_any_folder_and_can_be_moved(tmp_path):
     saved(FIXED, tmp_path / "built/out")
     flags = "-Iout", "-Lout", "-l:model.so", "-Wl,-rpath,$ORIGIN/out", "-o", "main"
-    subprocess.run(
-        [require("gcc"), SUPPORT / "run_model.c", *flags], cwd=tmp_path / "built", check=True
-    )
+    subprocess.run([require("gcc"), CProgram.source, *flags], cwd=tmp_path / "built", check=True)
     moved = (tmp_path / "built").rename(tmp_path / "moved")
     command, inputs = [moved / "main", moved / "out/weights.bin", "1"], np.float32([1, 2, 3, 2])
     output = subprocess.check_output(command, cwd="/", input=inputs.tobytes())
     assert np.frombuffer(output, np.float32).tolist() == [2, 4, 6]
 
 
-def test_two_objects_link_when_the_five_first_functions_are_renamed(dynamic, fixed, tmp_path):
-    renames = [f"--redefine-sym=satura_{name}=other_{name}" for name in FIVE]
+def test_two_objects_link_when_the_strong_symbols_are_renamed(dynamic, fixed, tmp_path):
+    renames = [f"--redefine-sym=satura_{name}=other_{name}" for name in STRONG]
     other = tmp_path / "other.o"
     subprocess.run([require("objcopy"), *renames, dynamic / "model.o", other], check=True)
     program = CProgram(fixed, artifact="model.o", libraries=[other])

@@ -9,9 +9,9 @@ import pytest
 from satura.ir import build, ops
 from satura.ir.dtypes import DType
 from satura.ir.errors import InputError
-from satura.lowering import with_shallow_kernels
+from satura.lowering import lower, with_shallow_kernels
 from support.kernels import check, fused, graph_of, tensor, weights
-from support.native import TARGETS
+from support.native import TARGETS, run_program, runnable
 
 
 def random_shape(rng, size):
@@ -79,9 +79,10 @@ def test_scalars_and_empty_tensors():
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("index", [7, -8, 2**40])
 def test_index_out_of_range_is_an_error(axis, index):
-    indices = tensor("indices", 3, dtype=DType.I64)
+    gather = ops.Gather(axis)(weights(7, 7), tensor("indices", 3, dtype=DType.I64))
+    program = lower(graph_of(gather), runnable("host"))
     with pytest.raises(InputError, match="out of range"):
-        check(ops.Gather(axis)(weights(7, 7), indices), given={indices: np.array([0, index, 1])})
+        run_program(program, [np.array([0, index, 1])])
 
 
 def test_a_very_long_chain_is_cut_into_kernels():
