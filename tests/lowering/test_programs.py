@@ -110,7 +110,7 @@ def test_small_independent_branches_run_side_by_side():
         assert all(map(np.array_equal, results, interpret(graph, feeds)))
 
 
-def test_a_fault_in_a_branch_fails_the_run():
+def test_a_fault_in_one_of_two_concurrent_kernels_fails_the_run():
     data, updates = tensor("data", 9000, 1), tensor("updates", 9000, 1)
     rows = [tensor(name, 9000, dtype=DType.I64) for name in "ab"]
     graph = graph_of(*(ops.Scatter(ops.Combine.SUM)(data, x, updates) for x in rows))

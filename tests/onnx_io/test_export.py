@@ -18,6 +18,7 @@ from satura.onnx_io import PortableCost, export_model, import_graph, load_model,
 from satura.onnx_io.portable.dialect import SUPPORT, Dialect
 from support.expansions import assert_outputs, integers, normal, onnxruntime, runtime_outputs
 from support.portable import checked, model_of, op_types, portable, price, same_answers
+from support.quantized_models import saved_by_runtime
 
 B, N = dims.symbol("b"), dims.symbol("n")
 
@@ -125,7 +126,7 @@ def test_stale_shapes_inside_branches_are_not_believed():
     assert op_types(portable(model)) == ["If", "Shape"]
 
 
-def test_a_subgraph_never_hides_the_value_that_it_now_reads():
+def test_a_subgraph_reads_a_removed_alias_and_reuses_an_outer_name():
     model = model_of(
         """g (float[2] x, int64 n) => (float[2] y, float[2] late) {
             alias = Identity(x)
@@ -245,10 +246,7 @@ def test_composites_are_spelled_so_that_onnx_runtime_fuses_them(make, fused, tmp
     exported = written(
         lambda x: build.unary(UnaryFn.NEG, make(ops.Unary(UnaryFn.SIN)(x))), opset=14
     )
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "m.onnx"), 3
-    onnxruntime.InferenceSession(exported.SerializeToString(), options)
-    assert op_types(onnx.load(tmp_path / "m.onnx")) == ["Sin", fused, "Neg"]
+    assert op_types(saved_by_runtime(exported, tmp_path, "ORT_ENABLE_ALL")) == ["Sin", fused, "Neg"]
 
 
 def test_what_cannot_be_written_costs_infinity():

@@ -3,11 +3,11 @@
 import re
 
 import numpy as np
-import onnx
 import pytest
 
-from support.expansions import normal, onnxruntime
+from support.expansions import normal
 from support.portable import model_of, op_types, portable, same_answers
+from support.quantized_models import saved_by_runtime
 
 IMAGE, SHAPE = "float[1,8,16,16] x", (1, 8, 16, 16)
 THERE, BACK = "a = Transpose<perm = [0, 3, 1, 2]>(x)", "y = Transpose<perm = [0, 2, 3, 1]>(r)"
@@ -112,10 +112,7 @@ def test_a_product_that_is_read_twice_is_computed_once():
 
 def runs(model, tmp_path):
     """The operators that are left once ONNX Runtime has optimized the model."""
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "m.onnx"), 3
-    onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return op_types(onnx.load(tmp_path / "m.onnx"))
+    return op_types(saved_by_runtime(model, tmp_path, "ORT_ENABLE_ALL"))
 
 
 NORM = """m = ReduceMean<axes = [-1]>(s)  c = Sub(s, m)  p = Pow(c, two)

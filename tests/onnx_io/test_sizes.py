@@ -84,7 +84,7 @@ def test_an_axis_may_have_to_be_a_number_or_an_expression():
     assert portable(model).graph.input == model.graph.input
 
 
-def test_a_fixed_shape_still_fixes_axes_of_the_same_name():
+def test_a_fixed_shape_fixes_axes_of_the_same_name_that_need_not_be_equal():
     model = model_of("g (float[n] x, float[n] z) => (float[n] y) { y = Add(x, z) }")
     assert import_graph(load_model(model), {"x": (3,)}).inputs[1].shape == (3,)
 

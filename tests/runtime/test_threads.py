@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,17 +19,11 @@ from satura.ir.loops.syntax import Literal, VectorType
 from satura.ir.types import TensorType
 from support.loop_programs import TABLE, lookup_ids, lookup_program
 from support.native import build, program_of
+from support.servers import wait_until
 
 
 def threads_alive():
     return set(os.listdir("/proc/self/task"))
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.005)
-    return condition()
 
 
 def is_asleep(thread):
@@ -74,6 +67,7 @@ def test_callers_that_contend_for_the_pool_lose_no_task():
 
 
 def test_the_gil_is_released_during_a_run():
+    """The program spins until another Python thread clears its flag."""
     waits = Repeat(Place(Space.INPUT, 0), ())
     executable = build(Program((("go", TensorType(DType.BOOL, ())),), (), (), (waits,), 0))
     flag = np.array(True)
@@ -88,14 +82,14 @@ def test_workers_are_shared_sleep_when_idle_and_end_with_their_last_user():
     assert looks_up(first, 0) and looks_up(second, 1)
     workers = threads_alive() - before
     assert len(workers) == 5
-    assert eventually(lambda: all(map(is_asleep, workers)))
+    wait_until(lambda: all(map(is_asleep, workers)), "the workers to sleep")
 
     del first  # whose code the workers run
     gc.collect()
     assert looks_up(second, 2)
     del second
     gc.collect()
-    assert eventually(lambda: not workers & threads_alive())
+    wait_until(lambda: not workers & threads_alive(), "the workers to end")
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

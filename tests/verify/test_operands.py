@@ -1,5 +1,7 @@
 """Models of ONNX Runtime's operators are verified with no inputs from the user."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -31,10 +33,8 @@ def test_a_decoder_gets_prompts_and_steps_with_both_kinds_of_cache(lengths):
         kind = "prompt" if total == queries else "step" if queries == 1 else "chunk"
         seen.append((kind, "buffer" if total < room else "growing", len(set(rows)) > 1))
     assert seen[0][0] == "chunk"
-    assert {(x, "growing") for x in ("prompt", "chunk")} | {("prompt", "buffer")} <= {
-        x[:2] for x in seen
-    }
-    assert {("step", "growing"), ("step", "buffer")} <= {x[:2] for x in seen}
+    wanted = {("chunk", "growing"), *itertools.product(("prompt", "step"), ("growing", "buffer"))}
+    assert wanted <= {x[:2] for x in seen}
     assert {"prompt", "step"} <= {kind for kind, _, is_ragged in seen if is_ragged}
 
 

@@ -7,8 +7,10 @@ import satura
 from satura._driver.bisection import find_guilty
 from satura._verify.comparison import BFLOAT16, FLOAT32, difference
 from satura._verify.samples import Sampler
+from satura.ir.target.presets import PRESETS
 from satura.onnx_io import import_graph, load_model
 from satura.onnx_io.interface import interface_of
+from satura.runtime import why_not_runnable
 from support.expansions import normal
 from support.results import FALSE_RULE, TRUE_RULE, assert_runs_as, model_of
 from support.verifiers import check_function, verifier_of
@@ -106,9 +108,6 @@ def test_what_is_not_checked_is_null(nodes, options, reason):
 
 
 def test_code_for_another_cpu_is_not_checked_and_does_not_run():
-    from satura.ir.target.presets import PRESETS
-    from satura.runtime import why_not_runnable
-
     name = next(name for name, target in PRESETS.items() if why_not_runnable(target))
     result = satura.optimize(model_of("g (float[5] x) => (float[5] y) { y = Neg(x) }"), target=name)
     found = result.report["verification"]

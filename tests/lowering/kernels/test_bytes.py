@@ -115,6 +115,7 @@ def test_depthwise(dtype, slide, channels, zero):
         x = tensor("x", *shape, channels, dtype=U8)
         node = ops.ByteDepthwiseConv(slide)(x, *operands)
         assert_same_sums(node, defined(x, w, slide, channels, zero))
+        # An image of no lines needs padding that holds a whole window.
         check(node, sizes=sizes if slide.before != (1, 1) else sizes[:4])
 
 

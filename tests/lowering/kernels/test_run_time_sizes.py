@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from satura.ir import build, dims, ops
-from satura.ir import build as graph_ops
 from satura.ir.dtypes import DType
 from satura.ir.ops import Combine
 from support.kernels import check, fused, tensor, weights, width, window, winograd
@@ -194,8 +193,8 @@ def test_attention_in_bfloat16(depth, target):
         tensor("k", 2, depth, "t"),
         tensor("v", 2, "t", 20),
     )
-    is_hidden = graph_ops.less(70, graph_ops.iota(dims.symbol("t"), 2, 3))
-    mask = graph_ops.where(is_hidden, graph_ops.scalar(-np.inf, q.dtype), 0)
+    is_hidden = build.less(70, build.iota(dims.symbol("t"), 2, 3))
+    mask = build.where(is_hidden, build.scalar(-np.inf, q.dtype), 0)
     sizes = [{"s": s, "t": t} for s, t in [(1, 9), (5, 0), (4, 1), (9, 33), (70, 64), (31, 201)]]
     result = ops.BfloatAttention(0.2, False)(q, keys, values, mask)
     check(result, target=target, sizes=sizes, tolerance=1.5e-2)

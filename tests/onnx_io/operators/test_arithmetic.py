@@ -107,6 +107,9 @@ def test_logic_and_selection():
     round_trip("Where", flags, Fixed(np.float32(2)), Fixed(normal(4)))
     round_trip("Where", Fixed(flags[:1]), normal(4), Fixed(normal(1, 1)))
     round_trip("BitShift", np.uint8([1, 200]), np.uint8([3, 2]), direction="LEFT")
+
+
+def test_mean_and_clip():
     round_trip("Mean", normal(2, 3), normal(3), normal(1, 1, 1))
     round_trip("Clip", normal(3, 4), None, np.float32(0.5))
     round_trip("Clip", normal(3, 4), Fixed(np.float32(1)), Fixed(np.float32(-1)))

@@ -122,7 +122,8 @@ def test_norms_in_the_default_domain(op_type, dtype, tolerance):
     outputs = 3 if op_type == "LayerNormalization" else 2
     options = {"tolerance": tolerance, "opset": 12, "outputs": outputs}
     x = normal(2, 3, 4, dtype=dtype) + 3
-    check(op_type, x, *[normal(3, 4, dtype=dtype)] * (outputs - 1), axis=1, epsilon=0.5, **options)
+    affine = [normal(3, 4, seed=i, dtype=dtype) for i in range(outputs - 1)]
+    check(op_type, x, *affine, axis=1, epsilon=0.5, **options)
     check(op_type, x, normal(4), **options)
     check_sizes(op_type, [(y, Fixed(normal(4), dtype)) for y in (x, x[:1, :2])], **options)
 
