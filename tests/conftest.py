@@ -1,10 +1,14 @@
 """A service and a browser. They import their packages on use, since tests/rewrites needs none."""
 
+import os
 import signal
 
 import pytest
 
 from support.programs import require
+
+# Before any test module imports ONNX Runtime, whichever is collected first.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
