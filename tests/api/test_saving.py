@@ -7,13 +7,13 @@ import subprocess
 import sys
 import zipfile
 
-import numpy as np
 import onnx
 import pytest
 
 import satura
 from support.expansions import normal
 from support.results import assert_runs_as, assert_same, model_of, reference
+from support.stores import altered
 
 MODEL = model_of(
     """g (float[batch, 24] x) => (float[batch, 40] y) {
@@ -121,9 +121,7 @@ def test_a_users_own_file_is_never_overwritten(dynamic, tmp_path, name):
 
 
 def flip_a_bit(path):
-    data = np.fromfile(path, np.uint8)
-    data[len(data) // 2] ^= 1
-    data.tofile(path)
+    path.write_bytes(altered(path.read_bytes()))
 
 
 def edit_manifest(**changes):

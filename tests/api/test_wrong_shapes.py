@@ -8,7 +8,7 @@ from support.wrong_shapes import CASES
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_it_is_named(case):
+def test_a_wrong_shape_is_named_and_the_session_lives_on(case):
     session = satura.optimize(case.model, fallback=False).session()
     with pytest.raises(case.error) as raised:
         session.run(None, case.wrong)

@@ -72,12 +72,16 @@ def test_the_example_is_optimized_run_timed_and_inspected(satura):
     assert satura("inspect out --stage loops").strip() == Path("out/loops.txt").read_text().strip()
 
 
+@pytest.fixture(scope="module")
+def measured():
+    return optimize(SMALL, native=False, measure=True).report["measured"]
+
+
 @pytest.mark.parametrize(
     ("verdict", "speedup", "expected"),
     [("faster", 2, "2.00x faster"), ("slower", 0.5, "2.00x SLOWER"), ("same", 1.01, "no faster")],
 )
-def test_the_headline_says_which_way_it_went(capsys, verdict, speedup, expected):
-    measured = optimize(SMALL, native=False, measure=True).report["measured"]
+def test_the_headline_says_which_way_it_went(capsys, measured, verdict, speedup, expected):
     show_speed(measured | {"verdict": verdict, "speedup": speedup})
     assert capsys.readouterr().out.startswith(f"The portable model is {expected} (")
 

@@ -79,6 +79,7 @@ def program_for(page, address):
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
+    """Unlike the usual one it has no key, since the commands in the docs give none."""
     with Server(tmp_path_factory.mktemp("service")) as server:
         yield server
 

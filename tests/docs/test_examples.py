@@ -86,7 +86,7 @@ def printed_by(example, model, folder, arguments):
     return subprocess.check_output([program, folder / "weights.bin", *arguments], text=True)
 
 
-def test_embed(tmp_path):
+def test_embed_prints_the_embeddings_and_their_similarities(tmp_path):
     texts = [[3], [7, 49, 0, 12, 12], list(range(5, 42))]
     printed = printed_by("embed.c", ENCODER, tmp_path, [" ".join(map(str, x)) for x in texts])
     embeddings = []
@@ -100,7 +100,7 @@ def test_embed(tmp_path):
         np.testing.assert_allclose(np.float64([count, *start, similarity]), expected, atol=2e-4)
 
 
-def test_generate(tmp_path):
+def test_generate_picks_the_likeliest_token_at_each_step(tmp_path):
     """The reference has no cache: it reads the whole text again for each token."""
     tokens, empty = [3, 41, 7], np.zeros((1, 1, 0, WIDTH), np.float32)
     printed = printed_by("generate.c", DECODER, tmp_path, list(map(str, tokens)))

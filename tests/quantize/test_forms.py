@@ -57,7 +57,9 @@ def large_weights(result, least):
         ("int4", 11, 21, "DequantizeLinear", "INT4"),
     ],
 )
-def test_a_perceptron(way, before, after, operator, type):
+def test_a_perceptron_gets_small_weights_and_the_opset_that_they_need(
+    way, before, after, operator, type
+):
     result = quantized(perceptron(before), way, rows(40), native=True)
     outcome = result.report["quantization"]
     assert (outcome["opset_before"], outcome["opset_after"]) == (before, after)

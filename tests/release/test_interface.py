@@ -106,7 +106,7 @@ def test_a_rule_file_may_declare_any_name_that_was_free(tmp_path):
     later = public_language().names.keys() - set(taken)
     file = tmp_path / "mine.egg"
     file.write_text("".join(f"(relation {name} (i64)) ({name} 1)" for name in later))
-    assert later <= {row.relation.name for row in load_rules([file]).rows}
+    assert later and later <= {row.relation.name for row in load_rules([file]).rows}
 
 
 def test_the_syntax_of_the_rule_language(tmp_path):

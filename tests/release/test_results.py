@@ -9,12 +9,9 @@ import onnx
 import pytest
 
 import satura
+from support.expansions import normal
 from support.results import assert_runs_as, assert_same, reference
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
-
+from support.stores import altered
 
 #: The inputs of each run, by the name of the result.
 RUNS = {
@@ -71,9 +68,7 @@ def test_a_fault_in_stored_code_keeps_its_meaning(released, avx2):
 @pytest.mark.parametrize("file", ["native.bin", "weights.bin"])
 def test_damage_is_still_noticed(released, file):
     path = released / "results/static" / file
-    data = bytearray(path.read_bytes())
-    data[-1] ^= 1
-    path.write_bytes(data)
+    path.write_bytes(altered(path.read_bytes(), -1))
     with pytest.raises(satura.LoadError, match=f"{file} is damaged"):
         satura.load(path.parent)
 

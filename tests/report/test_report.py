@@ -86,7 +86,7 @@ def test_downloads_are_the_files_beside_it(page, saved):
     assert sorted(links) == sorted(path.as_uri() for path in saved.iterdir())
 
 
-def test_without_native_code(page, tmp_path):
+def test_a_result_without_native_code_says_what_it_lacks(page, tmp_path):
     open_result(page, tmp_path, marked_up_model(), native=False, verify=False)
     expect(page.locator(".figure").first).to_contain_text("Not checked")
     for name in "Kernels", "Memory":

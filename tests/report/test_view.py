@@ -109,14 +109,17 @@ def test_every_node_is_accounted_for(page, tmp_path):
     page.goto(saved_page(tmp_path, model))
     before, after = open_graphs(page)
     for name, title, remark in [
-        ("last", "Exp", ""),
+        ("last", "Exp", None),
         ("extents", "Mul", "depends only on shapes"),
         ("foreign", "Exp", "runs in ONNX Runtime"),
         ("idle", None, "no output depends on it"),
     ]:
         search(page, name)
-        expect(after.locator(".remark")).to_contain_text(remark)
         expect(selected(after)).to_have_text([title] if title else [])
+        if remark:
+            expect(after.locator(".remark")).to_contain_text(remark)
+        else:
+            expect(after.locator(".remark")).to_be_hidden()
         for pane in before, after:
             expect(pane.get_by_role("status")).to_contain_text("match 1 of")
     search(page, "nowhere")

@@ -62,7 +62,7 @@ def zygote():
     [(ENDLESS, 1, "limit of 1 seconds"), (HUNGRY, 120, "limit of 500.0MiB")],
     ids=["time", "memory"],
 )
-def test_limits(optimize, graph, seconds, cause):
+def test_a_child_over_its_limit_is_ended(optimize, graph, seconds, cause):
     with pytest.raises(ProblemError, match=cause) as raised:
         optimize(uploads.parse(graph), seconds)
     assert raised.value.problem.type == "urn:satura:limit"

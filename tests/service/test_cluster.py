@@ -19,6 +19,7 @@ def kill_the_worker_of_the_job(workers):
 
 
 def test_a_job_outlives_its_worker_a_bounded_number_of_times(redis, tmp_path):
+    """The cluster is slow to start, so it then also shows how a worker drains."""
     with ExitStack() as stack:
         settings = {
             "broker_url": stack.enter_context(redis_server(redis, tmp_path)),

@@ -11,7 +11,7 @@ from satura.service.api.gate import PROBES
 from satura.service.server import warn_if_exposed
 from satura.service.settings import Settings
 from support import uploads
-from support.servers import Server
+from support.servers import Server, wait_until
 from support.uploads import assert_problem, dense
 
 
@@ -47,7 +47,8 @@ def test_keys_cover_every_route_but_the_probes(guarded):
         assert stranger.get("/metrics", headers={"X-API-Key": "second-key"}).is_success
         assert stranger.get("/metrics", auth=("anyone", "second-key")).is_success
     assert "first-key" not in guarded.output()
-    assert all("SATURA_API_KEYS" not in child.environ() for child in guarded.descendants())
+    children = wait_until(guarded.descendants, "a child process")
+    assert all("SATURA_API_KEYS" not in child.environ() for child in children)
 
 
 def test_pages_of_other_sites_cannot_post(guarded):
@@ -73,18 +74,18 @@ def test_rules_come_from_the_folder_but_not_from_requests(guarded):
     assert report["after"]["nodes"] == 1
 
 
-def test_upload_size(guarded):
+def test_a_large_upload_is_refused_even_without_a_length(guarded):
     assert_problem(guarded.optimize(bytes(200_000)), 413, "too-large", "SATURA_MAX_UPLOAD_SIZE")
     of_unknown_length = (bytes(10_000) for _ in range(20))
     assert_problem(guarded.http.post("/optimize", content=of_unknown_length), 413, "too-large")
 
 
-def test_size_of_rules(server):
+def test_rule_files_count_together_against_their_limit(server):
     response = server.optimize(dense(0), rules={"a.egg": ";" * 600_000, "b.egg": ";" * 600_000})
     assert_problem(response, 413, "too-large", "SATURA_MAX_RULES_SIZE")
 
 
-def test_an_upload_that_stalls(guarded):
+def test_an_upload_that_stalls_times_out(guarded):
     with socket.create_connection(("127.0.0.1", httpx.URL(guarded.url).port), 60) as connection:
         connection.sendall(
             b"POST /optimize HTTP/1.1\r\nHost: localhost\r\nX-API-Key: first-key\r\n"
@@ -93,11 +94,11 @@ def test_an_upload_that_stalls(guarded):
         assert connection.recv(12) == b"HTTP/1.1 408"
 
 
-def test_node_count(guarded):
+def test_too_many_nodes_are_refused(guarded):
     assert_problem(guarded.optimize(uploads.long_sum(30)), 422, "limit", "20 nodes")
 
 
-def test_subgraph_depth(guarded):
+def test_subgraphs_nested_too_deep_are_refused(guarded):
     def branch(name, body):
         return f"{name} () => (float[1] {name}_y) {{ {name}_y = {body} }}"
 
@@ -110,7 +111,7 @@ def test_subgraph_depth(guarded):
     assert_problem(guarded.optimize(model), 422, "limit", "deep")
 
 
-def test_bytes_that_folding_may_create(guarded):
+def test_a_huge_folded_constant_is_refused(guarded):
     model = uploads.parse("""
         growth (float[1] x) => (float[1] y)
         <float[2] seed = {1, 2}, int64[1] times = {1000000000000}> {
@@ -119,10 +120,10 @@ def test_bytes_that_folding_may_create(guarded):
             total = ReduceSum(waves)
             y = Add(x, total)
         }""")
-    assert_problem(guarded.optimize(model), 422, "limit")
+    assert_problem(guarded.optimize(model), 422, "limit", "the limit is 1,048,")  # about 1 MiB
 
 
-def test_size_of_an_inference(guarded):
+def test_a_large_inference_request_is_refused(guarded):
     job_id = guarded.optimize(dense(1), {"native": False}).json()["id"]
     response = guarded.http.post(f"/v2/models/{job_id}/infer", content=json.dumps([0] * 1000))
     assert_problem(response, 413, "too-large", "SATURA_MAX_INFER_SIZE")
@@ -153,6 +154,6 @@ def test_a_bad_setting_is_named(monkeypatch, name, value):
         Settings.read()
 
 
-def test_a_request_cannot_reach_the_kernels(server):
+def test_the_rules_of_a_request_cannot_use_native_operators(server):
     refused = server.optimize(dense(0), rules={"mine.egg": "(unstable native)"})
-    assert refused.status_code in (400, 422) and "own rules folder" in refused.json()["detail"]
+    assert_problem(refused, 422, "invalid-rule", "own rules folder")

@@ -36,7 +36,7 @@ def session_child(server, name):
     return child
 
 
-def test_metadata(client, name):
+def test_the_server_and_the_model_describe_themselves(client, name):
     assert client.is_server_live() and client.is_server_ready()
     assert client.get_server_metadata()["name"] == "satura"
     assert client.is_model_ready(name) and client.is_model_ready(name, "1")
@@ -49,7 +49,9 @@ def test_metadata(client, name):
 @pytest.mark.parametrize(
     ("batch", "binary", "compression"), [(1, True, None), (5, False, "gzip"), (5, True, "deflate")]
 )
-def test_infer(client, name, batch, binary, compression):
+def test_json_binary_and_compressed_requests_give_the_answer(
+    client, name, batch, binary, compression
+):
     x = np.random.default_rng(batch).standard_normal((batch, 40), np.float32)
     result = client.infer(
         name,

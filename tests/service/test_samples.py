@@ -1,4 +1,4 @@
-"""Quantization over HTTP, and the upload of sample inputs."""
+"""Sample inputs over HTTP, and the options for quantizing, profiles and measuring."""
 
 import io
 import json

@@ -45,7 +45,10 @@ _MLP = """g{i} = MatMul(m{i}, wg{i})  u{i} = MatMul(m{i}, wu{i})  s{i} = Sigmoid
 
 
 def decoder(lengths="mask", layers=1, heads=4, shared=2, size=16, attributes="", ids=False):
-    """GroupQueryAttention takes its `lengths` from a "mask" or as "inputs". None is for neither."""
+    """GroupQueryAttention takes its `lengths` from a "mask" or as "inputs".
+
+    With None, the decoder is written in standard operators.
+    """
     width, cache = heads * size, f"float[batch, {shared}, past, {size}]"
     inputs = {
         "mask": ["int64[batch, total] attention_mask"],

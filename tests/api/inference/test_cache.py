@@ -13,6 +13,7 @@ import satura
 from satura._api.inference import compiling, keys
 from satura._api.inference.cache import Cache
 from support.results import TRUE_RULE, model_of
+from support.stores import altered
 
 X = np.float32([1, 2, 3, 4])
 PROGRAM = """
@@ -127,8 +128,7 @@ def test_any_damage_is_repaired(cache, compilations):
     (entry,) = entries(cache)
     files = sorted(entry.iterdir())
     for file in files:
-        data = bytearray(file.read_bytes())
-        data[len(data) // 2] ^= 1
+        data = altered(file.read_bytes())
         file.unlink()
         file.write_bytes(data)
         assert factor_of(scaling(2)) == 2

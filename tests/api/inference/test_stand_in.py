@@ -184,9 +184,10 @@ def test_the_constructor_takes_onnx_runtimes_arguments(warm, ours, tmp_path, mon
 
 def test_each_keyword_of_optimize_is_taken_or_has_no_meaning():
     others = inspect.signature(satura.optimize).parameters.keys() ^ OPTIONS
-    assert others - {"profile"} == {
+    assert others == {
         "model",
         "native",
+        "profile",
         "external_data",
         "limits",
         "progress",

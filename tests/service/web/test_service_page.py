@@ -98,7 +98,7 @@ def test_from_a_dropped_model_to_its_downloads(home, service):
 
     expect(home.get_by_role("heading", level=1)).to_have_text("<b>model.onnx")
     expect(home.locator(".figure").first).to_contain_text("Passed")
-    job = service.job(home.url.partition("#job=")[2])
+    job = service.job(job_id_of(home))
     assert job["report"]["options"]["shapes"] == {MARKUP + "x": [2, 3, 8, 6]}
     assert job["report"]["options"]["math"] == "strict"
     with home.expect_download() as download:
@@ -393,7 +393,7 @@ def test_each_dynamic_dimension_gets_one_field(home):
     expect(home.locator("#inputs td:last-child")).to_have_text(shapes)
 
 
-def test_api_documentation(home, service):
+def test_the_api_documentation_opens_and_serves_no_source_file(home, service):
     home.get_by_role("link", name="HTTP API").click()
     expect(home.get_by_text("Optimize a model")).to_be_visible()
     assert service.http.get("/docs/core.py").status_code == 404
@@ -412,7 +412,7 @@ def test_quantizing_with_dropped_samples(home, service):
     optimize(home)
 
     expect(home.locator(".figure").nth(1)).to_contain_text("on 2 sample inputs")
-    job = service.job(home.url.partition("#job=")[2])
+    job = service.job(job_id_of(home))
     outcome = job["report"]["quantization"]
     assert [layer["node"] for layer in outcome["float_layers"]] == [MARKUP]
     home.goto(job["artifacts"]["report.html"])
