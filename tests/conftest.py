@@ -1,5 +1,6 @@
 """A service and a browser. They import their packages on use, since tests/rewrites needs none."""
 
+import gc
 import os
 import signal
 
@@ -12,6 +13,13 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# A worker holds every test's models and the compiler's caches, which are slow to scan so often.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="module")
