@@ -14,8 +14,9 @@ from satura.ir.target.files import resolve_target
 from satura.ir.target.presets import PRESETS
 from satura.lowering import lower
 from satura.runtime import why_not_runnable
-from support.kernels import draw, graph_of, tensor, weights
+from support.kernels import draw, weights
 from support.native import run_program
+from support.rewriting import graph_of, tensor
 
 HOST = resolve_target("host")
 GRAPH = graph_of(

@@ -17,8 +17,9 @@ from satura.ir.dtypes import DType
 from satura.ir.interpreter import interpret
 from satura.ir.ops import Combine, UnaryFn
 from satura.lowering import NativeCost, lower
-from support.kernels import draw, graph_of, tensor
+from support.kernels import draw
 from support.native import TARGETS, run_program, runnable
+from support.rewriting import graph_of, tensor
 
 SEEDS = int(os.environ.get("SATURA_TEST_SEEDS", 10))
 

@@ -17,8 +17,9 @@ from satura.ir.loops.text import program_text
 from satura.ir.target.files import resolve_target
 from satura.lowering import lower
 from support import native
-from support.kernels import check, graph_of, tensor, weights
+from support.kernels import check, weights
 from support.native import run_program, runnable
+from support.rewriting import graph_of, tensor
 
 TARGET = resolve_target("x86-64-avx2")
 tanh = ops.Unary(ops.UnaryFn.TANH)

@@ -12,9 +12,9 @@ from satura._report.drawing import graph_data
 from satura._report.page import report_html
 from satura.ir import ops
 from satura.lowering.regions import kernel_regions
-from support.kernels import graph_of, tensor
 from support.pages import MARKUP, cells, marked_up_model, open_graphs, open_tab
 from support.results import model_of
+from support.rewriting import graph_of, tensor
 
 TABS = ("Overview", "Graphs", "Kernels", "Memory", "Rules", "Missed", "Downloads")
 

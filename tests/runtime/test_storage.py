@@ -10,9 +10,10 @@ from satura.ir import ops
 from satura.ir.errors import LoadError
 from satura.lowering import lower
 from satura.runtime import Executable, load_native, save_native
-from support.kernels import graph_of, tensor, weights
+from support.kernels import weights
 from support.loop_programs import TABLE, lookup_ids, lookup_program
 from support.native import build, runnable
+from support.rewriting import graph_of, tensor
 
 FILES = ["native.json", "native.bin", "weights.bin"]
 

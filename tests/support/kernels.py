@@ -3,10 +3,10 @@
 import numpy as np
 
 from satura.ir import build as build_graph
-from satura.ir import dims, ops
+from satura.ir import ops
 from satura.ir.dtypes import DType
 from satura.ir.estimates import Estimate
-from satura.ir.graph import Graph, postorder
+from satura.ir.graph import postorder
 from satura.ir.interpreter import interpret
 from satura.ir.sizes import substituted
 from satura.ir.target.files import resolve_target
@@ -14,12 +14,7 @@ from satura.ir.types import TensorType
 from satura.lowering import lower
 from support.guards import guarded_run
 from support.native import build, runnable
-
-
-def tensor(name, *shape, dtype=DType.F32):
-    """An extent that is text is a symbol."""
-    shape = tuple(dims.symbol(n) if isinstance(n, str) else n for n in shape)
-    return ops.Input(name, TensorType(dtype, shape))()
+from support.rewriting import graph_of
 
 
 def draw(type, rng):
@@ -53,11 +48,6 @@ def fused(root):
         stored = node.is_constant or not node.inputs
         rebuilt[node] = ops.Load()(node) if stored else node.op(*map(rebuilt.get, node.inputs))
     return ops.Store()(rebuilt[root])
-
-
-def graph_of(*outputs):
-    inputs = tuple(node for node in postorder(outputs) if isinstance(node.op, ops.Input))
-    return Graph(inputs, outputs, tuple(f"y{i}" for i in range(len(outputs))))
 
 
 def check(*outputs, target="host", given=None, tolerance=2e-5, sizes=({},), typical=None):

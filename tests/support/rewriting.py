@@ -16,6 +16,7 @@ ADD, SUB, MUL = (ops.Binary(ops.BinaryFn(name)) for name in ("Add", "Sub", "Mul"
 
 
 def tensor(name, *shape, dtype=DType.F32):
+    """An extent that is text is a symbol."""
     sizes = tuple(dims.symbol(size) if isinstance(size, str) else size for size in shape)
     return ops.Input(name, TensorType(dtype, sizes))()
 

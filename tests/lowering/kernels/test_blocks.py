@@ -5,8 +5,9 @@ import pytest
 
 from satura.ir import ops
 from satura.ir.dtypes import DType
-from support.kernels import check, fused, tensor, weights, width
+from support.kernels import check, fused, weights, width
 from support.native import TARGETS
+from support.rewriting import tensor
 
 LEVELS = tuple(float(x) for x in np.float32(np.linspace(-1, 1, 16) ** 3))
 

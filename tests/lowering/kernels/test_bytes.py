@@ -9,8 +9,9 @@ from satura.ir.interpreter import evaluate, interpret
 from satura.ir.ops.native.split import remainder_table
 from satura.ir.ops.native.winograd import is_exact
 from satura.ir.target.files import resolve_target
-from support.kernels import check, fused, graph_of, tensor, weights, width, window
+from support.kernels import check, fused, weights, width, window
 from support.native import TARGETS
+from support.rewriting import graph_of, tensor
 
 U8, I8, I16 = DType.U8, DType.I8, DType.I16
 SIZES = [{"n": n, "h": h, "w": w} for n, h, w in [(1, 3, 3), (2, 9, 21), (0, 4, 4), (1, 16, 5)]]

@@ -8,8 +8,9 @@ from satura.ir.dtypes import DType
 from satura.ir.loops.syntax import For, Prefetch, Schedule, When
 from satura.ir.loops.walk import scratch_bytes, statements
 from satura.lowering import lower
-from support.kernels import check, fused, graph_of, tensor, weights, width, window, winograd
+from support.kernels import check, fused, weights, width, window, winograd
 from support.native import TARGETS, run_program, runnable
+from support.rewriting import graph_of, tensor
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
 

@@ -7,8 +7,9 @@ from satura.ir import build, ops
 from satura.ir.dtypes import DType
 from satura.ir.errors import InvalidIRError
 from satura.ir.ops import Combine
-from support.kernels import check, fused, tensor
+from support.kernels import check, fused
 from support.native import TARGETS
+from support.rewriting import tensor
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -6,8 +6,9 @@ import pytest
 from satura.ir import build, dims, ops
 from satura.ir.dtypes import DType
 from satura.ir.ops import Combine
-from support.kernels import check, fused, tensor, weights, width, window, winograd
+from support.kernels import check, fused, weights, width, window, winograd
 from support.native import TARGETS
+from support.rewriting import tensor
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
 

@@ -10,8 +10,9 @@ from satura.ir import build, ops
 from satura.ir.dtypes import DType
 from satura.ir.errors import InputError
 from satura.lowering import lower, with_shallow_kernels
-from support.kernels import check, fused, graph_of, tensor, weights
+from support.kernels import check, fused, weights
 from support.native import TARGETS, run_program, runnable
+from support.rewriting import graph_of, tensor
 
 
 def random_shape(rng, size):
