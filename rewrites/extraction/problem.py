@@ -50,8 +50,10 @@ class Problem:
     def needed(self, choice: Choice) -> list[Option]:
         """The chosen options that the roots depend on, operands first."""
         found = components(self.roots, lambda c: chosen(choice, c).operands)
-        assert all(len(members) == 1 for members in found), "the choice has a cycle"
-        return [chosen(choice, c) for (c,) in found]
+        order = [chosen(choice, c) for members in found for c in members]
+        has_cycle = len(order) > len(found) or any(x.owner in x.operands for x in order)
+        assert not has_cycle, "the choice has a cycle"
+        return order
 
     def total(self, choice: Choice, cost: Callable[[Option], float] = lambda o: o.cost) -> float:
         fused_costs: dict[int, float] = {}

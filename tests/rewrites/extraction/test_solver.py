@@ -7,6 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import highspy
+import pytest
 
 from satura.rewrites import Budget
 from satura.rewrites.extraction import ilp
@@ -184,3 +185,11 @@ def test_a_failure_of_highs_is_reported(monkeypatch):
     solved = solve(merge_problem(), {}, Budget())
     assert (solved.method, solved.bound) == ("solver failure", None)
     assert "Not Set" in solved.failure and cost_of(merge_problem(), solved.choice) == 30
+
+
+@pytest.mark.parametrize("operands", [[(0,)], [(1,), (0,)]], ids=["itself", "each other"])
+def test_a_choice_with_a_cycle_is_refused(operands):
+    choice = [Option(c, 1.0, read) for c, read in enumerate(operands)]
+    problem = Problem([[x] for x in choice], [0], [False] * len(choice), range(len(choice)))
+    with pytest.raises(AssertionError, match="cycle"):
+        problem.needed(choice)
