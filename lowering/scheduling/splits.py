@@ -124,8 +124,8 @@ def _predict(target: Target, product: Product, tiles: int, blocks: int, groups: 
     resident = visits > 2 and product.weight_bytes + left < target.l2_bytes * _RESIDENT
 
     step = step_cycles(height, product.vectors, product.slowdown, product.latency)
-    prefetches = not resident and height >= FEWEST_PREFETCHING_ROWS
-    fetching = _PREFETCH_CYCLES * product.parts * product.density * prefetches
+    tiles_prefetch = not resident and height >= FEWEST_PREFETCHING_ROWS
+    fetching = _PREFETCH_CYCLES * product.parts * product.density * tiles_prefetch
     step += (fetching + product.decoding_cycles) * product.vectors / int(block_tiles)
     each_pass = _TILE_CYCLES * height * product.vectors + TILE_OVERHEAD_CYCLES
     tile = product.steps * step + product.passes * each_pass

@@ -20,23 +20,9 @@ from satura.rewrites.language.definitions import define
 from satura.rewrites.language.expressions import Scope
 from satura.rewrites.language.macros import MACRO_COMMANDS, read_macro
 from satura.rewrites.language.onnx_operators import Declared
-from satura.rewrites.language.rule import (
-    RULE_COMMANDS,
-    SETS,
-    Row,
-    Rule,
-    RuleFile,
-    read_rules,
-)
+from satura.rewrites.language.rule import RULE_COMMANDS, SETS, Row, Rule, RuleFile, read_rules
 from satura.rewrites.language.rulebook import RuleBook
-from satura.rewrites.language.syntax import (
-    Expr,
-    Form,
-    Source,
-    as_form,
-    as_text,
-    parse,
-)
+from satura.rewrites.language.syntax import Expr, Form, Source, as_form, as_text, parse
 
 #: The names and commands that the first release did not have. A file may declare them as its own.
 _LATER_NAMES = (

@@ -8,19 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from satura.ir.errors import RuleError
-from satura.rewrites.language.declarations import (
-    public_language,
-)
+from satura.rewrites.language.declarations import public_language
 from satura.rewrites.language.files import BUILTIN_FOLDER, builtin_book, read_book
-from satura.rewrites.language.rule import (
-    Rule,
-    RuleFile,
-)
+from satura.rewrites.language.rule import Rule, RuleFile
 from satura.rewrites.language.rulebook import RuleBook
-from satura.rewrites.language.syntax import (
-    Source,
-    read_file,
-)
+from satura.rewrites.language.syntax import Source, read_file
 
 MAX_EXTRA_RULES = 2000
 MAX_EXTRA_FILES = 256

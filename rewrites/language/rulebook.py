@@ -9,15 +9,8 @@ from dataclasses import dataclass
 from satura.ir.errors import OptionError
 from satura.rewrites.language.onnx_operators import Declared
 from satura.rewrites.language.retired import RETIRED
-from satura.rewrites.language.rule import (
-    MATH_LEVELS,
-    SETS,
-    Row,
-    Rule,
-)
-from satura.rewrites.language.syntax import (
-    suggestion,
-)
+from satura.rewrites.language.rule import MATH_LEVELS, SETS, Row, Rule
+from satura.rewrites.language.syntax import suggestion
 
 
 @dataclass(frozen=True)
